@@ -1,0 +1,98 @@
+"""Which accelerator DeepSpeed picks, and why a machine's GPUs are not used."""
+
+import re
+from collections.abc import Iterator
+
+from dsdoctor.facts import DeepSpeed, Facts, Job, Machine, Torch
+from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
+from dsdoctor.phrases import first_line, listing
+from dsdoctor.plugins import check
+from dsdoctor.versions import major
+
+from ._visible_devices import first_unusable_entry
+
+NO_GPU_CAUSES = (
+    "accelerator.cpu-fallback", "accelerator.no-gpu", "cuda.visible-devices", "driver.library-mismatch",
+    "driver.missing", "driver.too-old", "torch.cpu-only-build",
+)  # fmt: skip
+
+
+@check("accelerator.choice", "accelerator.no-gpu", "accelerator.cpu-fallback")
+def choice(facts: Facts, job: Job, torch: Torch, deepspeed: DeepSpeed) -> Iterator[Finding]:
+    """DeepSpeed picks an accelerator that the job can run on."""
+    name, asked = deepspeed.accelerator, facts.variables.get("DS_ACCELERATOR") == deepspeed.accelerator
+    if name == "cuda" and not deepspeed.has_gpu:
+        why = "DS_ACCELERATOR=cuda" if asked else f"the default of DeepSpeed {deepspeed.version}"
+        if not job.trains:
+            yield ok(f"cuda ({why}) with no GPU: ops can be built, not run")
+        elif not _gpus_present(facts):
+            yield fail("accelerator.no-gpu", f"The accelerator is cuda ({why}), but this machine has no GPU.")
+    elif name == "cpu" and not asked and _torch_sees_a_gpu(facts):
+        ipex = facts.packages and facts.packages.version("intel-extension-for-pytorch")
+        why = f"because intel_extension_for_pytorch {ipex} is installed" if ipex else "by its own detection"
+        summary = f"torch can use {_gpus_present(facts)}, but DeepSpeed picks the CPU {why}."
+        yield problem(fail_if(job.trains), "accelerator.cpu-fallback", summary, values={"torch_works": "yes"})
+    elif asked or name != "cpu" or not _gpus_present(facts):
+        why = "DS_ACCELERATOR" if asked else "no GPU found" if name == "cpu" else "detected"
+        yield ok(f"ROCm {torch.hip} as cuda ({why})" if torch.hip and name == "cuda" else f"{name} ({why})")
+
+
+@check("accelerator.gpu-access", *NO_GPU_CAUSES)
+def gpu_access(facts: Facts, job: Job, torch: Torch, machine: Machine) -> Iterator[Finding]:
+    """Where the machine has GPUs, torch reaches them; if not, the cause."""
+    gpus, accelerator = _gpus_present(facts), facts.deepspeed.accelerator if facts.deepspeed else "cuda"
+    if not gpus or facts.variables.get("DS_ACCELERATOR") == "cpu" or accelerator not in ("cpu", "cuda"):
+        return
+    if _torch_sees_a_gpu(facts):
+        if facts.nvidia and facts.nvidia.library_mismatch:
+            yield warn("driver.library-mismatch", f"{_mismatch(machine)}; torch works, but NCCL may not.")
+        return
+    if any(event.probe == "devices" for event in facts.interruptions):
+        return
+    effect = "DeepSpeed falls back to the CPU" if accelerator == "cpu" else "torch has no GPU"
+    failure = facts.devices.failure if facts.devices else None
+    causes = list(_causes(facts, torch, machine, failure.text if failure else ""))
+    said = first_line(failure.message, 200) if failure else "torch finds none"
+    for id, why in causes or [("accelerator.cpu-fallback", said)]:
+        summary = f"{effect} although this machine has {gpus}: {why}."
+        yield problem(fail_if(job.trains), id, summary, failure.evidence if failure else ())
+
+
+def _gpus_present(facts: Facts) -> str:
+    if facts.nvidia and facts.nvidia.gpus:
+        return listing(gpu.name for gpu in facts.nvidia.gpus)
+    if facts.devices and facts.devices.visible:
+        return listing(device.name for device in facts.devices.visible)
+    if facts.machine and facts.machine.gpu_signs:
+        sign = facts.machine.gpu_signs[0]
+        return f"an {sign.vendor.upper()} GPU ({sign.path})"
+    return "an NVIDIA driver" if facts.nvidia and facts.nvidia.library_mismatch else ""
+
+
+def _torch_sees_a_gpu(facts: Facts) -> bool:
+    return bool(facts.devices and facts.devices.visible)
+
+
+def _mismatch(machine: Machine) -> str:
+    return f"The NVIDIA libraries do not match the loaded kernel module {machine.nvidia_module}".strip()
+
+
+def _causes(facts: Facts, torch: Torch, machine: Machine, error: str) -> Iterator[tuple[str, str]]:
+    nvidia = facts.nvidia
+    is_nvidia = bool(nvidia) or any(sign.vendor == "nvidia" for sign in machine.gpu_signs)
+    if not (torch.cuda or torch.hip) or (torch.cuda and not is_nvidia):
+        yield "torch.cpu-only-build", f"torch {torch.version} is built without {'CUDA' if is_nvidia else 'ROCm'}"
+    if not is_nvidia or torch.hip:
+        return
+    if (nvidia and nvidia.library_mismatch) or "Error 803" in error:
+        yield "driver.library-mismatch", "t" + _mismatch(machine)[1:]
+    elif re.search(r"driver .*too old|driver version is insufficient", error) or (
+        nvidia and 0 < major(nvidia.cuda) < major(torch.cuda)
+    ):
+        driver = f"driver {nvidia.driver} (CUDA {nvidia.cuda})" if nvidia and nvidia.cuda else "the driver"
+        yield "driver.too-old", f"{driver} is too old for torch's CUDA {torch.cuda}"
+    elif "Found no NVIDIA driver" in error or (not error and (not nvidia or nvidia.error)):
+        yield "driver.missing", "no NVIDIA driver is available here"
+    value = facts.variables.get("CUDA_VISIBLE_DEVICES")
+    if value is not None and (unusable := first_unusable_entry(value, nvidia)) and unusable.leaves_none:
+        yield "cuda.visible-devices", f"CUDA_VISIBLE_DEVICES={value!r} {unusable.reason}"

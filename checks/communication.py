@@ -1,0 +1,65 @@
+"""The library that ranks talk through: NCCL, gloo or oneCCL."""
+
+from collections.abc import Iterator
+
+from dsdoctor.facts import DeepSpeed, Facts, Job, Machine, Torch
+from dsdoctor.findings import Finding, fail, ok, warn
+from dsdoctor.phrases import listing
+from dsdoctor.plugins import check
+from dsdoctor.versions import numbers
+
+from .accelerator import NO_GPU_CAUSES
+
+
+@check("accelerator.backend", "torch.cpu-only-build", "torch.backend-missing", "torch.cuda-libs-shadowed")
+def backend(facts: Facts, job: Job, torch: Torch, deepspeed: DeepSpeed) -> Iterator[Finding]:
+    """torch has the communication backend that DeepSpeed will ask for."""
+    name = deepspeed.backend
+    if not job.trains or (name == "nccl" and not deepspeed.has_gpu):
+        return
+    if name in ("nccl", "gloo") and name not in torch.backends:
+        id = "torch.cpu-only-build" if name == "nccl" and torch.cuda else "torch.backend-missing"
+        yield fail(
+            id,
+            f"DeepSpeed will ask for {name}, which torch {torch.version} is built without.",
+            values={"backend": name},
+        )
+    elif name == "nccl" and torch.cuda:
+        loaded = facts.devices.nccl if facts.devices else ""
+        if facts.devices and loaded and numbers(loaded)[:2] < numbers(torch.nccl)[:2]:
+            path = facts.devices.nccl_path
+            summary = f"torch was built with NCCL {torch.nccl}, but loads {loaded} from {path}."
+            yield warn(
+                "torch.cuda-libs-shadowed",
+                summary,
+                values={"variable": "LD_LIBRARY_PATH", "folders": path.rpartition("/")[0]},
+            )
+        else:
+            yield ok(f"NCCL {loaded or torch.nccl}")
+    else:
+        yield ok({"nccl": "RCCL", "ccl": "oneCCL"}.get(name, name))
+
+
+@check("accelerator.interface", "nccl.socket-interface")
+def interface(facts: Facts, job: Job, deepspeed: DeepSpeed, machine: Machine) -> Iterator[Finding]:
+    """A network interface named for NCCL or gloo exists."""
+    variable = f"{deepspeed.backend.upper()}_SOCKET_IFNAME"
+    value = facts.variables.get(variable)
+    if not job.trains or not value or not machine.interfaces or deepspeed.backend not in ("nccl", "gloo"):
+        return
+    if deepspeed.backend == "gloo":
+        # torch ignores a value of one character, and needs every name of a list.
+        usable = len(value) == 1 or set(value.rstrip(",").split(",")) <= set(machine.interfaces)
+    else:
+        usable = any(_nccl_accepts(value, name) for name in machine.interfaces)
+    if not usable:
+        summary = f"{variable}={value!r} does not fit this machine's interfaces: {listing(machine.interfaces, 8)}."
+        yield fail("nccl.socket-interface", summary, follows=NO_GPU_CAUSES, values={"variable": variable})
+
+
+def _nccl_accepts(value: str, interface: str) -> bool:
+    """A list of prefixes. A leading ^ excludes them, and = makes them whole names."""
+    wanted = value.removeprefix("^")
+    names = [name.partition(":")[0] for name in wanted.removeprefix("=").split(",") if name]
+    listed = interface in names if wanted.startswith("=") else interface.startswith(tuple(names))
+    return listed != value.startswith("^")

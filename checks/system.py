@@ -1,0 +1,113 @@
+"""Shared memory, RAM and process limits."""
+
+from collections.abc import Iterator
+
+from dsdoctor.facts import Facts, Job, Machine
+from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
+from dsdoctor.phrases import size
+from dsdoctor.plugins import check
+from dsdoctor.versions import between
+
+from .gpus import used_devices
+
+GIB = 1 << 30
+TINY_SHM = 80 << 20  # Docker's 64 MiB, and about that.
+MEMORY_PER_COMPILER = 2 * GIB
+LEAST_MEMORY_TO_COMPILE = GIB
+LEAST_OPEN_FILES = 1024
+PLACES = {"wsl": "WSL"}
+
+
+@check("system.place")
+def place(machine: Machine) -> Iterator[Finding]:
+    """Which container, scheduler or subsystem this is, so that advice fits it."""
+    for name in machine.places:
+        yield ok(PLACES.get(name, name.capitalize()))
+
+
+@check("system.shm", "system.shm-too-small", "system.shm-leftovers")
+def shared_memory(facts: Facts, machine: Machine) -> Iterator[Finding]:
+    """/dev/shm has room, and is not filled by what dead jobs left."""
+    shm = machine.shm
+    if machine.os != "linux":
+        return
+    free = shm.free if shm and shm.writable else 0
+    left = sum(shm.leftovers.values()) if shm else 0
+    unlimited = shm and shm.writable and shm.size == 0
+    fatal = free < TINY_SHM and not unlimited and _nccl_ranks_need_shm(facts, machine)
+    effect = (
+        "too little for NCCL between this machine's GPUs" if fatal else "which DataLoader workers and NCCL can exhaust"
+    )
+    if shm and left and (left >= GIB or (free < GIB and left >= shm.size // 10)):
+        summary = f"/dev/shm holds {size(left)} left by dead jobs, and has {size(free)} free."
+        values = {"files": "\0".join(shm.leftovers)}
+        yield problem(
+            fail_if(fatal and free + left >= TINY_SHM), "system.shm-leftovers", summary, shm.leftovers, values=values
+        )
+        if free + left >= GIB:
+            return
+    if unlimited or free >= GIB:
+        yield ok("/dev/shm unlimited" if unlimited else f"/dev/shm {size(free)} free")
+    elif not shm or not shm.writable:
+        yield problem(fail_if(fatal), "system.shm-too-small", f"/dev/shm is {'not writable' if shm else 'missing'}.")
+    else:
+        summary = f"/dev/shm has {size(free)} free of {size(shm.size)}, {effect}."
+        yield problem(fail_if(fatal), "system.shm-too-small", summary)
+
+
+def _nccl_ranks_need_shm(facts: Facts, machine: Machine) -> bool:
+    """With no launch command, a rank runs on each visible GPU."""
+    torch, variables = facts.torch, facts.variables
+    if not (facts.job.trains and torch and len(used_devices(facts)) > 1) or variables.get("NCCL_SHM_DISABLE") == "1":
+        return False
+    nccl = (facts.devices and facts.devices.nccl) or torch.nccl
+    prefers_host_memory = (
+        between(nccl, "2.24") and between(torch.cuda, "12.2") and facts.nvidia and between(facts.nvidia.cuda, "12.6")
+    )
+    # Containers block the NUMA calls that host memory needs, unless they have CAP_SYS_NICE.
+    blocked = {"docker", "podman", "kubernetes"} & set(machine.places) and not machine.has_sys_nice
+    return bool(not prefers_host_memory or blocked or variables.get("NCCL_CUMEM_HOST_ENABLE") == "0")
+
+
+@check("system.memory", "system.host-oom", "toolchain.compiler-killed")
+def memory(facts: Facts, job: Job, machine: Machine) -> Iterator[Finding]:
+    """RAM, within the cgroup's limit, is enough to compile the ops and start a rank."""
+    ram = machine.memory
+    if ram is None:
+        return
+    limited = ram.cgroup_limit is not None and ram.cgroup_limit < ram.available
+    have = f"The cgroup limits memory to {size(ram.usable)}" if limited else f"{size(ram.usable)} of RAM is available"
+    compiled = [op for op in facts.ops or () if op.source == "jit" and op.sources and not op.proof]
+    max_jobs = facts.variables.get("MAX_JOBS", "")
+    jobs = min(
+        int(max_jobs) if max_jobs.isdecimal() else machine.cores + 2, max((op.sources for op in compiled), default=0)
+    )
+    values = {"jobs": str(max(1, ram.usable // MEMORY_PER_COMPILER))}
+    if compiled and (ram.cgroup_limit or ram.total) + ram.swap < LEAST_MEMORY_TO_COMPILE:
+        summary = f"{have}, less than one compiler needs for torch's headers."
+        yield fail("toolchain.compiler-killed", summary, ops=[op.name for op in compiled], values=values)
+    elif jobs > 1 and ram.usable < jobs * MEMORY_PER_COMPILER:
+        summary = f"{have}, and ninja will run {jobs} compilers of up to {size(MEMORY_PER_COMPILER)} each."
+        yield warn("toolchain.compiler-killed", summary, values=values)
+    elif job.trains and ram.usable < 2 * GIB:
+        yield warn("system.host-oom", f"{have}, which leaves a rank little beyond torch itself.")
+    else:
+        yield ok(f"RAM {size(ram.usable)} {'(cgroup limit)' if limited else 'available'}")
+
+
+@check("system.limits", "system.open-files-limit", "system.memlock-limit")
+def limits(job: Job, machine: Machine) -> Iterator[Finding]:
+    """The limits on open files and, with InfiniBand, on locked memory are high enough."""
+    files, memlock = machine.open_files, machine.memlock
+    if not job.trains:
+        return
+    if files.soft is not None and files.soft < LEAST_OPEN_FILES:
+        summary = (
+            f"A process may open {files.soft} files (ulimit -n); DataLoader workers use one for each tensor in flight."
+        )
+        yield warn("system.open-files-limit", summary, values={"hard": str(files.hard or "")})
+    if machine.has_infiniband and memlock.soft is not None and memlock.soft < GIB:
+        summary = (
+            f"Locked memory is limited to {size(memlock.soft)} (ulimit -l), too little for InfiniBand between nodes."
+        )
+        yield warn("system.memlock-limit", summary, values={"hard": "" if memlock.hard is None else str(memlock.hard)})

@@ -1,0 +1,55 @@
+"""The tools that torch will run for each op that is not prebuilt."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dsdoctor.facts import Facts, Job, Op, Torch
+from dsdoctor.findings import Finding, Status, ok, warn
+from dsdoctor.plugins import check
+from dsdoctor.versions import major
+
+from ._build_errors import BUILD_PROBLEMS, diagnose_build
+from ._cuda_errors import CUDA_PROBLEMS
+from ._load_errors import LOAD_PROBLEMS
+
+# What only some ops ask for. `--ops all` names no op in particular, so there these do not block.
+OPTIONAL = {"ops.incompatible", "ops.libaio-missing", "ops.library-missing", "ops.sparse-attn-unsupported"}
+
+
+@check("toolchain.build", *BUILD_PROBLEMS, *CUDA_PROBLEMS, *LOAD_PROBLEMS)
+def build(facts: Facts, job: Job, ops: tuple[Op, ...]) -> Iterator[Finding]:
+    """Each op loads or, with its builder's real commands, its sources preprocess and a tiny source builds and loads."""
+    wording: dict[str, str] = {}
+    for op in ops:
+        for finding in diagnose_build(facts, op):
+            if finding.id.startswith(("toolchain.", "cuda.")):
+                # One cause, even if each op trips over it at another file.
+                finding = replace(finding, summary=wording.setdefault(finding.id, finding.summary))
+            if job.all_ops and op.name not in job.ops and finding.id in OPTIONAL:
+                finding = replace(finding, status=Status.WARN)
+            area = {"ops": "ops", "deps": "packages", "torch": "packages"}.get(finding.id.partition(".")[0], "")
+            yield replace(finding, ops=(op.name,), area=area)
+
+
+@check("toolchain.tools", "cuda.version-mismatch")
+def tools(facts: Facts, torch: Torch, ops: tuple[Op, ...]) -> Iterator[Finding]:
+    """Which compiler, linker, ninja and nvcc are used."""
+    toolchain = facts.toolchain
+    if toolchain is None:
+        yield ok("not needed: no op is compiled")
+        return
+    if any(failure.step != "compatible" for op in ops if op.source != "prebuilt" for failure in op.failures):
+        return
+    toolkit = toolchain.toolkit
+    for tool in (toolchain.compiler, toolchain.linker, toolchain.ninja, toolkit and toolkit.nvcc):
+        if tool and tool.version:
+            yield ok(
+                tool.label, [tool.path, f"Python loads {toolchain.libstdcxx}" if tool is toolchain.compiler else ""]
+            )
+    unproved = [op.name for op in ops if op.runs_nvcc and not op.proof]
+    if toolkit and unproved and toolkit.nvcc.version and major(toolkit.nvcc.version) != major(torch.cuda):
+        summary = (
+            f"{toolkit.nvcc.path} is CUDA {toolkit.nvcc.version}, but torch was built for CUDA {torch.cuda}; "
+            "DeepSpeed lets this through, and only --deep shows whether it builds."
+        )
+        yield warn("cuda.version-mismatch", summary, ops=unproved)

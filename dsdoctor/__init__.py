@@ -1,0 +1,24 @@
+"""Will this DeepSpeed job start here, and if not, what exactly do I do? See `check`."""
+
+from importlib import import_module
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dsdoctor.api import check
+    from dsdoctor.errors import NotReady, UsageError
+    from dsdoctor.findings import Finding, Fix, Safety, Status
+    from dsdoctor.report import Report, Verdict
+
+__all__ = ["Finding", "Fix", "NotReady", "Report", "Safety", "Status", "UsageError", "Verdict", "check"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        # On first use, so that `dsdoctor --help` imports none of it.
+        if name in __all__:
+            for module in ("errors", "findings", "report", "api"):
+                if hasattr(import_module(f"dsdoctor.{module}"), name):
+                    return getattr(import_module(f"dsdoctor.{module}"), name)
+        raise AttributeError(f"module 'dsdoctor' has no attribute {name!r}")

@@ -1,0 +1,5 @@
+import sys
+
+from dsdoctor.cli import main
+
+sys.exit(main())

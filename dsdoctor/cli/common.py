@@ -1,0 +1,55 @@
+"""The options that every command takes, and where its document goes."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
+
+import dsdoctor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import TextIO
+
+
+def add_common_arguments(parser: argparse.ArgumentParser, formats: Iterable[str]) -> None:
+    parser.add_argument(
+        "--python", metavar="PATH", help="the interpreter to examine (default: the active environment's)"
+    )
+    parser.add_argument("--format", choices=list(formats), default="text")
+    parser.add_argument("--output", metavar="FILE", help="write there instead of to standard output")
+    parser.add_argument("--timeout", type=float, default=300, metavar="S", help="seconds for each probe (default: 300)")
+    parser.add_argument("-v", "--verbose", action="store_true", help="show every finding, with its evidence")
+
+
+def refuse_unwritable(path: str | None) -> None:
+    """Before the work, and without touching what is there."""
+    if path in (None, "-"):
+        return
+    place = path if os.path.exists(path) else os.path.dirname(path) or os.curdir
+    if not path or os.path.isdir(path):
+        raise dsdoctor.UsageError(f"--output: {path!r} is not a file name")
+    if not os.access(place, os.W_OK):
+        raise dsdoctor.UsageError(
+            f"--output: {place} {'is not writable' if os.path.exists(place) else 'does not exist'}"
+        )
+
+
+@contextlib.contextmanager
+def destination(path: str | None) -> Iterator[TextIO]:
+    try:
+        if path in (None, "-"):
+            yield sys.stdout
+            sys.stdout.flush()
+        else:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as stream:
+                yield stream
+    except OSError as error:
+        # Python would report the failed flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if not isinstance(error, BrokenPipeError):  # A reader such as `head` left early; the verdict stands.
+            raise dsdoctor.UsageError(f"cannot write {path or 'the report'}: {error.strerror}") from error

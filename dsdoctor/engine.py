@@ -1,0 +1,134 @@
+"""From facts to a report: run the checks, keep one finding per cause, add the fixes, and reach the verdict."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from dsdoctor.facts import Facts, Op
+from dsdoctor.findings import Finding, Status, problem
+from dsdoctor.phrases import first_line, listing
+from dsdoctor.plugins import Check, Registry, area_rank, is_builtin
+from dsdoctor.redact import Redactor
+from dsdoctor.report import OpState, Report, Verdict
+from dsdoctor.selection import Selection
+from dsdoctor.situation import Situation
+
+BROKEN_PLUGIN = "dsdoctor.plugin-broken"
+
+
+def judge(
+    facts: Facts, registry: Registry, situation: Situation, redactor: Redactor, selection: Selection, strict: bool
+) -> Report:
+    findings = [_broken(name, name, error, redactor) for name, error in registry.broken.items()]
+    if not registry.checks:
+        findings.append(_broken("dsdoctor.checks", "dsdoctor.checks", LookupError("no checks are installed"), redactor))
+    not_run = []
+    for check in registry.checks:
+        if any(getattr(facts, name, facts) is None for name in check.needs):
+            not_run.append(check)
+            continue
+        try:
+            findings += _run(check, facts)
+        except (Exception, SystemExit) as error:
+            findings.append(_broken(f"The check {check.name}", check.function.__module__, error, redactor))
+
+    findings = _ordered(_demote_consequences(_merged(findings)))
+    causes = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
+    ops = tuple(_state_of(op, facts.ops or (), causes) for op in facts.ops or ())
+    findings += _blocked_ops(ops)
+    # An error of ours may have hidden what was asked about, so --only keeps it.
+    findings = [each for each in findings if selection.wants(each) or each.status is Status.UNKNOWN]
+    findings += (_not_judged(check, causes, selection) for check in not_run if selection.asks_about(check))
+    findings = [each for each in findings if not selection.skips(each)]
+    findings = _ordered(_with_fixes(findings, registry, situation, redactor))
+    return Report(_verdict(findings, strict), tuple(findings), ops, facts)
+
+
+def _run(check: Check, facts: Facts) -> list[Finding]:
+    arguments = {name: getattr(facts, name, facts) for name in check.takes}
+    found = check.function(**arguments) or ()
+    return [replace(each, id=each.id or check.name, area=each.area or check.area, check=check.name) for each in found]
+
+
+def _broken(what: str, module: str, error: BaseException, redactor: Redactor, needed: bool = True) -> Finding:
+    """A stranger's broken plugin must not close the gate. A broken check of ours leaves the answer unknown."""
+    status = Status.UNKNOWN if needed and is_builtin(module) else Status.WARN
+    summary = redactor.text(f"{what} is broken: {type(error).__name__}: {error}")
+    trace = redactor.text("".join(traceback.format_exception(error)))
+    finding = problem(status, BROKEN_PLUGIN, first_line(summary) + ".", [trace], values={"module": module})
+    return replace(finding, area="plugins", check=BROKEN_PLUGIN)
+
+
+def _merged(findings: Iterable[Finding]) -> list[Finding]:
+    """Findings that say the same about several ops become one, as bad as the worst of them."""
+    by_cause: dict[tuple[str, str], Finding] = {}
+    for finding in _ordered(findings):
+        first = by_cause.setdefault((finding.id, finding.summary), finding)
+        if first.status is finding.status:
+            by_cause[finding.id, finding.summary] = replace(first, ops=tuple(dict.fromkeys(first.ops + finding.ops)))
+    return list(by_cause.values())
+
+
+def _demote_consequences(findings: list[Finding]) -> Iterator[Finding]:
+    failed = [finding for finding in findings if finding.status is Status.FAIL]
+    for finding in findings:
+        cause = next((each for each in failed if each.id in finding.follows and each is not finding), None)
+        if cause is None:
+            yield replace(finding, ops=finding.ops + _inherited_ops(finding, failed))
+        else:
+            yield replace(finding, status=Status.SKIP, summary=f"Follows from {cause.id}: {finding.summary}")
+
+
+def _inherited_ops(cause: Finding, failed: list[Finding]) -> tuple[str, ...]:
+    return tuple(op for each in failed if cause.id in each.follows for op in each.ops if op not in cause.ops)
+
+
+def _ordered(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda each: (list(Status).index(each.status), area_rank(each.area)))
+
+
+def _state_of(op: Op, ops: tuple[Op, ...], causes: list[Finding]) -> OpState:
+    chain = {op.name, *op.needs}
+    blocked_by = tuple(dict.fromkeys(cause.id for cause in causes if chain.intersection(cause.ops)))
+    broken = op.source == "absent" or any(other.failures for other in ops if other.name in chain)
+    return OpState.of(op, blocked_by, broken)
+
+
+def _blocked_ops(ops: Iterable[OpState]) -> Iterator[Finding]:
+    for op in ops:
+        if op.blocked_by:
+            summary = f"{op.name} will not work because of {listing(op.blocked_by)}."
+            yield Finding("ops.blocked", Status.SKIP, summary, ops=(op.name,), area="ops", check="ops.blocked")
+
+
+def _not_judged(check: Check, causes: list[Finding], selection: Selection) -> Finding:
+    if not causes:
+        status, summary = Status.UNKNOWN, f"{check.name} was not judged: the facts that it needs were not observed."
+    else:
+        # When --only hides the cause, the answer to what was asked is still not a pass.
+        status = Status.SKIP if any(map(selection.wants, causes)) else Status.UNKNOWN
+        summary = f"Not judged because of {causes[0].id}."
+    return Finding(check.name, status, summary, area=check.area, check=check.name)
+
+
+def _with_fixes(
+    findings: Iterable[Finding], registry: Registry, situation: Situation, redactor: Redactor
+) -> Iterator[Finding]:
+    for finding in findings:
+        recipe = registry.recipes.get(finding.id)
+        if recipe and finding.status not in (Status.PASS, Status.SKIP):
+            try:
+                fixes = recipe.function(replace(situation, values=finding.values, ops=finding.ops))
+                finding = replace(finding, fixes=tuple(filter(None, fixes)))
+            except (Exception, SystemExit) as error:
+                yield _broken(f"The recipe for {recipe.id}", recipe.function.__module__, error, redactor, needed=False)
+        yield finding
+
+
+def _verdict(findings: Iterable[Finding], strict: bool) -> Verdict:
+    statuses = {finding.status for finding in findings}
+    if Status.FAIL in statuses or (strict and Status.WARN in statuses):
+        return Verdict.BLOCKED
+    return Verdict.UNKNOWN if Status.UNKNOWN in statuses else Verdict.READY

@@ -1,0 +1,44 @@
+"""All that the probes observed. A check names the fields of `Facts` that it needs as its parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dsdoctor.facts.building import Alternatives, Op, PrebuiltRecord, Tool, Toolchain, Toolkit
+from dsdoctor.facts.hardware import Device, Devices, Folder, Gpu, Limit, Lock, Machine, Memory, Nvidia, SharedMemory
+from dsdoctor.facts.outcomes import Failure, Interruption
+from dsdoctor.facts.software import Companion, DeepSpeed, Distribution, LoaderConflict, Packages, Python, Shadow, Torch
+from dsdoctor.job import Job
+from dsdoctor.target import Target
+
+__all__ = [
+    "Alternatives", "Companion", "DeepSpeed", "Device", "Devices", "Distribution", "Facts", "Failure", "Folder", "Gpu",
+    "Interruption", "Job", "Limit", "LoaderConflict", "Lock", "Machine", "Memory", "Nvidia", "Op", "Packages",
+    "PrebuiltRecord", "Python", "Shadow", "SharedMemory", "Target", "Tool", "Toolchain", "Toolkit", "Torch",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Facts:
+    """None stands for "not observed": the thing is absent, or an earlier fault hid it."""
+
+    job: Job
+    target: Target
+    variables: Mapping[str, str] = field(default_factory=dict)  # Those of the job's that bear on DeepSpeed.
+    interruptions: tuple[Interruption, ...] = ()
+    machine: Machine | None = None
+    nvidia: Nvidia | None = None
+    python: Python | None = None
+    packages: Packages | None = None
+    shadows_used: tuple[Shadow, ...] = ()
+    import_failure: Failure | None = None
+    loader_conflict: LoaderConflict | None = None
+    torch: Torch | None = None
+    deepspeed: DeepSpeed | None = None
+    companions: Mapping[str, Companion] | None = None
+    devices: Devices | None = None
+    ops: tuple[Op, ...] | None = None
+    available_ops: tuple[str, ...] = ()
+    toolchain: Toolchain | None = None
+    alternatives: Alternatives | None = None
+    triton_cache: str = ""  # The folder that DeepSpeed creates for triton.
+    folders: Mapping[str, Folder] | None = None

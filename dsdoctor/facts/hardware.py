@@ -1,0 +1,125 @@
+"""The machine, its GPUs and its folders."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dsdoctor.facts.outcomes import Failure
+
+
+@dataclass(frozen=True)
+class Memory:
+    total: int
+    available: int
+    swap: int = 0
+    cgroup_limit: int | None = None
+
+    @property
+    def usable(self) -> int:
+        return min(self.available, self.cgroup_limit or self.available)
+
+
+@dataclass(frozen=True)
+class SharedMemory:
+    size: int
+    free: int
+    writable: bool = True
+    leftovers: Mapping[str, int] = field(default_factory=dict)  # Files of jobs that no process holds, with sizes.
+
+
+@dataclass(frozen=True)
+class Limit:
+    """None is unlimited."""
+
+    soft: int | None = None
+    hard: int | None = None
+
+
+@dataclass(frozen=True)
+class GpuSign:
+    vendor: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Machine:
+    host: str
+    os: str = "linux"
+    arch: str = "x86_64"
+    is_root: bool = False
+    cores: int = 1
+    places: tuple[str, ...] = ()  # "kubernetes", "apptainer", "podman", "docker", "slurm", "wsl": most specific first.
+    package_manager: str = ""
+    conda: str = ""
+    uv: str = ""
+    memory: Memory | None = None
+    shm: SharedMemory | None = None
+    open_files: Limit = Limit()
+    memlock: Limit = Limit()
+    has_infiniband: bool = False
+    has_sys_nice: bool = False
+    interfaces: tuple[str, ...] = ()
+    gpu_signs: tuple[GpuSign, ...] = ()
+    nvidia_module: str = ""  # The version of the loaded kernel module.
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """As NVML sees it."""
+
+    index: int
+    name: str
+    uuid: str = ""
+    capability: tuple[int, ...] | None = None
+    memory: int | None = None
+    mig: bool = False
+
+
+@dataclass(frozen=True)
+class Nvidia:
+    driver: str = ""
+    cuda: str = ""  # The newest CUDA that the driver supports; no toolkit.
+    gpus: tuple[Gpu, ...] = ()
+    error: str = ""
+    library_mismatch: bool = False
+
+
+@dataclass(frozen=True)
+class Device:
+    """As the target's torch sees it, after running a kernel on it."""
+
+    index: int
+    name: str
+    capability: tuple[int, ...]
+    memory: int
+    free: int | None = None
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Devices:
+    visible: tuple[Device, ...] = ()
+    failure: Failure | None = None  # Of starting the driver.
+    nccl: str = ""
+    nccl_path: str = ""
+
+
+@dataclass(frozen=True)
+class Lock:
+    path: str
+    age: int
+    holder: int | None = None
+    holder_stopped: bool = False
+    writable: bool = True
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: str
+    existing: str  # The folder itself, or its nearest parent that exists.
+    obstacle: str = ""  # Why nothing can be written in `existing`.
+    foreign_files: tuple[str, ...] = ()
+    free: int | None = None
+    file_system: str = ""
+    is_network: bool = False
+    noexec: bool = False
+    lock: Lock | None = None

@@ -1,0 +1,92 @@
+"""The interpreter and its packages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dsdoctor.facts.outcomes import Failure
+
+
+@dataclass(frozen=True)
+class Python:
+    executable: str
+    version: str
+    kind: str  # "venv", "conda" or "system".
+    prefix: str = ""
+    path: tuple[str, ...] = ()
+    include_dir: str = ""
+    has_headers: bool = True
+    site_packages: str = ""
+    externally_managed: bool = False
+
+
+@dataclass(frozen=True)
+class ModuleLocation:
+    """What `import torch` or `import deepspeed` would find."""
+
+    path: str
+    genuine: bool
+    is_namespace: bool = False
+
+
+@dataclass(frozen=True)
+class Distribution:
+    version: str
+    requires: tuple[str, ...] = ()
+    installer: str = ""
+
+
+@dataclass(frozen=True)
+class Shadow:
+    """A file in the working folder that hides another module."""
+
+    name: str
+    path: str
+    lacks: tuple[str, ...] = ()  # Names that torch or DeepSpeed use from that module, and the file does not have.
+
+
+@dataclass(frozen=True)
+class Packages:
+    modules: Mapping[str, ModuleLocation] = field(default_factory=dict)
+    installed: Mapping[str, Distribution] = field(default_factory=dict)
+    op_names: tuple[str, ...] = ()  # Of every accelerator.
+
+    def version(self, name: str) -> str:
+        return self.installed[name].version if name in self.installed else ""
+
+
+@dataclass(frozen=True)
+class Torch:
+    version: str
+    path: str = ""
+    cuda: str = ""
+    hip: str = ""
+    gpu_code: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()
+    nccl: str = ""
+    numpy_failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class LoaderConflict:
+    """torch imports only without the job's LD_LIBRARY_PATH and LD_PRELOAD."""
+
+    libraries: tuple[str, ...] = ()  # On LD_LIBRARY_PATH, and named like one that torch needs.
+
+
+@dataclass(frozen=True)
+class DeepSpeed:
+    version: str
+    accelerator: str
+    backend: str
+    path: str = ""
+    has_gpu: bool = False
+    bf16: bool | None = None
+    creates_triton_cache: bool = False
+
+
+@dataclass(frozen=True)
+class Companion:
+    """torchvision, torchaudio or triton, imported after torch."""
+
+    failure: Failure | None = None
+    ptxas: str = ""  # The CUDA version of the assembler that triton uses.

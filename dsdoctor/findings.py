@@ -1,0 +1,73 @@
+"""What checks return and recipes add to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import partial
+
+
+class Status(str, Enum):
+    """In the order in which findings are reported."""
+
+    FAIL = "fail"
+    UNKNOWN = "unknown"
+    WARN = "warn"
+    SKIP = "skip"
+    PASS = "pass"
+
+
+class Safety(str, Enum):
+    SAFE = "safe"  # Touches only dsdoctor's own files, and variables.
+    CONFIRM = "confirm"  # Changes the target.
+    MANUAL = "manual"  # Needs root or the user's judgement.
+
+
+@dataclass(frozen=True)
+class Fix:
+    title: str
+    commands: tuple[str, ...]
+    safety: Safety
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    status: Status
+    summary: str
+    evidence: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()  # The ops that it is about.
+    follows: tuple[str, ...] = ()  # Problem ids that, if they fail too, make this one a mere consequence.
+    values: Mapping[str, str] = field(default_factory=dict)  # What the recipe needs to know.
+    area: str = ""  # Filled in by the engine, as are the next two.
+    check: str = ""
+    fixes: tuple[Fix, ...] = ()
+
+
+def problem(
+    status: Status,
+    id: str,
+    summary: str,
+    evidence: Iterable[str] = (),
+    *,
+    ops: Iterable[str] = (),
+    follows: Iterable[str] = (),
+    values: Mapping[str, str] | None = None,
+) -> Finding:
+    return Finding(id, status, summary, tuple(filter(None, evidence)), tuple(ops), tuple(follows), values or {})
+
+
+fail = partial(problem, Status.FAIL)
+warn = partial(problem, Status.WARN)
+unknown = partial(problem, Status.UNKNOWN)
+
+
+def ok(summary: str, evidence: Iterable[str] = ()) -> Finding:
+    """A pass, which takes its check's name as its id. Passes of one area share a line, so keep it short."""
+    return problem(Status.PASS, "", summary, evidence)
+
+
+def fail_if(needed: object) -> Status:
+    """A fault that the job does not touch is only a warning."""
+    return Status.FAIL if needed else Status.WARN

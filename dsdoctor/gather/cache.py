@@ -1,0 +1,104 @@
+"""The stack probe's last healthy result, kept for as long as nothing that it read has changed."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import hashlib
+import json
+import os
+import subprocess
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from dsdoctor.probes import procfs
+
+MOST_ENTRIES = 32
+WITNESS_TIMEOUT = 2
+# These differ from one prompt, terminal or login to the next, and nothing that we probe reads them.
+VOLATILE = ("_", "COLUMNS", "LINES", "NO_COLOR", "OLDPWD", "PWD", "SHLVL", "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY")
+
+
+class ProbeCache:
+    """One entry, named by everything that was given to the probe. Any trouble with it is a miss."""
+
+    def __init__(self, folder: str, given: Any, env: Mapping[str, str], workdir: str) -> None:
+        self._env, self._workdir = env, workdir
+        self._started = time.time_ns()
+        identity = [
+            given,
+            workdir,
+            sorted(item for item in env.items() if item[0] not in VOLATILE),
+            [os.uname().nodename, procfs.read("/proc/sys/kernel/random/boot_id"), os.geteuid(), os.getgroups()],
+            _fingerprint(sorted(glob.glob(os.path.join(glob.escape(os.path.dirname(procfs.__file__)), "*.*"))))[0],
+        ]
+        self._path = os.path.join(folder, "probes", _digest(json.dumps(identity).encode()))
+
+    def load(self) -> dict[str, Any] | None:
+        try:
+            with open(self._path, "rb") as stream:
+                checksum, body = stream.readline().strip(), stream.read()
+        except OSError:
+            return None
+        if checksum != _digest(body).encode():
+            return None
+        entry: dict[str, Any] = json.loads(body)
+        if _fingerprint(entry["paths"])[0] != entry["fingerprint"]:
+            return None
+        return entry if all(self._answers(*witness) for witness in entry["witnesses"]) else None
+
+    def store(self, entry: dict[str, Any]) -> None:
+        """`entry` has the `paths` and `witnesses` that the probe noted, and whatever else is to be kept."""
+        fingerprint, newest_change = _fingerprint(entry["paths"])
+        if newest_change >= self._started:
+            return  # It may have changed after the probe read it.
+        body = json.dumps({**entry, "fingerprint": fingerprint}).encode()
+        folder, partial = os.path.dirname(self._path), f"{self._path}.{os.urandom(4).hex()}"
+        with contextlib.suppress(OSError):
+            os.makedirs(folder, 0o700, exist_ok=True)
+            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
+                stream.write(_digest(body).encode() + b"\n" + body)
+            os.replace(partial, self._path)
+            for old in sorted(os.scandir(folder), key=lambda file: file.stat().st_mtime)[:-MOST_ENTRIES]:
+                os.unlink(old)
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+
+    def _answers(self, command: list[str], expected: str) -> bool:
+        try:
+            process = subprocess.Popen(
+                command,
+                cwd=self._workdir,
+                env={**self._env, "LC_ALL": "C"},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except OSError:
+            return False
+        with process:
+            try:
+                return os.fsdecode(process.communicate(timeout=WITNESS_TIMEOUT)[0]) == expected
+            except subprocess.TimeoutExpired:
+                return False
+            finally:
+                if process.returncode is None:
+                    os.killpg(process.pid, 9)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _fingerprint(paths: list[str]) -> tuple[str, int]:
+    """A digest of the files' identities, absence included, and the time of the newest change."""
+    states: list[tuple[int, ...]] = []
+    for path in paths:
+        try:
+            status = os.stat(path)
+            states.append((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode))
+        except OSError:
+            states.append((0,))
+    return _digest(repr(states).encode()), max(states, default=(0,))[0]

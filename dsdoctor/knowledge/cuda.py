@@ -1,0 +1,78 @@
+"""NVIDIA's and torch's limits."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from dsdoctor.versions import between, major, major_minor, numbers
+
+# A driver runs any runtime of its major version.
+OLDEST_DRIVER = {11: "450.80.02", 12: "525.60.13", 13: "580"}
+
+_NEWEST_GCC = (("11.0", 9), ("11.1", 10), ("11.5", 11), ("12.0", 12), ("12.4", 13), ("12.8", 14), ("13.0", 15))
+_OLDEST_GCC_FOR_TORCH = (("1.13", 5), ("2.1", 7), ("2.2", 9), ("2.13", 10), ("2.14", 11))
+
+# Compute capability, times ten: the first toolkit that compiles for it.
+_ARCHITECTURE_ADDED = {
+    80: "11.0", 86: "11.1", 87: "11.4", 89: "11.8", 90: "11.8", 100: "12.8", 120: "12.8", 103: "12.9", 121: "12.9",
+    110: "13.0",
+}  # fmt: skip
+
+TORCH_BUILDS = {
+    "1.13": ("11.6", "11.7"), "2.0": ("11.7", "11.8"), "2.1": ("11.8", "12.1"), "2.2": ("11.8", "12.1"),
+    "2.3": ("11.8", "12.1"), "2.4": ("11.8", "12.1", "12.4"), "2.5": ("11.8", "12.1", "12.4"),
+    "2.6": ("11.8", "12.4", "12.6"), "2.7": ("11.8", "12.6", "12.8"), "2.8": ("12.6", "12.8", "12.9"),
+    "2.9": ("12.6", "12.8", "13.0"), "2.10": ("12.6", "12.8", "13.0"), "2.11": ("12.6", "12.8", "13.0"),
+    "2.12": ("12.6", "13.0", "13.2"), "2.13": ("12.6", "13.0", "13.2"), "2.14": ("12.6", "13.0", "13.2"),
+}  # fmt: skip
+
+
+def _at(table: Sequence[tuple[str, int]], version: str) -> int | None:
+    return next((value for since, value in reversed(table) if between(version, since)), None)
+
+
+def newest_gcc(cuda: str) -> int | None:
+    # nvcc 11.5 accepts gcc 11 but cannot parse its library.
+    return 10 if major_minor(cuda) == "11.5" else _at(_NEWEST_GCC, cuda)
+
+
+def oldest_gcc(torch: str) -> int:
+    return _at(_OLDEST_GCC_FOR_TORCH, torch) or 5
+
+
+def architecture(capability: Sequence[int]) -> int:
+    return capability[0] * 10 + capability[1]
+
+
+def toolkit_range(architecture: int) -> tuple[str, str | None]:
+    """The first toolkit that compiles for it, and the first that no longer does."""
+    dropped = "12.0" if architecture < 50 else "13.0" if architecture < 75 else None
+    return _ARCHITECTURE_ADDED.get(architecture, "13.0" if architecture > 90 else "0"), dropped
+
+
+def runs_on(code: Iterable[str], gpu: int) -> bool:
+    """Machine code runs on later GPUs of its major version, PTX on any later GPU, and "a" code on its own alone."""
+    for entry in code:
+        if match := re.fullmatch(r"(sm|compute)_(\d+)([af]?)", entry):
+            built = int(match[2])
+            same_family = built // 10 == gpu // 10 or (match[1] == "compute" and not match[3])
+            if built == gpu or (built < gpu and same_family and match[3] != "a"):
+                return True
+    return False
+
+
+def torch_build(torch: str, driver_cuda: str = "", gpus: Sequence[int] = (), cuda_major: int = 0) -> tuple[str, str]:
+    """The torch release nearest to `torch`, with a CUDA build that suits the driver and GPUs; or empty."""
+
+    def suits(cuda: str) -> bool:
+        if (driver_cuda and major(cuda) > major(driver_cuda)) or (cuda_major and major(cuda) != cuda_major):
+            return False
+        # Wheels for 12.8 and later leave out GPUs before Turing. sm_89 runs sm_86's code.
+        return all(between(cuda, toolkit_range(gpu // 10 * 10)[0], "12.8" if gpu < 75 else None) for gpu in gpus)
+
+    releases = list(TORCH_BUILDS)
+    start = releases.index(major_minor(torch)) if major_minor(torch) in releases else len(releases) - 1
+    for release in sorted(releases, key=lambda other: abs(releases.index(other) - start)):
+        if builds := list(filter(suits, TORCH_BUILDS[release])):
+            fully_supported = [cuda for cuda in builds if not driver_cuda or numbers(cuda) <= numbers(driver_cuda)]
+            return release, (fully_supported or builds[:1])[-1]
+    return "", ""

@@ -1,0 +1,112 @@
+"""What is known about DeepSpeed's releases."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from dsdoctor.versions import between, major_minor, numbers
+
+OLDEST_SUPPORTED = "0.9.2"
+OLDEST_TORCH = "1.13"
+
+# For when no DeepSpeed is installed to ask.
+KNOWN_OPS = (
+    "async_io", "cpu_adagrad", "cpu_adam", "cpu_lion", "custom_collective", "cutlass_ops", "dc", "deepspeed_ccl_comm",
+    "deepspeed_shm_comm", "evoformer_attn", "fp_quantizer", "fused_adam", "fused_glu", "fused_lamb", "fused_lion",
+    "gds", "inference_core_ops", "pin_memory", "quantizer", "ragged_device_ops", "ragged_ops", "random_ltd",
+    "reflow_cpu_adam", "reflow_cpu_lion", "sparse_attn", "spatial_inference", "stochastic_transformer", "transformer",
+    "transformer_inference", "utils",
+)  # fmt: skip
+
+# The first release that accepts a toolkit of this version beside a torch of another minor version.
+ACCEPTS_CUDA_FROM = {
+    "12.0": "0.9.3", "12.1": "0.9.3", "12.2": "0.12.1", "12.3": "0.12.1", "12.4": "0.14.3", "12.5": "0.14.3",
+    "12.6": "0.15.3", "12.8": "0.16.4", "12.9": "0.17.2",
+}  # fmt: skip
+ACCEPTS_ANY_MINOR_FROM = "0.20.2"
+IMPORTS_WITHOUT_NVCC_FROM = "0.19.5"
+READS_TWO_DIGIT_CAPABILITIES_FROM = "0.16.4"
+JIT_HONOURS_ARCH_LIST_FROM = "0.19.0"
+HAS_CPU_FALLBACK_FROM = "0.14.1"
+
+
+class Incompatibility(NamedTuple):
+    """DeepSpeed from `first`, until `fixed`, breaks with `package` from `since`, until `before`."""
+
+    package: str
+    since: str
+    before: str | None
+    first: str
+    fixed: str | None
+
+
+INCOMPATIBILITIES = (
+    Incompatibility("pydantic", "2", None, "0", "0.11.2"),
+    Incompatibility("pydantic", "0", "2", "0.15.0", None),
+    Incompatibility("numpy", "2", None, "0", "0.14.4"),
+    Incompatibility("torch", "2.1", None, "0", "0.9.3"),  # C++14.
+    Incompatibility("torch", "2.4", None, "0", "0.14.4"),  # Private names of torch.distributed.elastic.
+    Incompatibility("torch", "2.14", None, "0", "0.19.5"),  # C++17.
+    Incompatibility("torch", "0", "2.5", "0.17.5", "0.17.6"),
+    Incompatibility("torch", "0", "2.4", "0.18.7", "0.19.8"),
+    Incompatibility("torch", "0", "2", "0.15.3", None),
+    Incompatibility("triton", "3.2", None, "0.10.0", "0.16.4"),  # Only where no GPU is visible.
+    Incompatibility("python", "3.14", None, "0", "0.18.6"),
+    Incompatibility("python", "0", "3.10", "0.19.2", "0.19.3"),
+    Incompatibility("python", "0", "3.9", "0.19.2", None),
+)
+
+
+def incompatibilities(deepspeed: str, package: str, version: str) -> list[Incompatibility]:
+    return [
+        known
+        for known in INCOMPATIBILITIES
+        if known.package == package and between(version, known.since, known.before)
+        if between(deepspeed, known.first, known.fixed)
+    ]
+
+
+# The DeepSpeed that was current when each torch came out.
+_CONTEMPORARIES = {
+    "1.13": "0.7.4", "2.0": "0.8.2", "2.1": "0.10.3", "2.2": "0.13.1", "2.3": "0.14.2", "2.4": "0.14.4",
+    "2.5": "0.15.2", "2.6": "0.16.3", "2.7": "0.16.7", "2.8": "0.17.4", "2.9": "0.18.0",
+}  # fmt: skip
+
+
+def torch_is_the_older(deepspeed: str, torch: str) -> bool:
+    """Of a pair that does not work together."""
+    if known := incompatibilities(deepspeed, "torch", torch):
+        return known[0].before is not None
+    contemporary = _CONTEMPORARIES.get(major_minor(torch))
+    return between(torch, before=OLDEST_TORCH) or (contemporary is not None and between(deepspeed, contemporary))
+
+
+def requirement_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORTED) -> str:
+    """A pip requirement for the DeepSpeed releases not known to break with this torch, Python and numpy."""
+    floors, bounds = [at_least], []
+    for known in INCOMPATIBILITIES:
+        if known.package in ("torch", "python", "numpy") and between(
+            installed.get(known.package, ""), known.since, known.before
+        ):
+            if known.first == "0" and known.fixed:
+                floors.append(known.fixed)
+            elif known.fixed is None:
+                bounds.append(known.first)
+    ceiling = f",<{min(bounds, key=numbers)}" if bounds else ""
+    return f"deepspeed>={max(floors, key=numbers)}{ceiling}"
+
+
+def training_ops(version: str) -> dict[str, dict[str, str]]:
+    """The ops that a training job may load, each with the accelerator and backend that it is limited to."""
+    return {
+        "cpu_adam": {},
+        "fused_adam": {},
+        "deepspeed_shm_comm": {"accelerator": "cpu"},
+        "deepspeed_ccl_comm": {"accelerator": "cpu", "backend": "ccl"},
+        **({"utils": {}} if between(version, before="0.9.5") else {}),
+    }
+
+
+def triton_cache(env: Mapping[str, str]) -> str:
+    home = env.get("TRITON_HOME") or os.path.join(env.get("HOME") or os.path.expanduser("~"), ".triton")
+    return env.get("TRITON_CACHE_DIR") or os.path.join(home, "autotune")

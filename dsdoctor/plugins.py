@@ -1,0 +1,115 @@
+"""Checks and recipes: how they are declared, and how they are found through the `dsdoctor.plugins` entry points."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields
+from types import ModuleType
+
+from dsdoctor.facts import Facts
+from dsdoctor.findings import Finding, Fix
+from dsdoctor.situation import Situation
+
+GROUP = "dsdoctor.plugins"
+# A fault in one area tends to cause faults in those after it. A plugin's own areas come last.
+AREAS = ("python", "packages", "accelerator", "toolchain", "ops", "system")
+
+CheckFunction = Callable[..., Iterable[Finding]]
+RecipeFunction = Callable[[Situation], Iterable[Fix | None]]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    description: str
+    problems: tuple[str, ...]
+    function: CheckFunction
+    needs: tuple[str, ...]
+    takes: tuple[str, ...]
+
+    @property
+    def area(self) -> str:
+        return self.name.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    id: str
+    explanation: str
+    function: RecipeFunction
+
+
+def check(name: str, *problems: str) -> Callable[[CheckFunction], Check]:
+    """Declare a check named `area.what`, which may report `problems`.
+
+    Its parameters are fields of `Facts`, or `facts` for the whole. If one without a default was not observed, the
+    check is skipped, naming the fault that is to blame.
+    """
+
+    def declare(function: CheckFunction) -> Check:
+        parameters = inspect.signature(function).parameters
+        if unknown := set(parameters) - {"facts", *(each.name for each in fields(Facts))}:
+            raise TypeError(f"check {name} asks for {', '.join(sorted(unknown))}, which Facts does not have")
+        needs = tuple(key for key, parameter in parameters.items() if parameter.default is parameter.empty)
+        return Check(name, _summary(function), problems, function, needs, tuple(parameters))
+
+    return declare
+
+
+def recipe(id: str) -> Callable[[RecipeFunction], Recipe]:
+    """Declare the fixes for a problem, best first; None is left out. The docstring explains the problem."""
+    return lambda function: Recipe(id, _summary(function), function)
+
+
+def _summary(function: object) -> str:
+    return " ".join((function.__doc__ or "").split())
+
+
+def area_rank(area: str) -> int:
+    return AREAS.index(area) if area in AREAS else len(AREAS)
+
+
+@dataclass
+class Registry:
+    checks: list[Check] = field(default_factory=list)
+    recipes: dict[str, Recipe] = field(default_factory=dict)
+    broken: dict[str, BaseException] = field(default_factory=dict)  # By module name.
+
+    def add(self, module_name: str) -> None:
+        """Take every check and recipe in a module, or in a package's modules."""
+        try:
+            module = importlib.import_module(module_name)
+        except (Exception, SystemExit) as error:
+            self.broken[module_name] = error
+            return
+        for declared in vars(module).values():
+            if isinstance(declared, Check) and declared not in self.checks:
+                self.checks.append(declared)
+            elif isinstance(declared, Recipe):
+                self.recipes.setdefault(declared.id, declared)
+        for name in _submodules(module):
+            self.add(name)
+        self.checks.sort(key=lambda each: area_rank(each.area))
+
+
+def _submodules(module: ModuleType) -> Iterator[str]:
+    for found in pkgutil.iter_modules(getattr(module, "__path__", ())):
+        if not found.name.startswith("_"):
+            yield f"{module.__name__}.{found.name}"
+
+
+def is_builtin(module_name: str) -> bool:
+    return module_name.startswith("dsdoctor.")
+
+
+def load_plugins() -> Registry:
+    from importlib.metadata import entry_points
+
+    registry = Registry()
+    modules = {entry.value.partition(":")[0].strip() for entry in entry_points(group=GROUP)}
+    for name in sorted(modules, key=lambda name: (not is_builtin(name), name)):
+        registry.add(name)
+    return registry

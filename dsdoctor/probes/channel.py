@@ -1,0 +1,55 @@
+"""How a probe reports: marked JSON lines, sent as they happen so that a crash loses nothing before it."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+MARKER = "@dsdoctor@"
+OUTPUT_LIMIT = 16_000
+
+_descriptor = 1
+
+
+def claim_stdout() -> None:
+    """Keep the real stdout for messages; whatever the patient prints goes to stderr."""
+    global _descriptor
+    _descriptor = os.dup(1)
+    os.dup2(2, 1)
+
+
+def send(**message: Any) -> None:
+    with open(_descriptor, "w", encoding="ascii", closefd=False) as stream:
+        stream.write(f"\n{MARKER}{json.dumps(message)}\n")
+
+
+def emit(**facts: Any) -> None:
+    send(facts=facts)
+
+
+def stage(name: str, op: str = "", slow: bool = False) -> None:
+    """Name what runs next, which a hang or crash is then blamed on. A `slow` stage extends the deadline."""
+    send(stage=name, op=op, slow=slow)
+
+
+def clip(text: str) -> str:
+    """Bound long output, keeping both ends: compilers put the cause first and tracebacks put it last."""
+    if len(text) <= OUTPUT_LIMIT:
+        return text
+    head, tail = text[: OUTPUT_LIMIT // 2], text[-OUTPUT_LIMIT // 2 :]
+    # Whole words only, so that no secret is cut into a piece that redaction would not know.
+    return "{}\n[...]\n{}".format(head.rpartition(" ")[0], tail.partition(" ")[2])
+
+
+def describe(step: str, error: BaseException) -> dict[str, Any]:
+    """An exception as a `Failure` fact."""
+    import traceback
+
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    return {
+        "step": step,
+        "message": clip(f"{type(error).__name__}: {error}"),
+        "output": clip("".join(traceback.format_exception(type(error), error, error.__traceback__))),
+        "origin": frames[-1].filename if frames else "",
+    }

@@ -1,0 +1,127 @@
+"""Loads a real op through its builder and, if it is an optimizer, steps it."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import mmap
+import os
+import struct
+import sys
+from typing import Any
+
+from . import inputs
+from .builders import replaced, variables
+
+# Op: its optimizer, torch's equivalent, and settings under which the two must agree.
+OPTIMIZERS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "cpu_adam": ("adam.DeepSpeedCPUAdam", "AdamW", {"weight_decay": 0.01}),
+    "fused_adam": ("adam.FusedAdam", "AdamW", {"weight_decay": 0.01}),
+    "cpu_adagrad": ("adagrad.DeepSpeedCPUAdagrad", "Adagrad", {"eps": 1e-10}),
+    "cpu_lion": ("lion.DeepSpeedCPULion", "Lion", {"betas": (0.9, 0.99), "weight_decay": 0.0}),
+    "fused_lion": ("lion.FusedLion", "Lion", {"betas": (0.9, 0.99), "weight_decay": 0.0}),
+    # With its trust ratio pinned to 1 and no bias correction to differ in, LAMB is Adam.
+    "fused_lamb": ("lamb.FusedLamb", "Adam", {"betas": (0.0, 0.0)}),
+}
+LEARNING_RATE = 0.01
+FAT_BINARY_MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
+
+
+def load_and_step(builder_class: Any, root: str, cached: dict[str, str], compare: bool) -> dict[str, Any]:
+    """Load the op: prebuilt, from its folder in `cached`, or else built for real under `root`."""
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(variables(TORCH_EXTENSIONS_DIR=root))
+        if "torch.utils.cpp_extension" in sys.modules:
+            _serve_from_cache(patches, sys.modules["torch.utils.cpp_extension"], cached)
+        library = getattr(builder_class().load(verbose=False), "__file__", None) or ""
+        proof = _step(builder_class.NAME, compare) if builder_class.NAME in OPTIMIZERS else "loaded"
+    return {
+        "proof": proof,
+        "gpu_code": gpu_code_in(library) if library.endswith(".so") else [],
+        "inputs": inputs.of_this_process(),
+    }
+
+
+def _serve_from_cache(patches: contextlib.ExitStack, extension: Any, cached: dict[str, str]) -> None:
+    build, load = extension._run_ninja_build, extension._import_module_from_library
+
+    def build_unless_cached(folder: str, *arguments: Any, **keywords: Any) -> None:
+        if os.path.basename(folder) not in cached:
+            build(folder, *arguments, **keywords)
+
+    extension.JIT_EXTENSION_VERSIONER.entries.clear()
+    patches.enter_context(replaced(extension, "_run_ninja_build", build_unless_cached))
+    patches.enter_context(
+        replaced(
+            extension, "_import_module_from_library", lambda name, at, kind: load(name, cached.get(name, at), kind)
+        )
+    )
+
+
+def _step(op: str, compare: bool) -> str:
+    import torch
+
+    accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
+    device = "cpu" if op.startswith("cpu_") or accelerator._name == "cpu" else accelerator.device_name(0)
+    if device != "cpu" and not accelerator.is_available():
+        return "loaded"
+    path, reference, settings = OPTIMIZERS[op]
+    package, _, class_name = path.partition(".")
+    optimizer_class = getattr(importlib.import_module("deepspeed.ops." + package), class_name)
+    # torch imports its whole compiler, a second's work, just to keep it out of this method.
+    add_group = torch.optim.Optimizer.add_param_group
+    torch.optim.Optimizer.add_param_group = getattr(add_group, "__wrapped__", add_group)
+
+    extra = {"min_coeff": 1.0, "max_coeff": 1.0} if op == "fused_lamb" else {}
+    result = _train(torch, device, lambda weights: optimizer_class([weights], lr=LEARNING_RATE, **settings, **extra))
+    if not compare:
+        return "stepped"
+    reference_class = _Lion if reference == "Lion" else getattr(torch.optim, reference)
+    expected = _train(torch, "cpu", lambda weights: reference_class([weights], lr=LEARNING_RATE, **settings))
+    difference = (result - expected).abs().max().item()
+    if not difference < LEARNING_RATE / 100:
+        raise ArithmeticError(f"after 3 steps, {op} differs from torch's {reference} by {difference:.3g}")
+    return "compared"
+
+
+def _train(torch: Any, device: str, make_optimizer: Any) -> Any:
+    generator = torch.Generator().manual_seed(0)
+    size = 4099  # Through both the vector loops and the scalar tail.
+    weights = torch.nn.Parameter(torch.randn(size, generator=generator).to(device))
+    optimizer = make_optimizer(weights)
+    for _ in range(3):
+        weights.grad = torch.randn(size, generator=generator).to(device)
+        optimizer.step()
+    return weights.detach().cpu()
+
+
+class _Lion:
+    """The published update rule in torch operations; torch has no Lion."""
+
+    def __init__(self, parameters: list[Any], lr: float, betas: tuple[float, float], weight_decay: float) -> None:
+        self._weights, self._rate, self._betas, self._decay = parameters[0], lr, betas, weight_decay
+        self._momentum = 0.0
+
+    def step(self) -> None:
+        gradient, (blend, keep) = self._weights.grad, self._betas
+        update = (blend * self._momentum + (1 - blend) * gradient).sign()
+        self._weights.data -= self._rate * (update + self._decay * self._weights.data)
+        self._momentum = keep * self._momentum + (1 - keep) * gradient
+
+
+def gpu_code_in(library: str) -> list[str]:
+    """The architectures in a library's CUDA fat binaries, as sm_NN (machine code) and compute_NN (PTX)."""
+    found = set()
+    with open(library, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = data.find(FAT_BINARY_MAGIC)
+        while start >= 0:
+            entry = start + 16
+            end = min(entry + struct.unpack_from("<Q", data, start + 8)[0], len(data) - 32)
+            while entry < end:
+                kind, header_size, size, architecture = struct.unpack_from("<H2xIQ12xI", data, entry)
+                if kind not in (1, 2) or header_size == 0:
+                    break
+                found.add("{}_{}".format("compute" if kind == 1 else "sm", architecture))
+                entry += header_size + size
+            start = data.find(FAT_BINARY_MAGIC, start + 16)
+    return sorted(found)

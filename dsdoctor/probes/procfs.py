@@ -1,0 +1,58 @@
+"""Reading /proc and /sys, where any file may be absent, forbidden or gone by the time it is opened."""
+
+from __future__ import annotations
+
+import os
+
+
+def read(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as stream:
+            return stream.read()
+    except OSError:
+        return ""
+
+
+def listdir(path: str) -> list[str]:
+    try:
+        return sorted(os.listdir(path))
+    except OSError:
+        return []
+
+
+def readlink(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def pids() -> list[int]:
+    return [int(name) for name in listdir("/proc") if name.isdigit()]
+
+
+def state_and_parent(pid: int) -> tuple[str, int]:
+    fields = read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return (fields[0], int(fields[1])) if fields else ("", 0)
+
+
+def command_line(pid: int) -> str:
+    return read(f"/proc/{pid}/cmdline").replace("\0", " ").strip()
+
+
+def descendants(root: int) -> list[int]:
+    if readlink("/proc/self") != str(os.getpid()):
+        return []  # This /proc is another PID namespace's: its numbers mean other processes.
+    parents = {pid: state_and_parent(pid)[1] for pid in pids()}
+    found = [root]
+    for ancestor in found:
+        found.extend(pid for pid, parent in parents.items() if parent == ancestor)
+    return found[1:]
+
+
+def open_files(pid: int) -> set[str]:
+    return {readlink(f"/proc/{pid}/fd/{number}") for number in listdir(f"/proc/{pid}/fd")}
+
+
+def mapped_files(pid: int | str = "self") -> set[str]:
+    return {line[line.index("/") :] for line in read(f"/proc/{pid}/maps").splitlines() if "/" in line}

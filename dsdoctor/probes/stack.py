@@ -1,0 +1,126 @@
+"""Imports the target's torch and DeepSpeed as the job would, then examines the ops."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import importlib
+import os
+import sys
+from typing import Any
+
+from . import channel, inputs
+from .isolation import Forked, attempt
+from .shadowing import CheckoutFinder, ShadowWatch
+
+# Compiled against one torch, so only importing them tells.
+COMPANIONS = ("torchvision", "torchaudio", "triton")
+
+
+def run(request: dict[str, Any]) -> None:
+    gc.disable()  # Importing torch makes a million objects and frees almost none.
+    scratch = request["scratch"]
+    sys.meta_path.insert(0, CheckoutFinder(request["from_workdir"]))
+    # Every builder of a CPU op asks py-cpuinfo, which sleeps for a second: let it sleep while torch is imported.
+    cpu_info = Forked("py-cpuinfo", lambda: importlib.import_module("cpuinfo").get_cpu_info(), scratch)
+    watch = ShadowWatch(request["shadows"])
+
+    torch = _import("torch")
+    if torch is None:
+        return
+    channel.emit(torch=_describe_torch(torch))
+    companions = {
+        name: Forked(f"import {name}", functools.partial(_import_companion, name), scratch)
+        for name in COMPANIONS
+        if importlib.import_module("importlib.util").find_spec(name)
+    }
+    deepspeed = _import("deepspeed") if request["has_deepspeed"] else None
+    channel.emit(shadows_used=watch.finish())
+    if deepspeed is not None and _report_deepspeed(deepspeed, scratch):
+        _remember_cpu_info(cpu_info)
+        importlib.import_module(".ops", __package__).examine(request)
+    _report_companions(companions)
+    channel.emit(inputs=inputs.collect(scratch))
+
+
+def _import(name: str) -> Any:
+    channel.stage(f"import {name}")
+    module, failure = attempt(f"import {name}", lambda: importlib.import_module(name))
+    if failure:
+        channel.emit(import_failure=failure)
+    return module
+
+
+def _describe_torch(torch: Any) -> dict[str, Any]:
+    distributed = torch.distributed
+    backends = [name for name in ("gloo", "nccl", "mpi") if getattr(distributed, f"is_{name}_available", bool)()]
+    nccl = attempt("nccl", torch.cuda.nccl.version)[0] if "nccl" in backends else None
+    return {
+        "version": str(torch.__version__),
+        "path": os.path.dirname(torch.__file__),
+        "cuda": torch.version.cuda or "",
+        "hip": torch.version.hip or "",
+        "gpu_code": (getattr(torch._C, "_cuda_getArchFlags", str)() or "").split(),
+        "backends": backends,
+        "nccl": ".".join(map(str, nccl[:3])) if nccl else "",
+        "numpy_failure": attempt("numpy", lambda: torch.zeros(1).numpy())[1],
+    }
+
+
+def _report_deepspeed(deepspeed: Any, scratch: str) -> bool:
+    import torch
+
+    channel.stage("choose the accelerator")
+    accelerator, failure = attempt("import deepspeed", importlib.import_module("deepspeed.accelerator").get_accelerator)
+    if failure:
+        channel.emit(import_failure=failure)
+        return False
+    has_gpu = accelerator._name == "cuda" and torch.cuda.is_available()
+    channel.emit(
+        deepspeed={
+            "version": deepspeed.__version__,
+            "path": os.path.dirname(deepspeed.__file__),
+            "accelerator": accelerator._name,
+            "backend": accelerator.communication_backend_name(),
+            "has_gpu": has_gpu,
+            "bf16": attempt("bf16", lambda: bool(accelerator.is_bf16_supported()))[0],
+            "creates_triton_cache": any(name.startswith("triton_") for name in os.listdir(scratch)),
+        }
+    )
+    return True
+
+
+def _remember_cpu_info(early: Forked) -> None:
+    channel.stage("identify the CPU")
+    answer, failure = early.result()
+    if not failure:
+        importlib.import_module("cpuinfo").get_cpu_info = lambda: answer  # type: ignore[attr-defined]
+
+
+def _import_companion(name: str) -> dict[str, Any]:
+    module = importlib.import_module(name)
+    return {"ptxas": _bundled_ptxas(module) if name == "triton" else "", "inputs": inputs.of_this_process()}
+
+
+def _bundled_ptxas(triton: Any) -> str:
+    import re
+    import subprocess
+
+    folder = os.path.dirname(triton.__file__)
+    bundled = (os.path.join(folder, place, "bin", "ptxas") for place in ("backends/nvidia", "third_party/cuda"))
+    for ptxas in (os.environ.get("TRITON_PTXAS_PATH", ""), *bundled):
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            match = re.search(r"release (\d+\.\d+)", subprocess.check_output([ptxas, "--version"], text=True))
+            return match[1] if match else ""
+    return ""
+
+
+def _report_companions(children: dict[str, Forked]) -> None:
+    companions = {}
+    for name, child in children.items():
+        channel.stage(f"import {name}")
+        learnt, failure = child.result()
+        inputs.note(learnt.pop("inputs") if learnt else ())
+        companions[name] = {"failure": failure, **(learnt or {})}
+    channel.emit(companions=companions)

@@ -1,0 +1,49 @@
+"""Frozen dataclasses to and from decoded JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from enum import Enum
+from types import UnionType
+from typing import Any, TypeVar, cast, get_args, get_origin
+
+T = TypeVar("T")
+
+
+def from_json(kind: type[T], data: Mapping[str, Any]) -> T:
+    return cast(T, _convert(kind, data))
+
+
+def _convert(kind: Any, data: Any) -> Any:
+    if data is None:
+        return None
+    if dataclasses.is_dataclass(kind):
+        types = _field_types(kind)  # type: ignore[arg-type]
+        return kind(**{name: _convert(types[name], value) for name, value in data.items() if name in types})  # type: ignore[operator]
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return _convert(arguments[0], data)
+    if origin is tuple:
+        return tuple(_convert(arguments[0], item) for item in data)
+    if origin is Mapping:
+        return {key: _convert(arguments[1], value) for key, value in data.items()}
+    return data
+
+
+@functools.cache
+def _field_types(kind: type) -> dict[str, Any]:
+    import typing
+
+    return typing.get_type_hints(kind)
+
+
+def to_json(record: Any) -> Any:
+    if isinstance(record, Enum):
+        return record.value
+    if dataclasses.is_dataclass(record):
+        return {field.name: to_json(getattr(record, field.name)) for field in dataclasses.fields(record)}
+    if isinstance(record, Mapping):
+        return {key: to_json(value) for key, value in record.items()}
+    return [to_json(item) for item in record] if isinstance(record, tuple | list) else record

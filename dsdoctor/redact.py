@@ -1,0 +1,62 @@
+"""Removes secrets and terminal escapes from text, once, where it enters."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+MASK = "***"
+# A shorter value is a setting such as "1" or "true", and hiding it everywhere would garble paths and versions.
+SHORTEST_SECRET = 6
+
+_SECRET_WORDS = {"token", "key", "secret", "password", "passwd", "pass", "auth", "authorization", "credentials"}
+_SECRET_ENDINGS = ("password", "secret", "apikey", "authtoken", "accesstoken", "accesskey", "secretkey")
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/]+(?=@)")
+_TOKEN_SHAPES = re.compile(
+    r"(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}"
+    r"|sk-[\w-]{20,}|pypi-AgE[\w-]{20,}|nvapi-[\w-]{20,}|xox[abprs]-[\w-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}"
+    r"|wandb_v1_\w{20,}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]+)|(?<=Bearer )[\w.~+/=-]{8,}|(?<=: Basic )[\w+/=]{8,}"
+)
+# A name and what leads to its value: NAME=, --flag, "name":
+_NAMES = re.compile(r"""(?<![\w-])(?:([\w-]+)=|(--[\w-]+) +(?!-)|([\w-]+)["']: *(?=["']))""")
+_VALUE = re.compile(r""""[^"\n]*"|'[^'\n]*'|[^\s&"']+""")
+
+
+def is_secret_name(name: str) -> bool:
+    words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    return any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
+
+
+class Redactor:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        # SSH_AUTH_SOCK or TLS_KEY may name a file: the secret is inside it.
+        secrets = {value for name, value in env.items() if is_secret_name(name) and not os.path.exists(value)}
+        self._values = sorted((value for value in secrets if len(value) >= SHORTEST_SECRET), key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        text = _ESCAPES.sub("", text)
+        for value in self._values:
+            text = text.replace(value, MASK)
+        return _mask_named_values(_TOKEN_SHAPES.sub(MASK, _URL_CREDENTIALS.sub(MASK, text)))
+
+    def tree(self, data: Any) -> Any:
+        """The same for every string in decoded JSON."""
+        if isinstance(data, str):
+            return self.text(data)
+        if isinstance(data, dict):
+            return {self.text(key): self.tree(value) for key, value in data.items()}
+        return [self.tree(item) for item in data] if isinstance(data, list) else data
+
+
+def _mask_named_values(text: str) -> str:
+    pieces, position = [], 0
+    for name in _NAMES.finditer(text):
+        if name.start() < position or not is_secret_name(name[1] or name[2] or name[3]):
+            continue
+        if value := _VALUE.match(text, name.end()):
+            pieces += [text[position : name.end()], MASK]
+            position = value.end()
+    return "".join([*pieces, text[position:]])

@@ -1,0 +1,64 @@
+"""A report to paste into a bug tracker."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
+
+from dsdoctor import __version__
+from dsdoctor.findings import Finding, Status
+from dsdoctor.report import Report
+
+
+def write(report: Report, stream: TextIO, verbose: bool) -> None:
+    stream.write("\n\n".join(_blocks(report, verbose)) + "\n")
+
+
+def escape(text: str) -> str:
+    """An underscore inside a word is left alone: it cannot start emphasis."""
+    return re.sub(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+
+
+def fenced(text: str, language: str = "text") -> str:
+    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *([escape(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _blocks(report: Report, verbose: bool) -> Iterator[str]:
+    facts = report.facts
+    yield f"# dsdoctor {__version__}: {report.verdict.value}"
+    yield f"**Verdict:** {escape(report.headline)}"
+    yield f"**Target:** {escape(facts.target.python)} ({escape(facts.target.chosen_by)})"
+    for finding in report.problems:
+        yield from _problem(finding)
+    others = [
+        each for each in report.findings if each.status is Status.PASS or (verbose and each.status is Status.SKIP)
+    ]
+    if others:
+        yield "## Environment"
+        yield table(("Area", "Status", "Finding"), ((each.area, each.status.value, each.summary) for each in others))
+    if report.ops:
+        yield "## Ops"
+        yield table(("Op", "From", "State"), ((op.name, op.source, op.state) for op in report.ops))
+    yield _folded("Variables", "\n".join(f"{name}={value}" for name, value in facts.variables.items()))
+    if facts.packages:
+        installed = sorted(facts.packages.installed.items())
+        yield _folded("Packages", "\n".join(f"{name}=={found.version}" for name, found in installed))
+
+
+def _problem(finding: Finding) -> Iterator[str]:
+    yield f"## {finding.status.value}: {escape(finding.id)}"
+    yield f"**Cause:** {escape(finding.summary)}"
+    for fix in finding.fixes:
+        yield f"**Fix ({fix.safety.value}):** {escape(fix.title)}"
+        yield fenced("\n".join(fix.commands), "sh")
+    if finding.evidence:
+        yield _folded("Evidence", "\n".join(finding.evidence))
+
+
+def _folded(title: str, text: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{fenced(text)}\n\n</details>"

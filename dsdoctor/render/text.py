@@ -1,0 +1,133 @@
+"""The report for a terminal: the verdict and what to do first, then the rest."""
+
+import textwrap
+from itertools import groupby
+from typing import TextIO
+
+from rich.text import Text
+
+from dsdoctor.findings import Finding, Fix, Safety, Status
+from dsdoctor.plugins import area_rank
+from dsdoctor.render.console import make_console
+from dsdoctor.report import Report, Verdict
+
+BADGES = {
+    Verdict.READY: "bold black on green",
+    Verdict.BLOCKED: "bold white on red",
+    Verdict.UNKNOWN: "bold black on yellow",
+}
+MARKS = {
+    Status.FAIL: ("FAIL", "bold red"),
+    Status.UNKNOWN: ("????", "bold yellow"),
+    Status.WARN: ("warn", "yellow"),
+    Status.SKIP: ("skip", "dim"),
+    Status.PASS: ("ok", "green"),
+}
+SAFETY_NOTES = {Safety.SAFE: "", Safety.CONFIRM: " (changes the environment)", Safety.MANUAL: ""}
+INDENT = 6
+
+
+def write(report: Report, stream: TextIO, verbose: bool) -> None:
+    page = _Page(stream, verbose)
+    page.verdict(report)
+    for finding in report.problems:
+        if finding is not report.cause:
+            page.problem(finding)
+    page.areas(report)
+    page.ops(report)
+    page.footer(report)
+    page.print()
+
+
+class _Page:
+    def __init__(self, stream: TextIO, verbose: bool) -> None:
+        self._console, self._verbose = make_console(stream), verbose
+        self._lines: list[Text] = []
+
+    def print(self) -> None:
+        self._console.print(Text("\n").join(self._lines), soft_wrap=True)
+
+    def _blank(self) -> None:
+        self._lines.append(Text())
+
+    def _paragraph(self, lead: Text, text: str, style: str = "") -> None:
+        """Wrapped under its first word. A path is never broken, so that it can be copied."""
+        width = max(20, self._console.width - len(lead))
+        lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) or [""]
+        for number, line in enumerate(lines):
+            self._lines.append(Text.assemble(" " * len(lead) if number else lead, (line, style)))
+
+    def _unwrapped(self, text: str, indent: int, style: str) -> None:
+        self._lines += (Text(" " * indent + line, style) for line in text.split("\n"))
+
+    def verdict(self, report: Report) -> None:
+        word = report.verdict.value.upper()
+        badge = (f" {word} ", BADGES[report.verdict]) if self._console.color_system else f"{word}:"
+        self._paragraph(Text.assemble(badge, " "), report.headline, "bold")
+        if report.cause:
+            self._details(report.cause, "Do this first")
+
+    def problem(self, finding: Finding) -> None:
+        self._blank()
+        self._paragraph(_mark(finding.status), finding.summary)
+        self._details(finding, "Fix")
+
+    def _details(self, finding: Finding, lead: str) -> None:
+        ops = f" ({', '.join(finding.ops)})" if finding.ops else ""
+        self._paragraph(Text(" " * INDENT), finding.id + ops, "dim")
+        self._evidence(finding)
+        shown = finding.fixes if self._verbose or lead != "Fix" else finding.fixes[:1]
+        for number, fix in enumerate(shown):
+            if lead != "Fix":
+                self._blank()
+            self._fix("Or" if number else lead, fix)
+
+    def _fix(self, lead: str, fix: Fix) -> None:
+        self._paragraph(Text(f"{' ' * INDENT}{lead}: ", "bold"), fix.title + SAFETY_NOTES[fix.safety])
+        self._unwrapped("\n".join(fix.commands), INDENT + 2, "cyan")
+
+    def _evidence(self, finding: Finding) -> None:
+        for item in finding.evidence if self._verbose else ():
+            self._unwrapped(textwrap.indent(item.strip("\n"), "| ", lambda _: True), INDENT, "dim")
+
+    def areas(self, report: Report) -> None:
+        self._blank()
+        in_order = sorted(report.findings, key=lambda each: (area_rank(each.area), each.area))
+        for area, group in groupby(in_order, key=lambda each: each.area):
+            findings = list(group)
+            passes = [each for each in findings if each.status is Status.PASS]
+            problems = [each.id for each in findings if each in report.problems]
+            skips = [each for each in findings if each.status is Status.SKIP]
+            label = f"{area.capitalize():<13}"
+            if self._verbose:
+                for finding in passes + skips:
+                    self._paragraph(Text.assemble(_mark(finding.status), label), f"{finding.summary} [{finding.id}]")
+                    self._evidence(finding)
+            elif passes or problems:
+                status = findings[0].status if problems else Status.PASS
+                parts = dict.fromkeys([*problems, *(each.summary for each in passes)])
+                self._paragraph(Text.assemble(_mark(status), label), "; ".join(parts))
+            elif area != "ops" or not report.ops:
+                self._paragraph(Text.assemble(_mark(Status.SKIP), label), skips[0].summary, "dim")
+
+    def ops(self, report: Report) -> None:
+        if not report.ops:
+            return
+        self._blank()
+        width = max(len(op.name) for op in report.ops) + 2
+        self._paragraph(Text(f"{'':{INDENT}}{'Op':{width}}{'From':12}", "bold"), "State", "bold")
+        for op in report.ops:
+            status = Status.PASS if op.works else Status.FAIL if op.blocked_by else Status.SKIP
+            self._paragraph(Text.assemble(_mark(status), f"{op.name:{width}}{op.source:12}"), op.state)
+
+    def footer(self, report: Report) -> None:
+        self._blank()
+        target = report.facts.target
+        self._paragraph(Text("Target: ", "dim"), f"{target.python} ({target.chosen_by})", "dim")
+        if report.problems and not self._verbose:
+            self._paragraph(Text(), "-v shows the evidence and every fix.", "dim")
+
+
+def _mark(status: Status) -> Text:
+    word, style = MARKS[status]
+    return Text.assemble((word, style), " " * (INDENT - len(word)))

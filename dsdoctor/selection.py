@@ -1,0 +1,36 @@
+"""--only and --skip."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from dsdoctor.errors import UsageError
+from dsdoctor.findings import Finding
+from dsdoctor.plugins import Check, Registry
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Each name is a problem id, a check, an area, or the prefix of some ids."""
+
+    only: frozenset[str] = frozenset()
+    skip: frozenset[str] = frozenset()
+
+    def validate(self, registry: Registry) -> None:
+        known = _names([*registry.recipes, *(name for each in registry.checks for name in (each.name, *each.problems))])
+        for name in sorted((self.only | self.skip) - known):
+            raise UsageError.unknown("id", name, known)
+
+    def skips(self, finding: Finding) -> bool:
+        return bool(self.skip & _names([finding.id, finding.check]))
+
+    def wants(self, finding: Finding) -> bool:
+        return not self.only or bool(self.only & _names([finding.id, finding.check]))
+
+    def asks_about(self, check: Check) -> bool:
+        return not self.only or bool(self.only & _names([check.name, *check.problems]))
+
+
+def _names(ids: Iterable[str]) -> set[str]:
+    return {name for each in ids for name in (each, each.partition(".")[0])}

@@ -1,0 +1,1 @@
+"""For each problem id, what it means and how to mend it. Modules named with an underscore hold no recipe."""

@@ -1,0 +1,174 @@
+"""Building blocks of fixes. Every value that came from the machine is quoted."""
+
+import os
+from collections.abc import Iterable
+from shlex import join, quote
+
+from dsdoctor.findings import Fix, Safety
+from dsdoctor.knowledge.cuda import torch_build
+from dsdoctor.knowledge.deepspeed import OLDEST_SUPPORTED, requirement_for
+from dsdoctor.situation import Situation
+from dsdoctor.versions import major_minor
+
+TORCH_INDEX = "https://download.pytorch.org/whl/"
+MICROMAMBA = "https://micro.mamba.pm/api/micromamba"
+CONTAINERS = {"docker", "podman", "kubernetes", "apptainer"}
+INSTALL = {
+    "apt-get": "apt-get install -y",
+    "dnf": "dnf install -y",
+    "yum": "yum install -y",
+    "zypper": "zypper install -y",
+    "pacman": "pacman -S --needed",
+    "apk": "apk add",
+}
+
+
+def safe(title: str, *commands: str) -> Fix:
+    return Fix(title, commands, Safety.SAFE)
+
+
+def confirm(title: str, *commands: str) -> Fix:
+    return Fix(title, commands, Safety.CONFIRM)
+
+
+def manual(title: str, *commands: str) -> Fix:
+    return Fix(title, commands, Safety.MANUAL)
+
+
+def export(name: str, value: str) -> str:
+    return f"export {name}={quote(value)}"
+
+
+def prepend(name: str, folder: str) -> str:
+    return f'export {name}={quote(folder)}"${{{name}:+:${name}}}"'
+
+
+def without_folders(here: Situation, name: str, folders: Iterable[str]) -> str:
+    unwanted = set(map(os.path.normpath, folders))
+    kept = [each for each in here.variables.get(name, "").split(":") if each and os.path.normpath(each) not in unwanted]
+    return export(name, ":".join(kept)) if kept else f"unset {name}"
+
+
+def python(here: Situation, *arguments: str) -> str:
+    return join([here.python, *arguments])
+
+
+def recheck(here: Situation, *options: str) -> str:
+    return join(
+        ["dsdoctor", "check", "--python", here.python, *(["--ops", ",".join(here.ops)] if here.ops else []), *options]
+    )
+
+
+def as_root(here: Situation, command: str) -> str:
+    return command if here.is_root else f"sudo {command}"
+
+
+def pip(here: Situation, action: str, *arguments: str) -> str:
+    """With the target's own installer."""
+    if here.uv and not here.version("pip"):
+        return join([here.uv, "pip", action, "--python", here.python, *(each for each in arguments if each != "--yes")])
+    bootstrap = "" if here.version("pip") or not here.versions else python(here, "-m", "ensurepip") + " && "
+    return bootstrap + python(here, "-m", "pip", action, *arguments)
+
+
+def install(here: Situation, title: str, *arguments: str) -> Fix:
+    """A system Python outside a container is the user's to change, never ours."""
+    owned = here.python_kind != "system" or CONTAINERS.intersection(here.places)
+    return (confirm if owned else manual)(title, pip(here, "install", *arguments))
+
+
+def reinstall(here: Situation, package: str) -> Fix:
+    version = here.version(package)
+    index = ["--index-url", torch_index(here)] if package == "torch" and "+" in version else []
+    requirement = f"{package}=={version.partition('+')[0]}" if version else package
+    return install(
+        here, f"Install {package} again", "--force-reinstall", "--no-deps", "--no-cache-dir", requirement, *index
+    )
+
+
+def upgrade_deepspeed(here: Situation, why: str, at_least: str = OLDEST_SUPPORTED) -> Fix:
+    return install(here, f"Install a DeepSpeed {why}", requirement_for(here.versions, at_least))
+
+
+def torch_index(here: Situation) -> str:
+    """Where the installed torch's kind of build comes from."""
+    if here.torch_hip:
+        return f"{TORCH_INDEX}rocm{major_minor(here.torch_hip)}"
+    label = here.version("torch").partition("+")[2]
+    if label.startswith(("cu", "rocm", "xpu")):
+        return TORCH_INDEX + label
+    return TORCH_INDEX + ("cu" + here.torch_cuda.replace(".", "") if here.torch_cuda else "cpu")
+
+
+def torch_for_gpus(here: Situation, gpus: Iterable[int] | None = None, cuda_major: int = 0) -> Fix | None:
+    """The nearest torch whose CUDA suits the driver and the GPUs, with its companions kept in step."""
+    release, cuda = torch_build(
+        here.version("torch"), here.driver_cuda, tuple(here.gpus if gpus is None else gpus), cuda_major
+    )
+    if not release:
+        return None
+    build = "cu" + cuda.replace(".", "")
+    companions = [name for name in ("torchvision", "torchaudio") if here.version(name)]
+    # pip takes 2.6.0+cpu to satisfy 2.6.*, so the old build must go first.
+    removal = [pip(here, "uninstall", "--yes", "torch", *companions)] if here.version("torch") else []
+    fix = install(
+        here,
+        f"Install torch {release} for CUDA {cuda}",
+        f"torch=={release}.*",
+        *companions,
+        "--index-url",
+        TORCH_INDEX + build,
+    )
+    return Fix(fix.title, (*removal, *fix.commands), fix.safety)
+
+
+def precompile(here: Situation, title: str, ops: Iterable[str] = (), **variables: str) -> Fix | None:
+    """Reinstalls this DeepSpeed with ops built in. Without these flags pip reuses a wheel that has none."""
+    names = dict.fromkeys([*(ops or here.ops), *here.prebuilt_ops])
+    flags = {here.build_variables[name]: "1" for name in names if name in here.build_variables}
+    if not flags:
+        return None
+    if here.accelerator:
+        variables.setdefault("DS_ACCELERATOR", here.accelerator)
+    options = ("--no-build-isolation", "--no-cache-dir", "--force-reinstall", "--no-deps")
+    fix = install(here, title, *options, f"deepspeed=={here.version('deepspeed').partition('+')[0]}")
+    bootstrap, _, command = fix.commands[0].rpartition(" -m ensurepip && ")
+    assignments = " ".join(f"{name}={quote(value)}" for name, value in {**variables, **flags}.items())
+    tools = [pip(here, "install", "setuptools", "wheel")] if bootstrap or not here.version("wheel") else []
+    return Fix(title, (*tools, f"{assignments} {command}"), fix.safety)
+
+
+def system_packages(here: Situation, what: str, apt: str, rpm: str, **others: str) -> Fix | None:
+    manager = here.package_manager
+    if manager not in INSTALL:
+        return None
+    command = f"{INSTALL[manager]} {apt if manager == 'apt-get' else others.get(manager, rpm)}"
+    update = ["apt-get update"] if manager == "apt-get" else []
+    if "apptainer" in here.places:
+        return manual(f"Add {what} to the image, under %post in its definition file", *update, command)
+    lasting = "; add it to the image to keep it" if CONTAINERS.intersection(here.places) else ""
+    return manual(f"As root, install {what}{lasting}", *(as_root(here, each) for each in (*update, command)))
+
+
+def conda_prefix(here: Situation, name: str, *packages: str, channel: str = "conda-forge") -> tuple[str, list[str]]:
+    """A folder of dsdoctor's, and the commands that fill it, with or without conda on the machine."""
+    prefix, conda, commands = os.path.join(here.data_dir, name), here.conda, []
+    if not conda:
+        platform = "linux-aarch64" if here.arch == "aarch64" else "linux-64"
+        conda = os.path.join(here.data_dir, "bin", "micromamba")
+        commands = [
+            join(["mkdir", "-p", here.data_dir]),
+            f"curl -fLs {MICROMAMBA}/{platform}/latest | tar -xj -C {quote(here.data_dir)} bin/micromamba",
+        ]
+    return prefix, [
+        *commands,
+        join([conda, "create", "-y", "-p", prefix, "--override-channels", "-c", channel, *packages]),
+    ]
+
+
+def new_venv(here: Situation, title: str, interpreter: str) -> Fix:
+    pins = [
+        f"{name}=={version.partition('+')[0]}" for name in ("torch", "deepspeed") if (version := here.version(name))
+    ]
+    commands = (f"{interpreter} -m venv ~/deepspeed-venv", ". ~/deepspeed-venv/bin/activate")
+    return manual(title, *commands, *(join(["pip", "install", pin]) for pin in pins or ("torch", "deepspeed")))

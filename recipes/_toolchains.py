@@ -1,0 +1,109 @@
+"""Ways to a compiler or a CUDA toolkit that fits: one already here, a module, or a download without root."""
+
+import os
+import re
+from collections.abc import Iterator
+from shlex import join, quote
+
+from dsdoctor.findings import Fix
+from dsdoctor.knowledge.cuda import newest_gcc, oldest_gcc
+from dsdoctor.situation import Situation
+from dsdoctor.versions import between, major, major_minor
+
+from ._commands import conda_prefix, export, manual, pip, safe
+
+# The libstdc++ of most systems can load what it builds.
+PREFERRED_GCC = 12
+
+
+def proved_toolchain(here: Situation) -> Fix | None:
+    proved = here.alternatives.proved
+    if not proved:
+        return None
+    paths = (proved.get("CXX"), proved.get("CUDA_HOME", "") + "/bin/nvcc")
+    names = [tool.label for tool in (*here.alternatives.compilers, *here.alternatives.toolkits) if tool.path in paths]
+    title = f"Use the {' and '.join(names)} on this machine, with which the trial build passes"
+    return safe(title, *(export(name, value) for name, value in proved.items()))
+
+
+def gcc_range(here: Situation) -> tuple[int, int]:
+    newest = int(here["newest"]) if here["newest"] else newest_gcc(here.nvcc)
+    return oldest_gcc(here.version("torch")), newest or 99
+
+
+def compiler_routes(here: Situation) -> Iterator[Fix | None]:
+    oldest, newest = gcc_range(here)
+    yield proved_toolchain(here)
+    modules = [name for name, version in _modules(here, "gcc|gnu") if oldest <= major(version) <= newest]
+    if modules:
+        yield manual(
+            "Load a compiler module (not tried)", join(["module", "load", modules[-1]]), "export CC=gcc CXX=g++"
+        )
+    yield conda_compiler(here, min(max(PREFERRED_GCC, oldest), newest))
+
+
+def conda_compiler(here: Situation, version: int) -> Fix:
+    platform = "aarch64" if here.arch == "aarch64" else "64"
+    prefix, commands = conda_prefix(here, f"gcc-{version}", f"gxx_linux-{platform}={version}")
+    stem = f"{prefix}/bin/{here.arch}-conda-linux-gnu-"
+    return safe(
+        f"Get gcc {version} from conda-forge, without root",
+        *commands,
+        export("CC", stem + "gcc"),
+        export("CXX", stem + "g++"),
+    )
+
+
+def toolkit_routes(here: Situation, version: str = "") -> Iterator[Fix | None]:
+    version = version or major_minor(here.torch_cuda)
+    yield proved_toolchain(here)
+    modules = [name for name, found in _modules(here, "cuda") if major(found) == major(version)]
+    if modules:
+        exact = [name for name in modules if re.search(rf"\b{re.escape(version)}\b", name)]
+        home = 'export CUDA_HOME="$(dirname "$(dirname "$(command -v nvcc)")")"'
+        yield manual("Load a CUDA module (not tried)", join(["module", "load", (exact or modules)[-1]]), home)
+    if between(version, "13") and version == major_minor(here.torch_cuda) and here.version("nvidia-cusparse"):
+        yield _toolkit_from_wheels(here, version)
+    yield _toolkit_from_conda(here, version)
+    if {"docker", "podman", "kubernetes"}.intersection(here.places):
+        yield manual(
+            "Build the image on a devel base, which has the toolkit", f"FROM nvidia/cuda:{version}.0-devel-ubuntu22.04"
+        )
+
+
+def _modules(here: Situation, kind: str) -> list[tuple[str, str]]:
+    found = (re.search(rf"(?i)(?:{kind})[a-z]*[/-]?(\d[\d.]*)", name) for name in here.alternatives.modules)
+    return [(match.string, match[1]) for match in found if match]
+
+
+def _toolkit_from_wheels(here: Situation, version: str) -> Fix:
+    """NVIDIA's compiler wheels, joined with the libraries and headers that came with torch."""
+    folder, part = os.path.join(here.data_dir, f"cuda-{version}-wheels"), f"nvidia/cu{major(version)}"
+    home = f"{folder}/{part}"
+    wheels = [f"nvidia-{name}=={version}.*" for name in ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl")]
+    return safe(
+        f"Get nvcc {version} from PyPI and join it with torch's CUDA libraries, without root",
+        pip(here, "install", "--no-deps", "--target", folder, *wheels),
+        join(["cp", "-rs", "--backup=none", "--remove-destination", f"{here.site_packages}/{part}/.", home]),
+        f'for lib in {quote(home)}/lib/lib*.so.*; do ln -sf "$lib" "${{lib%.so.*}}.so"; done',
+        join(["ln", "-sfn", "lib", f"{home}/lib64"]),
+        export("CUDA_HOME", home),
+    )
+
+
+def _toolkit_from_conda(here: Situation, version: str) -> Fix:
+    title = f"Get the CUDA {version} toolkit with conda, without root"
+    if not between(version, "12"):
+        prefix, commands = conda_prefix(
+            here, f"cuda-{version}", "cuda-toolkit", channel=f"nvidia/label/cuda-{version}.0"
+        )
+        return safe(title, *commands, join(["ln", "-sfn", "lib", f"{prefix}/lib64"]), export("CUDA_HOME", prefix))
+    libraries = (f"lib{name}-dev" for name in ("cusparse", "cublas", "cusolver", "curand"))
+    prefix, commands = conda_prefix(
+        here, f"cuda-{version}", f"cuda-version={version}", "cuda-nvcc", "cuda-cudart-dev", *libraries
+    )
+    # conda keeps the headers where only nvcc looks, so CUDA_HOME is a folder of links in the usual layout.
+    home, target = f"{prefix}/toolkit", f"{prefix}/targets/{'sbsa' if here.arch == 'aarch64' else here.arch}-linux"
+    links = {"bin": f"{prefix}/bin", "include": f"{target}/include", "lib64": f"{target}/lib"}
+    linking = (join(["ln", "-sfn", source, f"{home}/{name}"]) for name, source in links.items())
+    return safe(title, *commands, join(["mkdir", "-p", home]), *linking, export("CUDA_HOME", home))

@@ -1,0 +1,171 @@
+"""GPUs, their driver and the choice of accelerator."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dsdoctor.findings import Fix
+from dsdoctor.knowledge.cuda import OLDEST_DRIVER
+from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM
+from dsdoctor.plugins import recipe
+from dsdoctor.situation import Situation
+from dsdoctor.versions import between, major
+
+from ._commands import as_root, export, manual, precompile, python, recheck, safe, torch_for_gpus, upgrade_deepspeed
+
+USE_THE_CPU = safe("If you mean to use the CPU, say so", export("DS_ACCELERATOR", "cpu"))
+
+
+def _is_amd(here: Situation) -> bool:
+    return bool(here.torch_hip) or here.gpu_vendor == "amd"
+
+
+def _monitor(here: Situation) -> str:
+    return "rocm-smi" if _is_amd(here) else "nvidia-smi"
+
+
+def _give_gpus(here: Situation) -> Iterator[Fix]:
+    """How this kind of place hands GPUs to a process."""
+    amd = _is_amd(here)
+    if "kubernetes" in here.places:
+        resource = "amd.com/gpu" if amd else "nvidia.com/gpu"
+        yield manual("Ask for a GPU in the container's spec", f"resources: {{limits: {{{resource}: 1}}}}")
+    elif "apptainer" in here.places:
+        yield manual("Start the container with the GPUs", f"apptainer exec {'--rocm' if amd else '--nv'} IMAGE COMMAND")
+    elif runtime := next((name for name in ("podman", "docker") if name in here.places), ""):
+        nvidia = "--gpus all" if runtime == "docker" else "--device nvidia.com/gpu=all"
+        yield manual(
+            "Start the container with the GPUs",
+            f"{runtime} run {'--device /dev/kfd --device /dev/dri' if amd else nvidia} IMAGE",
+        )
+    if "slurm" in here.places:
+        yield manual("Ask Slurm for a GPU", f"srun --gres=gpu:1 {recheck(here)}")
+
+
+def _only_working(here: Situation, title: str) -> Fix | None:
+    variable = "HIP_VISIBLE_DEVICES" if _is_amd(here) else "CUDA_VISIBLE_DEVICES"
+    return safe(title, export(variable, here["working"])) if here["working"] else None
+
+
+@recipe("accelerator.invalid")
+def invalid(here: Situation) -> Iterator[Fix]:
+    """DS_ACCELERATOR names an accelerator that this DeepSpeed does not have, or whose packages are missing."""
+    yield safe("Let DeepSpeed detect the accelerator", "unset DS_ACCELERATOR")
+
+
+@recipe("accelerator.no-gpu")
+def no_gpu(here: Situation) -> Iterator[Fix]:
+    """DeepSpeed is set to train on a GPU, and the machine has none."""
+    yield from _give_gpus(here)
+    if between(here.version("deepspeed"), HAS_CPU_FALLBACK_FROM):
+        yield USE_THE_CPU
+    else:
+        yield upgrade_deepspeed(here, "that can train on the CPU", HAS_CPU_FALLBACK_FROM)
+    yield safe("If the job will run elsewhere, judge only its ops here", recheck(replace(here, ops=("cpu_adam",))))
+
+
+@recipe("accelerator.cpu-fallback")
+def cpu_fallback(here: Situation) -> Iterator[Fix]:
+    """The machine has GPUs, but DeepSpeed would train on the CPU, with no more than a warning."""
+    if here["torch_works"]:
+        yield safe("Tell DeepSpeed to use the GPUs", export("DS_ACCELERATOR", "cuda"))
+    else:
+        yield from _give_gpus(here)
+        yield manual(
+            "See what the driver and torch say", _monitor(here), python(here, "-c", "import torch; torch.cuda.init()")
+        )
+    yield USE_THE_CPU
+
+
+@recipe("accelerator.device-failed")
+def device_failed(here: Situation) -> Iterator[Fix | None]:
+    """A GPU is visible, but a tiny kernel fails on it."""
+    yield _only_working(here, "Use only the GPUs that work")
+    yield manual("Show the administrator what the driver says", _monitor(here), as_root(here, "dmesg --level=err,warn"))
+
+
+@recipe("accelerator.gpu-occupied")
+def gpu_occupied(here: Situation) -> Iterator[Fix | None]:
+    """Other processes hold GPU memory: another job, or ranks that outlived theirs."""
+    yield _only_working(here, "Use only the idle GPUs")
+    query = "--showpids" if _is_amd(here) else "--query-compute-apps=pid,name,used_memory --format=csv"
+    yield manual("See whose processes they are", f"{_monitor(here)} {query}")
+
+
+@recipe("cuda.visible-devices")
+def visible_devices(here: Situation) -> Iterator[Fix]:
+    """CUDA_VISIBLE_DEVICES hides the GPUs. The driver reads it only up to the first entry that names none."""
+    if "slurm" in here.places:  # Overriding the scheduler's value could land on another user's GPUs.
+        yield from _give_gpus(here)
+    else:
+        yield manual("Show every GPU, if they are yours to use", "unset CUDA_VISIBLE_DEVICES")
+    yield USE_THE_CPU
+
+
+@recipe("cuda.no-kernel-image")
+def no_kernel_image(here: Situation) -> Iterator[Fix | None]:
+    """torch, or an op, holds no code that this GPU can run."""
+    architectures = ";".join(f"{gpu // 10}.{gpu % 10}" for gpu in here.gpus)
+    if here["source"] == "prebuilt":
+        yield precompile(here, "Build the ops again for these GPUs", TORCH_CUDA_ARCH_LIST=architectures)
+    elif here["source"]:
+        yield safe("Compile for these GPUs", export("TORCH_CUDA_ARCH_LIST", architectures))
+    else:
+        yield _only_working(here, "Use only the GPUs that this torch supports")
+        yield torch_for_gpus(here) or manual(
+            "No torch suits both this driver and these GPUs: update the driver", "nvidia-smi"
+        )
+
+
+@recipe("driver.too-old")
+def driver_too_old(here: Situation) -> Iterator[Fix | None]:
+    """The NVIDIA driver predates the major CUDA version that torch was built for. Another toolkit does not help."""
+    if not here.driver_cuda:
+        here = replace(here, driver_cuda=f"{major(here.torch_cuda) - 1}.9")
+    yield torch_for_gpus(here)
+    needed = OLDEST_DRIVER.get(major(here.torch_cuda), f"one for CUDA {here.torch_cuda}")
+    where = "in Windows" if "wsl" in here.places else "on the host"
+    yield manual(f"Have the driver {where} updated to {needed} or later, then confirm it", "nvidia-smi")
+
+
+@recipe("driver.library-mismatch")
+def library_mismatch(here: Situation) -> Iterator[Fix]:
+    """The driver's libraries were upgraded while the old kernel module is still loaded."""
+    if "wsl" in here.places:
+        yield manual("Restart WSL, from Windows", "wsl --shutdown")
+    else:
+        yield manual("Reboot the host, once nobody's job is running on it", as_root(here, "reboot"))
+
+
+@recipe("driver.missing")
+def driver_missing(here: Situation) -> Iterator[Fix]:
+    """There is an NVIDIA GPU, but no driver is loaded, or the container was started without it."""
+    yield from _give_gpus(here)
+    where = "in Windows, never inside WSL" if "wsl" in here.places else "on the host"
+    yield manual(f"Have NVIDIA's driver installed and loaded {where}, then confirm it", "nvidia-smi")
+    yield USE_THE_CPU
+
+
+@recipe("driver.hangs")
+def driver_hangs(here: Situation) -> Iterator[Fix]:
+    """The GPU driver does not answer, as after a GPU falls off the bus. Only its administrator can reset it."""
+    yield manual(
+        "Show the administrator what the driver says",
+        f"timeout 60 {_monitor(here)}",
+        as_root(here, "dmesg --level=err,warn"),
+    )
+
+
+@recipe("config.bf16-unsupported")
+def bf16_unsupported(here: Situation) -> Iterator[Fix]:
+    """The device has no bf16. Use fp16, in the script's arguments as well as the config, and turn tf32 off."""
+    yield manual(
+        "Find where the job asks for bf16, and use fp16 there",
+        "grep -rnE 'bf16|bfloat16|tf32' --include='*.json' --include='*.sh' --include='*.yaml' .",
+    )
+
+
+@recipe("nccl.socket-interface")
+def socket_interface(here: Situation) -> Iterator[Fix]:
+    """NCCL or gloo is told to use a network interface that this machine does not have."""
+    yield safe("On one node, let it choose", f"unset {here['variable']}")
+    yield manual("For several nodes, name the interface that reaches the others", "ip -brief address")

@@ -1,0 +1,110 @@
+"""The CUDA toolkit."""
+
+from collections.abc import Iterator
+from shlex import join, quote
+
+from dsdoctor.findings import Fix
+from dsdoctor.knowledge import deepspeed
+from dsdoctor.knowledge.cuda import toolkit_range
+from dsdoctor.plugins import recipe
+from dsdoctor.situation import Situation
+from dsdoctor.versions import between, major, major_minor, numbers
+
+from ._commands import export, manual, precompile, prepend, safe, torch_for_gpus, upgrade_deepspeed
+from ._toolchains import proved_toolchain, toolkit_routes
+
+
+def _get_a_toolkit(here: Situation) -> Iterator[Fix | None]:
+    yield from toolkit_routes(here)
+    if here["at_import"]:
+        yield upgrade_deepspeed(here, "that imports without nvcc", deepspeed.IMPORTS_WITHOUT_NVCC_FROM)
+
+
+@recipe("cuda.toolkit-missing")
+def toolkit_missing(here: Situation) -> Iterator[Fix | None]:
+    """CUDA ops need nvcc and CUDA's headers. The driver and torch's wheels bring neither."""
+    yield from _get_a_toolkit(here)
+
+
+@recipe("cuda.home-wrong")
+def home_wrong(here: Situation) -> Iterator[Fix | None]:
+    """CUDA_HOME must be one folder that holds bin/nvcc. torch takes it without looking."""
+    yield from _get_a_toolkit(here)
+
+
+@recipe("cuda.headers-missing")
+def headers_missing(here: Situation) -> Iterator[Fix | None]:
+    """The toolkit has nvcc but not the headers of CUDA's libraries, which torch's headers include."""
+    yield from toolkit_routes(here)
+
+
+@recipe("cuda.toolkit-incomplete")
+def toolkit_incomplete(here: Situation) -> Iterator[Fix | None]:
+    """nvcc's helper programs are missing, or come from another version."""
+    yield from toolkit_routes(here)
+
+
+@recipe("cuda.version-mismatch")
+def version_mismatch(here: Situation) -> Iterator[Fix | None]:
+    """nvcc is not of the CUDA version that torch was built for. The version that nvidia-smi shows plays no part."""
+    if major(here.nvcc) == major(here.torch_cuda):
+        listed = (deepspeed.ACCEPTS_CUDA_FROM.get(major_minor(cuda)) for cuda in (here.nvcc, here.torch_cuda))
+        floor = max((release or deepspeed.ACCEPTS_ANY_MINOR_FROM for release in listed), key=numbers)
+        yield proved_toolchain(here)
+        yield upgrade_deepspeed(here, f"that accepts nvcc {here.nvcc} beside CUDA {here.torch_cuda}", floor)
+        yield from list(toolkit_routes(here))[1:]
+    else:
+        yield from toolkit_routes(here)
+        yield torch_for_gpus(here, cuda_major=major(here.nvcc))
+
+
+@recipe("cuda.libs-not-linkable")
+def libs_not_linkable(here: Situation) -> Iterator[Fix | None]:
+    """The linker needs an unversioned lib*.so. conda keeps it outside lib64, and pip's wheels have none."""
+    folder, name = f"{here.data_dir}/cuda-links", f"lib{here['library']}.so"
+    places = (quote(here["home"] + "/"), quote(here.site_packages + "/nvidia"))
+    search = f"$(find {' '.join(places)} -name {quote(name + '*')} -not -path '*/stubs/*' 2>/dev/null | head -n 1)"
+    yield proved_toolchain(here)
+    link = f'ln -sf "{search}" {quote(f"{folder}/{name}")}'
+    yield safe(f"Show the linker the real {name}", join(["mkdir", "-p", folder]), link, prepend("LIBRARY_PATH", folder))
+    yield from list(toolkit_routes(here))[1:]
+
+
+@recipe("cuda.arch-unsupported")
+def arch_unsupported(here: Situation) -> Iterator[Fix | None]:
+    """nvcc cannot compile for this GPU: it is older than the GPU, or, from CUDA 13, has dropped those before Turing."""
+    if here["garbled"]:
+        yield upgrade_deepspeed(here, "that reads two-digit capabilities", deepspeed.READS_TWO_DIGIT_CAPABILITIES_FROM)
+        return
+    wanted = int(here["architecture"] or 0)
+    listed = "TORCH_CUDA_ARCH_LIST" in here.variables
+    if listed and here.gpus and wanted not in here.gpus:
+        yield safe("Compile for the GPUs that are here", "unset TORCH_CUDA_ARCH_LIST")
+    elif wanted:
+        added, dropped = toolkit_range(wanted)
+        if between(here.torch_cuda, added, dropped):
+            yield from toolkit_routes(here)
+        elif torch := torch_for_gpus(here, [wanted]):
+            cuda = torch.title.rpartition(" ")[2]
+            toolkit = list(toolkit_routes(here, cuda))[
+                -2 if here.places and here.places[0] in ("docker", "podman", "kubernetes") else -1
+            ]
+            yield manual(f"{torch.title}, and that toolkit", *torch.commands, *(toolkit.commands if toolkit else ()))
+    elif not listed:
+        yield torch_for_gpus(here)
+    if listed:
+        yield manual(
+            "Name only the GPUs that the job will use: 8.0 is A100, 9.0 H100", export("TORCH_CUDA_ARCH_LIST", "8.0;9.0")
+        )
+
+
+@recipe("cuda.arch-list-missing")
+def arch_list_missing(here: Situation) -> Iterator[Fix | None]:
+    """With no GPU visible, the builder must be told which GPUs to compile for."""
+    if between(here.version("deepspeed"), deepspeed.JIT_HONOURS_ARCH_LIST_FROM):
+        yield manual(
+            "Name the GPUs that the job will use: 8.0 is A100, 9.0 H100", export("TORCH_CUDA_ARCH_LIST", "8.0;9.0")
+        )
+    else:
+        listed = here.variables.get("TORCH_CUDA_ARCH_LIST") or "8.0"
+        yield precompile(here, "Build the ops into DeepSpeed, which does honour the list", TORCH_CUDA_ARCH_LIST=listed)

@@ -1,0 +1,210 @@
+"""Ops, and the caches that they are built in."""
+
+import os
+from collections.abc import Iterator
+from shlex import join
+
+from dsdoctor.findings import Fix
+from dsdoctor.plugins import recipe
+from dsdoctor.situation import Situation
+
+from ._commands import (
+    conda_prefix,
+    confirm,
+    export,
+    install,
+    manual,
+    precompile,
+    prepend,
+    python,
+    recheck,
+    reinstall,
+    safe,
+    system_packages,
+)
+from ._toolchains import proved_toolchain
+
+
+def move_cache(here: Situation) -> Fix:
+    """To a private folder on a local disk; mktemp makes sure that nobody else prepared it."""
+    variable = here["variable"]
+    parent = "/var/tmp" if here["folder"].startswith("/tmp") else "/tmp"
+    return safe(
+        "Use a private folder on this node", f'export {variable}="$(mktemp -d {parent}/{variable.lower()}.XXXXXX)"'
+    )
+
+
+def _rebuild(here: Situation) -> Iterator[Fix | None]:
+    if here["source"] == "prebuilt":
+        yield precompile(here, "Build the prebuilt ops again, here")
+        fix = reinstall(here, "deepspeed")
+        yield Fix(
+            "Install DeepSpeed without prebuilt ops; it then compiles them on first use", fix.commands, fix.safety
+        )
+    elif here["folder"] and here["where"]:
+        yield confirm(
+            "While no job is building, remove the cached op; it is built again",
+            join(["rm", "-r", "--", here["folder"]]),
+        )
+    else:
+        yield proved_toolchain(here)
+        yield safe("Build it for real, and show the whole error", recheck(here, "--deep", "-v"))
+
+
+@recipe("ops.stale-lock")
+def stale_lock(here: Situation) -> Iterator[Fix]:
+    """Up to torch 2.13, a build that is killed leaves its lock file, and every later job waits on it for ever."""
+    if here["holder"]:
+        yield manual("Let the stopped build go on", join(["kill", "-CONT", here["holder"]]))
+    elif here["network"]:
+        yield move_cache(here)
+        yield manual("If no other node is building there, remove the lock", join(["rm", "--", here["lock"]]))
+    else:
+        yield confirm("Remove the lock", join(["rm", "--", here["lock"]]))
+
+
+@recipe("ops.build-in-progress")
+def build_in_progress(here: Situation) -> Iterator[Fix]:
+    """Another process is compiling the op. Jobs that share its cache wait for it."""
+    yield safe("Wait for it", f"tail --pid={int(here['holder'] or 0)} -f /dev/null")
+    yield move_cache(here)
+
+
+@recipe("ops.cache-not-writable")
+def cache_not_writable(here: Situation) -> Iterator[Fix | None]:
+    """torch writes to its JIT cache at every load, and DeepSpeed may create triton's as it is imported."""
+    yield move_cache(here)
+    yield precompile(here, "Build the ops into DeepSpeed, so that jobs need no cache") if here.ops else None
+
+
+@recipe("ops.cache-noexec")
+def cache_noexec(here: Situation) -> Iterator[Fix]:
+    """The JIT cache is on a file system from which no library may be loaded."""
+    yield move_cache(here)
+    yield safe("Or one in the home folder", export(here["variable"], os.path.join(here.data_dir, "torch_extensions")))
+
+
+@recipe("deps.triton-cache-on-nfs")
+def triton_cache_on_nfs(here: Situation) -> Iterator[Fix]:
+    """Ranks lock triton's autotuning table as they exit, which can stall on NFS."""
+    yield move_cache(here)
+
+
+@recipe("ops.built-for-other-torch")
+def built_for_other_torch(here: Situation) -> Iterator[Fix | None]:
+    """A prebuilt or cached op was compiled against another torch. Neither is rebuilt when torch changes."""
+    yield from _rebuild(here)
+
+
+@recipe("ops.library-damaged")
+def library_damaged(here: Situation) -> Iterator[Fix | None]:
+    """An op's library is truncated, corrupt or gone, and nothing will build it again by itself."""
+    yield from _rebuild(here)
+
+
+@recipe("ops.illegal-instruction")
+def illegal_instruction(here: Situation) -> Iterator[Fix | None]:
+    """CPU ops are built with -march=native, and crash on a processor with fewer instructions than the builder's."""
+    if here["source"] == "cached":
+        root = join([os.path.dirname(here["folder"])])
+        processor = "$(grep -m1 -E '^(flags|Features)' /proc/cpuinfo | cksum | cut -d' ' -f1)"
+        command = f'export TORCH_EXTENSIONS_DIR={root}-"{processor}"'
+        yield safe("Keep one cache for each kind of processor", command)
+    yield from _rebuild(here)
+
+
+@recipe("ops.crashes")
+def crashes(here: Situation) -> Iterator[Fix | None]:
+    """The process dies while an op is loaded or takes a step."""
+    yield from _rebuild(here)
+
+
+@recipe("ops.load-failed")
+def load_failed(here: Situation) -> Iterator[Fix | None]:
+    """An op does not load, for a reason that dsdoctor does not know."""
+    yield from _rebuild(here)
+
+
+@recipe("ops.wrong-results")
+def wrong_results(here: Situation) -> Iterator[Fix | None]:
+    """An optimizer op runs, but its numbers are not torch's. Do not train with it."""
+    yield from _rebuild(here)
+
+
+@recipe("ops.build-failed")
+def build_failed(here: Situation) -> Iterator[Fix | None]:
+    """An op does not build, for a reason that dsdoctor does not know. The compiler's first error names it."""
+    yield proved_toolchain(here)
+    yield safe("Show the command and its whole output", recheck(here, "-v"))
+
+
+@recipe("ops.prebuilt-ignored")
+def prebuilt_ignored(here: Situation) -> Iterator[Fix | None]:
+    """Ops prebuilt for one accelerator are ignored on another. An image built with no GPU records cpu."""
+    yield precompile(here, f"Build them for the {here.accelerator} accelerator")
+
+
+@recipe("ops.not-supported")
+def not_supported(here: Situation) -> Iterator[Fix]:
+    """DeepSpeed has this op, but not for the accelerator in use."""
+    if here.accelerator == "cpu" and here.torch_cuda:
+        yield manual(
+            "To build for GPUs from here, say which: 8.0 is A100, 9.0 H100",
+            "export DS_ACCELERATOR=cuda TORCH_CUDA_ARCH_LIST='8.0;9.0'",
+        )
+    yield safe(
+        "List the ops that this accelerator has", join(["dsdoctor", "check", "--python", here.python, "--ops", "all"])
+    )
+
+
+@recipe("ops.incompatible")
+def incompatible(here: Situation) -> Iterator[Fix]:
+    """The op's own builder says that this machine lacks something that it needs."""
+    if "async_io" in here.ops:
+        yield safe(
+            "Let DeepSpeed's test use the op's compiler and no other flags",
+            'export CC="${CXX:-c++} -x c"',
+            "unset CFLAGS LDFLAGS",
+        )
+    yield safe("Show all that the builder asks for", python(here, "-m", "deepspeed.env_report"))
+
+
+@recipe("ops.sparse-attn-unsupported")
+def sparse_attention(here: Situation) -> Iterator[Fix]:
+    """Sparse attention needs torch 1.x and triton 1.0.0. It matters only to a config with a sparse_attention block."""
+    yield safe("Leave it out, and take sparse_attention out of the config", export("DS_BUILD_SPARSE_ATTN", "0"))
+
+
+@recipe("ops.libaio-missing")
+def libaio_missing(here: Situation) -> Iterator[Fix | None]:
+    """async_io, which NVMe offload uses, needs libaio's header and library. JIT builds ignore CFLAGS and LDFLAGS."""
+    prefix, commands = conda_prefix(here, "libaio", "libaio", "--no-deps")
+    paths = {"CPATH": "include", "LIBRARY_PATH": "lib", "LD_LIBRARY_PATH": "lib"}
+    exports = (prepend(name, f"{prefix}/{folder}") for name, folder in paths.items())
+    yield safe("Get libaio alone from conda-forge, without root", *commands, *exports)
+    yield system_packages(
+        here, "libaio's development package", "libaio-dev", "libaio-devel", pacman="libaio", apk="libaio-dev"
+    )
+
+
+@recipe("ops.library-missing")
+def library_missing(here: Situation) -> Iterator[Fix]:
+    """The op needs a library that DeepSpeed does not bring: oneCCL, CUTLASS, NCCL's header or deepspeed-kernels."""
+    library = here["library"].lower()
+    if "ccl_root" in library or "oneapi" in library or library.startswith(("ccl", "libccl")):
+        fix = install(here, "Install oneCCL, and say where it is", "oneccl-devel")
+        yield Fix(fix.title, (*fix.commands, export("CCL_ROOT", here.prefix)), fix.safety)
+    elif "cutlass" in library:
+        yield install(here, "Install CUTLASS", "nvidia-cutlass")
+    elif "dskernels" in library or "deepspeedft" in library:
+        yield install(here, "Install DeepSpeed's kernel library", "deepspeed-kernels")
+    elif library == "nccl.h":
+        yield safe("Use the header that came with torch", prepend("CPATH", f"{here.site_packages}/nvidia/nccl/include"))
+    else:
+        name, variable = (
+            (here["library"], "LD_LIBRARY_PATH") if here["at_load"] else (f"lib{here['library']}.so", "LIBRARY_PATH")
+        )
+        yield manual(
+            f"Find {name}, and add its folder to {variable}",
+            join(["find", "/usr", "/opt", here.prefix or ".", "-name", name]),
+        )

@@ -1,0 +1,98 @@
+"""Shared memory, RAM, disk and limits: each kind of place sets them its own way."""
+
+from collections.abc import Iterator
+from shlex import join
+
+from dsdoctor.findings import Fix
+from dsdoctor.plugins import recipe
+from dsdoctor.situation import Situation
+
+from ._commands import as_root, confirm, manual, safe
+from .ops import move_cache
+
+
+def _container_runtime(here: Situation) -> str:
+    return (
+        "" if "kubernetes" in here.places else next((name for name in ("podman", "docker") if name in here.places), "")
+    )
+
+
+@recipe("system.shm-too-small")
+def shm_too_small(here: Situation) -> Iterator[Fix]:
+    """DataLoader workers and NCCL pass data through /dev/shm, and die with a bus error when it is full."""
+    if "kubernetes" in here.places:
+        yield manual(
+            "Mount a memory-backed volume there, in the pod's spec and its container",
+            "volumes: [{name: shm, emptyDir: {medium: Memory, sizeLimit: 8Gi}}]",
+            "volumeMounts: [{name: shm, mountPath: /dev/shm}]",
+        )
+    elif "apptainer" in here.places:
+        yield manual("Give the container the host's", "apptainer exec --bind /dev/shm IMAGE COMMAND")
+    elif runtime := _container_runtime(here):
+        yield manual("Create the container again with more", f"{runtime} run --shm-size=8g IMAGE")
+        yield manual("With compose, under the service", "shm_size: 8gb")
+    else:
+        who = "Have the cluster's administrator enlarge it" if "slurm" in here.places else "As root, enlarge it"
+        yield manual(who, as_root(here, "mount -o remount,size=8G /dev/shm"))
+    yield manual("See what fills it", "ls -lhS /dev/shm")
+
+
+@recipe("system.shm-leftovers")
+def shm_leftovers(here: Situation) -> Iterator[Fix]:
+    """Killed jobs leave their files in /dev/shm, and DeepSpeed's CPU all-reduce never removes its own."""
+    yield confirm("Remove your files that no process here holds", join(["rm", "--", *here["files"].split("\0")]))
+
+
+@recipe("system.host-oom")
+def host_oom(here: Situation) -> Iterator[Fix]:
+    """The kernel kills a rank that exceeds the RAM or the cgroup's limit. Offloading more makes it worse."""
+    if "kubernetes" in here.places:
+        yield manual("Raise the container's limit", "resources: {limits: {memory: 32Gi}}")
+    elif runtime := _container_runtime(here):
+        yield manual("Create the container again with more", f"{runtime} run --memory=32g IMAGE")
+    elif "slurm" in here.places:
+        yield manual("Ask Slurm for more, in the batch script", "#SBATCH --mem=32G")
+    elif "wsl" in here.places:
+        yield manual("Give WSL more, in Windows' %UserProfile%\\.wslconfig", "[wsl2]", "memory=32GB")
+    yield manual("See what holds memory", "ps -eo pid,user,rss,comm --sort=-rss | head")
+
+
+@recipe("system.disk-full")
+def disk_full(here: Situation) -> Iterator[Fix]:
+    """There is no space or quota left where ops are built."""
+    yield move_cache(here)
+    yield manual("See what is full", join(["df", "-h", here["folder"]]), join(["df", "-i", here["folder"]]))
+
+
+@recipe("system.open-files-limit")
+def open_files_limit(here: Situation) -> Iterator[Fix]:
+    """Workers pass tensors as file descriptors, and run out of them under a low limit."""
+    hard = int(here["hard"] or 65536)
+    if hard >= 1024:
+        yield safe("Raise the limit in the shell that starts the job", f"ulimit -n {min(hard, 65536)}")
+    else:
+        yield from _raise_hard_limit(here, "nofile", "65536")
+
+
+@recipe("system.memlock-limit")
+def memlock_limit(here: Situation) -> Iterator[Fix]:
+    """InfiniBand locks the memory that it sends from, and fails under a low limit."""
+    if not here["hard"]:
+        yield safe("Raise the limit in the shell that starts the job", "ulimit -l unlimited")
+    else:
+        yield from _raise_hard_limit(here, "memlock", "unlimited")
+
+
+def _raise_hard_limit(here: Situation, name: str, value: str) -> Iterator[Fix]:
+    if "kubernetes" in here.places and name == "memlock":
+        yield manual("Let the container lock memory", "securityContext: {capabilities: {add: [IPC_LOCK]}}")
+    elif runtime := _container_runtime(here):
+        yield manual(
+            "Create the container again with a higher limit",
+            f"{runtime} run --ulimit {name}={value.replace('unlimited', '-1')} IMAGE",
+        )
+    elif "slurm" in here.places:
+        yield manual("Stop Slurm from copying the login node's limits, in the batch script", "#SBATCH --propagate=NONE")
+    else:
+        command = f"echo '* - {name} {value}' | {as_root(here, f'tee /etc/security/limits.d/{name}.conf')}"
+        yield manual("As root, raise the hard limit; then log in again", command)

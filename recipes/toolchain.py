@@ -1,0 +1,191 @@
+"""The C++ compiler, the linker, ninja and headers."""
+
+import os
+from collections.abc import Iterator
+from shlex import join, quote
+
+from dsdoctor.findings import Fix
+from dsdoctor.plugins import recipe
+from dsdoctor.situation import Situation
+from dsdoctor.versions import major_minor
+
+from ._commands import (
+    conda_prefix,
+    confirm,
+    export,
+    install,
+    manual,
+    new_venv,
+    precompile,
+    prepend,
+    recheck,
+    safe,
+    system_packages,
+    without_folders,
+)
+from ._toolchains import PREFERRED_GCC, compiler_routes, gcc_range, proved_toolchain
+
+BUILD_ELSEWHERE = "Where a toolchain works, build the ops into DeepSpeed, so that jobs need none"
+
+
+def _build_tools(here: Situation) -> Fix | None:
+    return system_packages(here, "g++", "g++", "gcc-c++ glibc-devel", pacman="base-devel", apk="build-base")
+
+
+def _other_gcc(here: Situation) -> Fix | None:
+    oldest, newest = gcc_range(here)
+    version = min(max(PREFERRED_GCC, oldest), newest)
+    fix = system_packages(
+        here, f"gcc {version} beside the present one", f"g++-{version}", f"gcc-toolset-{version}-gcc-c++"
+    )
+    if not fix or here.package_manager not in ("apt-get", "dnf", "yum"):
+        return None
+    toolset = f"/opt/rh/gcc-toolset-{version}/root/usr/bin"
+    cc, cxx = (
+        f"{name}-{version}" if here.package_manager == "apt-get" else f"{toolset}/{name}" for name in ("gcc", "g++")
+    )
+    return manual(fix.title, *fix.commands, f"export CC={cc} CXX={cxx}")
+
+
+@recipe("toolchain.cxx-missing")
+def cxx_missing(here: Situation) -> Iterator[Fix | None]:
+    """torch compiles ops with $CXX, or else c++, and nvcc with $CC, or else gcc. That program is missing or broken."""
+    yield from compiler_routes(here)
+    yield _build_tools(here)
+    yield precompile(here, BUILD_ELSEWHERE)
+
+
+@recipe("toolchain.gcc-too-old")
+def gcc_too_old(here: Situation) -> Iterator[Fix | None]:
+    """The compiler is older than torch's headers require."""
+    yield from compiler_routes(here)
+    yield _other_gcc(here)
+
+
+@recipe("toolchain.gcc-too-new")
+def gcc_too_new(here: Situation) -> Iterator[Fix | None]:
+    """nvcc refuses a host compiler newer than those it was released for."""
+    yield from compiler_routes(here)
+    yield _other_gcc(here)
+
+
+@recipe("toolchain.linker-missing")
+def linker_missing(here: Situation) -> Iterator[Fix | None]:
+    """The compiler cannot run binutils' assembler or linker. It looks for them on PATH."""
+    if "/usr/bin" not in here.variables.get("PATH", "/usr/bin").split(":"):
+        yield safe("Put the system's programs on PATH", 'export PATH="$PATH:/usr/bin"')
+    yield from compiler_routes(here)
+    yield system_packages(here, "binutils", "binutils", "binutils")
+
+
+@recipe("toolchain.system-headers-missing")
+def system_headers_missing(here: Situation) -> Iterator[Fix | None]:
+    """The C or C++ library's development files are missing, as they often are on compute nodes."""
+    yield from compiler_routes(here)
+    yield system_packages(
+        here, "the development files", "--reinstall build-essential libc6-dev", "glibc-devel libstdc++-devel"
+    )
+    yield precompile(here, BUILD_ELSEWHERE)
+
+
+@recipe("toolchain.openmp-missing")
+def openmp_missing(here: Situation) -> Iterator[Fix | None]:
+    """CPU ops use OpenMP. They take its runtime from torch, which brings GCC's, so GCC is the compiler that fits."""
+    yield from compiler_routes(here)
+    yield _build_tools(here)
+
+
+@recipe("toolchain.ninja-missing")
+def ninja_missing(here: Situation) -> Iterator[Fix | None]:
+    """torch runs the ninja on PATH, even for an op that is already in its cache."""
+    if here["folder"]:
+        yield safe("Put the environment's programs on PATH, as activating it does", prepend("PATH", here["folder"]))
+    else:
+        fix = install(here, "Install ninja into the environment", "--force-reinstall", "ninja")
+        yield Fix(fix.title, (*fix.commands, prepend("PATH", os.path.dirname(here.python))), fix.safety)
+    yield precompile(here, "Build the ops into DeepSpeed, so that jobs need no ninja")
+
+
+@recipe("toolchain.python-headers-missing")
+def python_headers_missing(here: Situation) -> Iterator[Fix | None]:
+    """Ops include Python.h, which distributions package apart from Python. It must be of the same minor version."""
+    version = major_minor(here.version("python"))
+    prefix, commands = conda_prefix(here, f"python-{version}", f"python={version}")
+    title = f"Get the headers of Python {version} from conda-forge, without root"
+    yield safe(title, *commands, prepend("CPATH", f"{prefix}/include/python{version}"))
+    if here.python_kind == "conda":
+        command = join(
+            [
+                here.conda or "conda",
+                "install",
+                "-y",
+                "-p",
+                here.prefix,
+                "--force-reinstall",
+                f"python={here.version('python')}",
+            ]
+        )
+        yield confirm("Install the environment's Python again", command)
+    else:
+        yield system_packages(
+            here,
+            "Python's development package",
+            f"python{version}-dev",
+            f"python{version}-devel",
+            pacman="python",
+            apk="python3-dev",
+        )
+
+
+@recipe("toolchain.libstdcxx-too-old")
+def libstdcxx_too_old(here: Situation) -> Iterator[Fix | None]:
+    """An op needs its compiler's libstdc++, but Python has loaded an older one: conda's, or one on LD_LIBRARY_PATH."""
+    folder = os.path.dirname(here["library"])
+    on_library_path = folder in map(os.path.normpath, here.variables.get("LD_LIBRARY_PATH", "").split(":"))
+    if here.python_kind == "conda" and folder.startswith(here.prefix):
+        command = join(
+            [here.conda or "conda", "install", "-y", "-p", here.prefix, "-c", "conda-forge", "libstdcxx-ng>=14"]
+        )
+        yield confirm("Update libstdc++ in the conda environment", command)
+    elif on_library_path:
+        yield safe(f"Take {folder} off LD_LIBRARY_PATH", without_folders(here, "LD_LIBRARY_PATH", [folder]))
+    yield proved_toolchain(here)
+    compiler = quote(here.variables.get("CXX", "c++"))
+    newer = f'"$({compiler} -print-file-name=libstdc++.so.6)"'
+    yield safe("Load the compiler's own libstdc++ first", f'export LD_PRELOAD={newer}"${{LD_PRELOAD:+:$LD_PRELOAD}}"')
+
+
+@recipe("toolchain.compiler-killed")
+def compiler_killed(here: Situation) -> Iterator[Fix | None]:
+    """Each compiler takes a gigabyte or two for torch's headers, and ninja runs several at once."""
+    yield safe("Run fewer compilers at once", export("MAX_JOBS", here["jobs"] or "1"))
+    yield precompile(here, "Where there is more memory, build the ops into DeepSpeed")
+
+
+@recipe("toolchain.path-unsafe")
+def path_unsafe(here: Situation) -> Iterator[Fix | None]:
+    """torch leaves some paths unquoted in its build commands, so a space or shell character in them breaks it."""
+    if here.prefix and here["path"].startswith(here.prefix):
+        link = os.path.join(here.data_dir, "environment")
+        commands = (
+            join(["mkdir", "-p", here.data_dir]),
+            join(["ln", "-sfn", here.prefix, link]),
+            prepend("PATH", f"{link}/bin"),
+        )
+        yield manual(f"Start the job as {link}/bin/python, a link with a plain path", *commands)
+        yield new_venv(here, "Make the environment again, under a plain path", quote(here.python))
+    else:
+        link = os.path.join(here.data_dir, "cuda-link")
+        commands = (
+            join(["mkdir", "-p", here.data_dir]),
+            join(["ln", "-sfn", here["path"], link]),
+            export("CUDA_HOME", link),
+        )
+        yield safe("Reach the toolkit through a link with a plain path", *commands)
+
+
+@recipe("toolchain.hangs")
+def hangs(here: Situation) -> Iterator[Fix]:
+    """A compiler, nvcc or ninja did not finish in time: a stalled network mount, or a wrapper waiting for something."""
+    yield manual("See whether it answers at all", join(["timeout", "60", here["tool"], "--version"]))
+    yield safe("Allow more time", recheck(here, "--timeout", "900"))
