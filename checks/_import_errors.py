@@ -9,8 +9,6 @@ from dsdoctor.knowledge.deepspeed import incompatibilities, torch_is_the_older
 from dsdoctor.phrases import first_line, listing
 from dsdoctor.versions import major
 
-from ._requirements import unmet_requirements
-
 IMPORT_PROBLEMS = (
     "accelerator.invalid", "cuda.home-wrong", "cuda.toolkit-missing", "deps.hf-version-skew", "deps.import-failed",
     "deps.install-damaged", "deps.ipex-mismatch", "deps.numpy-2", "deps.package-missing", "deps.pydantic-mismatch",
@@ -136,7 +134,7 @@ def _missing_module(facts: Facts, failure: Failure) -> Finding | None:
 
 
 def missing_package(facts: Facts, package: str, evidence: list[str]) -> Finding:
-    wanted = [each.requirement for each in unmet_requirements(facts) if each.package == package]
+    wanted = [each.requirement for each in facts.unmet_requirements if each.package == package]
     summary = f"The package {package} is not installed, and the job imports it."
     return fail(
         "deps.package-missing", summary, evidence, values={"package": package, "requirement": [*wanted, package][0]}
@@ -179,7 +177,7 @@ def _version_skew(facts: Facts, failure: Failure) -> Finding | None:
 
 
 def _unmet_requirement(facts: Facts, failure: Failure) -> Finding | None:
-    for unmet in unmet_requirements(facts):
+    for unmet in facts.unmet_requirements:
         module = unmet.package.replace("-", "_")
         is_library = unmet.package.startswith("nvidia-") and ".so" in failure.message
         if unmet.of in ("torch", "deepspeed") and (is_library or module in failure.message + failure.origin):

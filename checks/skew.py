@@ -10,7 +10,6 @@ from dsdoctor.plugins import check
 from dsdoctor.versions import between, major
 
 from ._import_errors import CULPRITS, missing_package
-from ._requirements import unmet_requirements
 
 
 @check(
@@ -26,7 +25,7 @@ def requirements(
 ) -> Iterator[Finding]:
     """What torch, DeepSpeed, torchvision, torchaudio, transformers and accelerate require of each other holds."""
     reported = {name for name, companion in companions.items() if companion.failure}
-    for unmet in unmet_requirements(facts):
+    for unmet in facts.unmet_requirements:
         if reported & {unmet.of, unmet.package}:
             continue
         if (unmet.of, unmet.package, unmet.installed) == ("deepspeed", "py-cpuinfo", "") and job.trains:

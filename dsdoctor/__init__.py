@@ -14,11 +14,10 @@ if TYPE_CHECKING:
 __all__ = ["Finding", "Fix", "NotReady", "Report", "Safety", "Status", "UsageError", "Verdict", "check"]
 
 if not TYPE_CHECKING:
+    _HOMES = {"check": "api", "NotReady": "errors", "UsageError": "errors", "Report": "report", "Verdict": "report"}
 
     def __getattr__(name):
         # On first use, so that `dsdoctor --help` imports none of it.
-        if name in __all__:
-            for module in ("errors", "findings", "report", "api"):
-                if hasattr(import_module(f"dsdoctor.{module}"), name):
-                    return getattr(import_module(f"dsdoctor.{module}"), name)
-        raise AttributeError(f"module 'dsdoctor' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'dsdoctor' has no attribute {name!r}")
+        return getattr(import_module(f"dsdoctor.{_HOMES.get(name, 'findings')}"), name)

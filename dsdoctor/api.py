@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
-from dsdoctor import locations
-from dsdoctor.engine import judge
 from dsdoctor.errors import UsageError
-from dsdoctor.facts import Facts
-from dsdoctor.gather.collect import Settings, collect
+from dsdoctor.gather.collect import Collection, Settings
 from dsdoctor.job import Job
-from dsdoctor.plugins import load_plugins
-from dsdoctor.records import from_json
 from dsdoctor.redact import Redactor
-from dsdoctor.report import Report
 from dsdoctor.selection import Selection
-from dsdoctor.situation import situation_of
 from dsdoctor.target import choose_target, working_folder
+
+if TYPE_CHECKING:
+    from dsdoctor.report import Report
 
 DEFAULT_TIMEOUT = 300
 LONGEST_TIMEOUT = 86_400
@@ -51,14 +48,18 @@ def check(
     job = Job(tuple(name for name in names if name != "all"), all_ops="all" in names)
     env = dict(os.environ if env is None else env)
     target = choose_target(None if python is None else os.fspath(python), env, working_folder(cwd))
-    registry = load_plugins()
     selection = Selection(frozenset(_names(only)), frozenset(_names(skip)))
-    selection.validate(registry)
+    with Collection(job, target, env, Settings(timeout, deep, cache, on_stage)) as collection:
+        # The code that judges is imported while the first probes run.
+        from dsdoctor.engine import judge
+        from dsdoctor.facts import Facts
+        from dsdoctor.plugins import load_plugins
+        from dsdoctor.records import from_json
 
-    facts = from_json(Facts, collect(job, target, env, Settings(timeout, deep, cache, on_stage)))
-    redactor = Redactor(env)
-    situation = situation_of(facts, redactor.text(locations.data_dir()))
-    report = judge(facts, registry, situation, redactor, selection, strict)
+        registry = load_plugins()
+        selection.validate(registry)
+        facts = from_json(Facts, collection.finish())
+    report = judge(facts, registry, Redactor(env), selection, strict)
     if raise_on_blocked:
         report.raise_unless_ready()
     return report

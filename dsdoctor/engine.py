@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from dsdoctor import locations
 from dsdoctor.facts import Facts, Op
 from dsdoctor.findings import Finding, Status, problem
 from dsdoctor.phrases import first_line, listing
@@ -13,14 +14,12 @@ from dsdoctor.plugins import Check, Registry, area_rank, is_builtin
 from dsdoctor.redact import Redactor
 from dsdoctor.report import OpState, Report, Verdict
 from dsdoctor.selection import Selection
-from dsdoctor.situation import Situation
+from dsdoctor.situation import Situation, situation_of
 
 BROKEN_PLUGIN = "dsdoctor.plugin-broken"
 
 
-def judge(
-    facts: Facts, registry: Registry, situation: Situation, redactor: Redactor, selection: Selection, strict: bool
-) -> Report:
+def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selection, strict: bool) -> Report:
     findings = [_broken(name, name, error, redactor) for name, error in registry.broken.items()]
     if not registry.checks:
         findings.append(_broken("dsdoctor.checks", "dsdoctor.checks", LookupError("no checks are installed"), redactor))
@@ -42,6 +41,7 @@ def judge(
     findings = [each for each in findings if selection.wants(each) or each.status is Status.UNKNOWN]
     findings += (_not_judged(check, causes, selection) for check in not_run if selection.asks_about(check))
     findings = [each for each in findings if not selection.skips(each)]
+    situation = situation_of(facts, redactor.text(locations.data_dir()))
     findings = _ordered(_with_fixes(findings, registry, situation, redactor))
     return Report(_verdict(findings, strict), tuple(findings), ops, facts)
 

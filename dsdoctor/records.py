@@ -1,4 +1,4 @@
-"""Frozen dataclasses to and from decoded JSON."""
+"""Frozen dataclasses to and from decoded JSON. Their annotations must be real types, not postponed ones."""
 
 from __future__ import annotations
 
@@ -34,9 +34,7 @@ def _convert(kind: Any, data: Any) -> Any:
 
 @functools.cache
 def _field_types(kind: type) -> dict[str, Any]:
-    import typing
-
-    return typing.get_type_hints(kind)
+    return {field.name: field.type for field in dataclasses.fields(kind)}
 
 
 def to_json(record: Any) -> Any:

@@ -71,9 +71,8 @@ class Report:
     def headline(self) -> str:
         if self.cause:
             return self.cause.summary
-        if (
-            self.ops and not self.facts.job.all_ops and not all(op.works for op in self.ops)
-        ) or not self.facts.deepspeed:
+        hides_a_fault = not self.facts.job.all_ops and not all(op.works for op in self.ops)
+        if hides_a_fault or not self.facts.deepspeed:
             return "Nothing that was selected fails; other findings were left out."
         if self.facts.job.trains:
             return f"Training should start here, on the {self.facts.deepspeed.accelerator} accelerator."

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from dsdoctor.errors import UsageError
-from dsdoctor.findings import Finding
-from dsdoctor.plugins import Check, Registry
+
+if TYPE_CHECKING:
+    from dsdoctor.findings import Finding
+    from dsdoctor.plugins import Check, Registry
 
 
 @dataclass(frozen=True)

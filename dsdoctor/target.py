@@ -1,7 +1,5 @@
 """Choosing the interpreter to examine."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

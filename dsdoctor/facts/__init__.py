@@ -6,7 +6,17 @@ from dataclasses import dataclass, field
 from dsdoctor.facts.building import Alternatives, Op, PrebuiltRecord, Tool, Toolchain, Toolkit
 from dsdoctor.facts.hardware import Device, Devices, Folder, Gpu, Limit, Lock, Machine, Memory, Nvidia, SharedMemory
 from dsdoctor.facts.outcomes import Failure, Interruption
-from dsdoctor.facts.software import Companion, DeepSpeed, Distribution, LoaderConflict, Packages, Python, Shadow, Torch
+from dsdoctor.facts.software import (
+    Companion,
+    DeepSpeed,
+    Distribution,
+    LoaderConflict,
+    Packages,
+    Python,
+    Shadow,
+    Torch,
+    UnmetRequirement,
+)
 from dsdoctor.job import Job
 from dsdoctor.target import Target
 
@@ -14,6 +24,7 @@ __all__ = [
     "Alternatives", "Companion", "DeepSpeed", "Device", "Devices", "Distribution", "Facts", "Failure", "Folder", "Gpu",
     "Interruption", "Job", "Limit", "LoaderConflict", "Lock", "Machine", "Memory", "Nvidia", "Op", "Packages",
     "PrebuiltRecord", "Python", "Shadow", "SharedMemory", "Target", "Tool", "Toolchain", "Toolkit", "Torch",
+    "UnmetRequirement",
 ]  # fmt: skip
 
 
@@ -29,6 +40,7 @@ class Facts:
     nvidia: Nvidia | None = None
     python: Python | None = None
     packages: Packages | None = None
+    unmet_requirements: tuple[UnmetRequirement, ...] = ()
     shadows_used: tuple[Shadow, ...] = ()
     import_failure: Failure | None = None
     loader_conflict: LoaderConflict | None = None

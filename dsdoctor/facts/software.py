@@ -55,6 +55,20 @@ class Packages:
 
 
 @dataclass(frozen=True)
+class UnmetRequirement:
+    of: str
+    of_version: str
+    package: str
+    requirement: str
+    installed: str
+
+    @property
+    def sentence(self) -> str:
+        found = f"{self.installed} is installed" if self.installed else "it is not installed"
+        return f"{self.of} {self.of_version} requires {self.requirement}, but {found}"
+
+
+@dataclass(frozen=True)
 class Torch:
     version: str
     path: str = ""

@@ -6,7 +6,10 @@ import contextlib
 import glob
 import hashlib
 import json
+import marshal
 import os
+import re
+import signal
 import subprocess
 import time
 from collections.abc import Mapping
@@ -17,7 +20,7 @@ from dsdoctor.probes import procfs
 MOST_ENTRIES = 32
 WITNESS_TIMEOUT = 2
 # These differ from one prompt, terminal or login to the next, and nothing that we probe reads them.
-VOLATILE = ("_", "COLUMNS", "LINES", "NO_COLOR", "OLDPWD", "PWD", "SHLVL", "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY")
+VOLATILE = re.compile(r"_|COLUMNS|LINES|NO_COLOR|(OLD)?PWD|SHLVL|(COLOR)?TERM|WINDOWID|(SSH_|TMUX|HYPERFINE_).*")
 
 
 class ProbeCache:
@@ -29,24 +32,23 @@ class ProbeCache:
         identity = [
             given,
             workdir,
-            sorted(item for item in env.items() if item[0] not in VOLATILE),
+            sorted(item for item in env.items() if not VOLATILE.fullmatch(item[0])),
             [os.uname().nodename, procfs.read("/proc/sys/kernel/random/boot_id"), os.geteuid(), os.getgroups()],
             _fingerprint(sorted(glob.glob(os.path.join(glob.escape(os.path.dirname(procfs.__file__)), "*.*"))))[0],
         ]
         self._path = os.path.join(folder, "probes", _digest(json.dumps(identity).encode()))
 
-    def load(self) -> dict[str, Any] | None:
+    def read(self) -> dict[str, Any] | None:
         try:
             with open(self._path, "rb") as stream:
                 checksum, body = stream.readline().strip(), stream.read()
         except OSError:
             return None
-        if checksum != _digest(body).encode():
-            return None
-        entry: dict[str, Any] = json.loads(body)
-        if _fingerprint(entry["paths"])[0] != entry["fingerprint"]:
-            return None
-        return entry if all(self._answers(*witness) for witness in entry["witnesses"]) else None
+        return json.loads(body) if checksum == _digest(body).encode() else None
+
+    def is_current(self, entry: dict[str, Any]) -> bool:
+        unchanged = _fingerprint(entry["paths"])[0] == entry["fingerprint"]
+        return unchanged and all(self._answers(*witness) for witness in entry["witnesses"].items())
 
     def store(self, entry: dict[str, Any]) -> None:
         """`entry` has the `paths` and `witnesses` that the probe noted, and whatever else is to be kept."""
@@ -65,10 +67,10 @@ class ProbeCache:
         with contextlib.suppress(OSError):
             os.unlink(partial)
 
-    def _answers(self, command: list[str], expected: str) -> bool:
+    def _answers(self, program: str, expected: str) -> bool:
         try:
             process = subprocess.Popen(
-                command,
+                [program, "--version"],
                 cwd=self._workdir,
                 env={**self._env, "LC_ALL": "C"},
                 stdin=subprocess.DEVNULL,
@@ -85,7 +87,7 @@ class ProbeCache:
                 return False
             finally:
                 if process.returncode is None:
-                    os.killpg(process.pid, 9)
+                    os.killpg(process.pid, signal.SIGKILL)
 
 
 def _digest(data: bytes) -> str:
@@ -101,4 +103,4 @@ def _fingerprint(paths: list[str]) -> tuple[str, int]:
             states.append((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode))
         except OSError:
             states.append((0,))
-    return _digest(repr(states).encode()), max(states, default=(0,))[0]
+    return _digest(marshal.dumps(states, 2)), max(states, default=(0,))[0]

@@ -14,8 +14,8 @@ SEARCH_PATH_VARIABLES = ("LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_
 SYSTEM_PATHS = ("/etc/ld.so.cache", "/etc/ld.so.preload", "/usr/include", "/usr/local/include", "/usr/local/cuda")
 
 paths: set[str] = set()
-# A wrapper script hides what it starts, so a tool's answer to `--version` is asked for again: [command, output].
-witnesses: list[tuple[list[str], str]] = []
+# A wrapper script hides what it starts, so a tool's answer to `--version` is asked for again.
+witnesses: dict[str, str] = {}
 
 
 def note(found: Iterable[str]) -> None:

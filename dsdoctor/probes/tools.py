@@ -34,7 +34,7 @@ def identify(name: str, pattern: str = r"(\d+\.\d+(?:\.\d+)?)") -> dict[str, Any
     if path is None:
         return {"name": name}
     status, banner = run([path, "--version"])
-    inputs.witnesses.append(([path, "--version"], banner))
+    inputs.witnesses[path] = banner
     match = re.search(pattern, banner) if status == 0 else None
     return {"name": name, "path": path, "version": match[1] if match else "", "banner": channel.clip(banner.strip())}
 
@@ -61,12 +61,18 @@ def describe_toolchain(with_cuda: bool) -> dict[str, Any]:
         for helper in helpers.values():
             inputs.note_program(helper)
         toolchain["linker"] = identify(helpers["ld"])
-        inputs.witnesses.append(
-            ([shutil.which(helpers["as"]) or "as", "--version"], run([helpers["as"], "--version"])[1])
-        )
+        identify(helpers["as"])
     if with_cuda:
         toolchain["toolkit"] = _describe_toolkit()
     return toolchain
+
+
+def python_has_the_compilers_libstdcxx() -> bool:
+    compiler = os.environ.get("CXX", "c++")
+    # clang's own pairing with libstdc++'s headers can be wrong, which only compiling them shows.
+    if "Free Software Foundation" not in run([compiler, "--version"])[1]:
+        return False
+    return os.path.realpath(run([compiler, "-print-file-name=libstdc++.so"])[1].strip()) == _loaded_libstdcxx()
 
 
 def _loaded_libstdcxx() -> str:

@@ -28,9 +28,10 @@ def try_builds(builds: list[BuildFile], scratch: str, is_rocm: bool) -> dict[str
     """Each op's failures. Ops whose commands differ only in their name share each step."""
     failures: dict[str, Failures] = {build.name: [] for build in builds}
     steps: dict[tuple[str, ...], list[_Trial]] = {}
+    macros = ["SAME_LIBSTDCXX"] if builds and tools.python_has_the_compilers_libstdcxx() else []
     for build in builds:
         try:
-            trial = _Trial(build, is_rocm)
+            trial = _Trial(build, is_rocm, macros)
         except NinjaRefused as error:
             failures[build.name].append({"step": "build file", "message": str(error).strip()})
             continue
@@ -64,7 +65,7 @@ def try_builds(builds: list[BuildFile], scratch: str, is_rocm: bool) -> dict[str
 
 
 class _Trial:
-    def __init__(self, build: BuildFile, is_rocm: bool) -> None:
+    def __init__(self, build: BuildFile, is_rocm: bool, macros: list[str]) -> None:
         self.build = build
         self.library = os.path.join(build.folder, "trial.so")
         self.blamed: dict[str, dict[str, Any]] = {}
@@ -77,7 +78,7 @@ class _Trial:
         edges["trial.so"] = " ".join(["link", *(output for output in edges if output.endswith(".o"))])
         self.commands = build.commands_for(edges)
         text = _own_source_text(build)
-        self._features = [macro for macro, sign in FEATURES.items() if sign in text]
+        self._features = [*macros, *(macro for macro, sign in FEATURES.items() if sign in text)]
 
     def step_keys(self) -> list[tuple[str, ...]]:
         def anonymous(output: str) -> str:
@@ -108,8 +109,11 @@ class _Trial:
         command = re.sub(
             r" (-MM?D -MF|--generate-dependencies-with-compile --dependency-output) \S+", "", self.commands[output]
         )
-        # Following the includes without expanding macros halves GCC's time.
-        mode = "-E -fdirectives-only -w -MD -MF sources.d" if quickly else "-M"
+        mode = "-M"
+        if quickly:
+            # Following the includes without expanding macros halves GCC's time, but crashes it on OpenMP's pragmas.
+            openmp = " -fno-openmp -D_OPENMP=201511" if " -fopenmp " in command else ""
+            mode = "-E -fdirectives-only -w -MD -MF sources.d" + openmp
         target = os.devnull if quickly else f"sources.{kind}.d"
         command = command.replace(f" -c sources.{kind} -o {output}", f" {mode} sources.{kind} -o {target}")
         depfile = "sources.d" if quickly else target
