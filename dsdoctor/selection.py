@@ -32,7 +32,12 @@ class Selection:
         return not self.only or bool(self.only & _names([finding.id, finding.check]))
 
     def asks_about(self, check: Check) -> bool:
-        return not self.only or bool(self.only & _names([check.name, *check.problems]))
+        return not self.only or bool(self.only & {check.name, check.area, *check.problems}) or self._asks_by_prefix(check)
+
+    def _asks_by_prefix(self, check: Check) -> bool:
+        from dsdoctor.plugins import AREAS
+
+        return bool(self.only.difference(AREAS) & _names(check.problems))
 
 
 def _names(ids: Iterable[str]) -> set[str]:

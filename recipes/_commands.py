@@ -125,10 +125,10 @@ def torch_for_gpus(here: Situation, gpus: Iterable[int] | None = None, cuda_majo
 def precompile(here: Situation, title: str, ops: Iterable[str] = (), **variables: str) -> Fix | None:
     """Reinstalls this DeepSpeed with ops built in. Without these flags pip reuses a wheel that has none."""
     names = dict.fromkeys([*(ops or here.ops), *here.prebuilt_ops])
-    flags = {here.build_variables[name]: "1" for name in names if name in here.build_variables}
+    flags = {here.build_variables.get(name, f"DS_BUILD_{name.upper()}"): "1" for name in names}
     if not flags:
         return None
-    if here.accelerator:
+    if here.accelerator and not here.torch_hip:  # Or a build with no GPU in sight is recorded for the CPU.
         variables.setdefault("DS_ACCELERATOR", here.accelerator)
     options = ("--no-build-isolation", "--no-cache-dir", "--force-reinstall", "--no-deps")
     fix = install(here, title, *options, f"deepspeed=={here.version('deepspeed').partition('+')[0]}")

@@ -1,0 +1,36 @@
+"""The rules that the layout rests on."""
+
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def imports(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.level == 0:
+                yield node.module
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [
+        ("dsdoctor", ("dsdoctor.checks", "dsdoctor.recipes")),
+        ("checks", ("dsdoctor.recipes", "dsdoctor.gather", "dsdoctor.probes", "subprocess", "rich", "torch", "deepspeed")),
+        ("recipes", ("dsdoctor.checks", "dsdoctor.gather", "dsdoctor.probes", "subprocess", "rich", "torch", "deepspeed")),
+    ],
+)
+def test_imports_run_one_way(folder, forbidden):
+    assert [name for name in imports(folder) if name.startswith(forbidden)] == []
+
+
+def test_probes_need_only_python_3_8_and_the_patient():
+    assert {name.partition(".")[0] for name in imports("dsdoctor/probes")} - sys.stdlib_module_names == {"torch"}
+    for path in (ROOT / "dsdoctor/probes").glob("*.py"):
+        ast.parse(path.read_text(), feature_version=(3, 8))

@@ -1,0 +1,68 @@
+import collections
+import re
+import shlex
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from machines import builtin_registry, report_on
+
+import dsdoctor.checks
+from dsdoctor.situation import Situation, situation_of
+
+RECIPES = builtin_registry().recipes
+HOSTILE = "/a b/$(touch pwned)'\"`touch pwned`;touch pwned"
+PATH_VALUES = ("path", "folder", "folders", "lock", "home", "library", "tool", "files", "requirement", "working")
+NOT_SHELL = re.compile(r"(resources|volumes|volumeMounts|securityContext|shm_size):")
+WRONG_ADVICE = re.compile(
+    r"allow-unsupported-compiler|DS_SKIP_CUDA_CHECK|chmod|NCCL_(SHM|IB)_DISABLE|CUDA_HOME=\S*\$CUDA_HOME|DS_BUILD_OPS=0"
+    r"|nvidia-cuda-nvcc-cu1[12]|install six|triton==1\.0|LD_LIBRARY_PATH=\S*cuda|sudo .*pip|install dsdoctor"
+)
+
+
+def situations():
+    usual = situation_of(report_on().facts, "/data")
+    values = collections.defaultdict(str, variable="TORCH_EXTENSIONS_DIR", package="torchvision", module="torch")
+    usual = replace(usual, values=values, ops=("fused_adam",))
+    yield usual
+    yield Situation(values=values, ops=("cpu_adam",), versions={"torch": "2.6.0"})
+    for place in ("docker", "kubernetes", "apptainer", "slurm", "wsl"):
+        yield replace(usual, places=(place,), package_manager="dnf", conda="/opt/conda/bin/conda", python_kind="conda")
+    paths = dict.fromkeys(("python", "prefix", "site_packages", "data_dir", "conda"), HOSTILE)
+    yield replace(usual, values={**values, **dict.fromkeys(PATH_VALUES, HOSTILE)}, **paths)
+
+
+def test_every_problem_has_a_recipe_and_a_check_that_declares_it():
+    declared = {id for check in builtin_registry().checks for id in check.problems} | {"dsdoctor.plugin-broken"}
+    source = "".join(path.read_text() for path in Path(dsdoctor.checks.__file__).parent.glob("*.py"))
+    reported = set(re.findall(r'(?:fail|warn|unknown|problem)\(\s*(?:[\w.() <]+,\s*)?"([a-z]+\.[a-z0-9-]+)"', source))
+    assert declared == set(RECIPES) and len(reported) > 50 and reported <= declared
+
+
+@pytest.mark.parametrize("id", RECIPES)
+def test_fixes_are_commands_ready_to_paste(id):
+    assert RECIPES[id].explanation.endswith(".")
+    commands = set()
+    for situation in situations():
+        fixes = [fix for fix in RECIPES[id].function(situation) if fix]
+        assert fixes and all(fix.title and fix.commands for fix in fixes)
+        assert all(fix.safety == "manual" for fix in fixes if "sudo " in " ".join(fix.commands))
+        commands.update(command for fix in fixes for command in fix.commands if not NOT_SHELL.match(command))
+    script = "\n".join(commands)
+    assert not WRONG_ADVICE.search(script)
+    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+    for command in commands:
+        # Inside quotes, the whole of the hostile path is one word's text.
+        assert "touch pwned" not in command.replace(shlex.quote(HOSTILE)[1:-1], "").replace(shlex.quote(HOSTILE.rpartition("/")[2])[1:-1], "")
+
+
+def test_a_uv_environment_without_pip_gets_uv_commands():
+    (fix,) = RECIPES["deps.deepspeed-missing"].function(Situation(python="/e/python", uv="/bin/uv", versions={"torch": "1.13.1"}))
+    assert fix.commands == ("/bin/uv pip install --python /e/python 'deepspeed>=0.9.2,<0.15.3'",)
+
+
+def test_a_system_python_is_never_ours_to_change_outside_a_container():
+    system = Situation(python_kind="system", versions={"pip": "25"})
+    safeties = [next(iter(RECIPES["deps.deepspeed-missing"].function(replace(system, places=places)))).safety for places in ((), ("docker",))]
+    assert safeties == ["manual", "confirm"]

@@ -1,0 +1,112 @@
+"""Builds the real environments that the tests break. Run it once; each part is kept and shared.
+
+They take about 13 GB, under $DSDOCTOR_TEST_STACKS or ~/.cache/dsdoctor-tests.
+"""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(os.environ.get("DSDOCTOR_TEST_STACKS") or Path.home() / ".cache" / "dsdoctor-tests")
+TOOLKIT = ROOT / "nvcc13" / "nvidia" / "cu13"
+WARM_OPS = ("CPUAdamBuilder", "FusedAdamBuilder", "ShareMemCommBuilder")
+
+
+def pip(stack, *arguments):
+    done = subprocess.run([ROOT / stack / "bin" / "python", "-m", "pip", *arguments], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+
+
+def site_packages(stack):
+    return next((ROOT / stack / "lib").glob("python3.*/site-packages"))
+
+
+def venv(folder, python, first, deepspeed):
+    subprocess.run([python, "-m", "venv", folder], check=True)
+    pip(folder.name, "install", *first)
+    pip(folder.name, "install", f"deepspeed=={deepspeed}")
+
+
+def conda(folder, *specs):
+    from rattler import VirtualPackage, install, solve
+
+    async def create():
+        records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+        await install(records, folder, show_progress=False)
+
+    asyncio.run(create())
+
+
+def whole_toolkit(folder):
+    wheels = [f"nvidia-{name}==13.0.*" for name in ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl")]
+    pip("cuda", "install", "--no-deps", "--target", folder, *wheels)
+    subprocess.run(["cp", "-rsf", f"{site_packages('cuda')}/nvidia/cu13/.", TOOLKIT], check=True)
+    for library in list(TOOLKIT.glob("lib/lib*.so.*")):
+        link = library.with_name(library.name.partition(".so.")[0] + ".so")
+        if not link.exists():
+            link.symlink_to(library.name)
+    (TOOLKIT / "lib64").symlink_to("lib")
+
+
+def wheels(folder):
+    """What tests install, offline, to put a stack out of step."""
+    for requirement in ("deepspeed==0.13.5", "deepspeed==0.16.9", "torchvision==0.29.1", "pydantic==1.10.*"):
+        pip("cpu", "wheel", "--no-deps", "-w", folder, requirement)
+    pip("cpu", "download", "-d", folder, "pillow", "pynvml==11.*")
+    pip("old", "download", "-d", folder, "pydantic==2.*", "numpy==2.*")
+    pip("old", "download", "-d", folder, "setuptools==80.*")
+
+
+def warm_cache(folder):
+    """A JIT cache as a real job leaves it."""
+    code = "from deepspeed.accelerator import get_accelerator as a\n"
+    code += "".join(f"a().create_op_builder({name!r}).load()\n" for name in WARM_OPS)
+    env = {"PATH": f"{ROOT}/cpu/bin:/usr/bin:/bin", "TORCH_EXTENSIONS_DIR": str(folder), "DS_ACCELERATOR": "cpu"}
+    subprocess.run([ROOT / "cpu/bin/python", "-c", code], env=env, check=True, cwd="/")
+
+
+def prebuilt_wheel(folder):
+    flags = {"DS_BUILD_CPU_ADAM": "1", "DS_ACCELERATOR": "cpu", "PATH": f"{ROOT}/cpu/bin:/usr/bin:/bin"}
+    options = ["--no-build-isolation", "--no-cache-dir", "--no-deps", "-q", "-w", folder, "deepspeed==0.20.4"]
+    subprocess.run([ROOT / "cpu/bin/python", "-m", "pip", "wheel", *options], env={**os.environ, **flags}, check=True)
+
+
+CURRENT = ["numpy", "setuptools", "wheel"]
+PARTS = {
+    "cpu": lambda folder: venv(folder, sys.executable, ["torch==2.13.0", *CURRENT], "0.20.4"),
+    "cuda": lambda folder: venv(folder, sys.executable, ["torch==2.14.1", *CURRENT], "0.20.4"),
+    "python310": lambda folder: conda(folder, "python=3.10", "pip"),
+    "old": lambda folder: venv(
+        folder, ROOT / "python310/bin/python", ["torch==1.13.1", "numpy<2", "pydantic<2", "setuptools<70"], "0.9.2"
+    ),
+    "nvcc13": whole_toolkit,
+    "nvcc12": lambda folder: conda(folder, "cuda-version=12.4", "cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev"),
+    "gcc9": lambda folder: conda(folder, "gxx_linux-64=9", "libstdcxx-ng=9"),
+    "gcc16": lambda folder: conda(folder, "gxx_linux-64=16"),
+    "libaio": lambda folder: conda(folder, "libaio"),
+    "wheels": wheels,
+    "warm-cache": warm_cache,
+    "prebuilt": prebuilt_wheel,
+}
+
+
+def is_built(name):
+    return (ROOT / f"{name}.done").exists()
+
+
+def main():
+    ROOT.mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[1:] or PARTS:
+        if not is_built(name):
+            print(f"building {ROOT / name}", flush=True)
+            shutil.rmtree(ROOT / name, ignore_errors=True)
+            PARTS[name](ROOT / name)
+            (ROOT / f"{name}.done").touch()
+
+
+if __name__ == "__main__":
+    main()
