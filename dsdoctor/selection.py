@@ -32,7 +32,9 @@ class Selection:
         return not self.only or bool(self.only & _names([finding.id, finding.check]))
 
     def asks_about(self, check: Check) -> bool:
-        return not self.only or bool(self.only & {check.name, check.area, *check.problems}) or self._asks_by_prefix(check)
+        return (
+            not self.only or bool(self.only & {check.name, check.area, *check.problems}) or self._asks_by_prefix(check)
+        )
 
     def _asks_by_prefix(self, check: Check) -> bool:
         from dsdoctor.plugins import AREAS

@@ -12,7 +12,15 @@ import stacks
 
 DATA = Path(__file__).parent / "data"
 DSDOCTOR = str(Path(sys.executable).with_name("dsdoctor"))
-UNSHARE = ["unshare", *([] if os.geteuid() == 0 else ["-r"]), "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
+UNSHARE = [
+    "unshare",
+    *([] if os.geteuid() == 0 else ["-r"]),
+    "--mount",
+    "--pid",
+    "--fork",
+    "--mount-proc",
+    "--kill-child",
+]
 LOAD_OP = """
 import sys, deepspeed
 from deepspeed.ops.op_builder.all_ops import ALL_OPS
@@ -39,7 +47,9 @@ class Result:
         self.findings = self.report["findings"]
 
     def __repr__(self):
-        problems = [f"{each['status']} {each['id']}: {each['summary']}" for each in self.with_status("fail", "unknown", "warn")]
+        problems = [
+            f"{each['status']} {each['id']}: {each['summary']}" for each in self.with_status("fail", "unknown", "warn")
+        ]
         return "\n".join([self.report["verdict"], *problems])
 
     def with_status(self, *statuses):
@@ -133,7 +143,9 @@ class Lab:
         drop = ["unshare", "--user", "--map-user=1000", "--map-group=1000"] if self.unprivileged else []
         env = ["env", "-i", *(f"{name}={value}" for name, value in self.env.items())]
         inner = shlex.join([*drop, *env, *map(str, command)])
-        script = "\n".join(["set -e", "PATH=$PATH:/usr/sbin:/sbin", *setup, f"cd {shlex.quote(str(self.workdir))}", inner])
+        script = "\n".join(
+            ["set -e", "PATH=$PATH:/usr/sbin:/sbin", *setup, f"cd {shlex.quote(str(self.workdir))}", inner]
+        )
         unshare = [*UNSHARE, *([] if network else ["--net"])]
         return subprocess.run(
             [*unshare, "sh", "-c", script], capture_output=True, text=True, timeout=timeout, start_new_session=True

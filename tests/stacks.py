@@ -58,7 +58,7 @@ def wheels(folder):
         pip("cpu", "wheel", "--no-deps", "-w", folder, requirement)
     pip("cpu", "download", "-d", folder, "pillow", "pynvml==11.*")
     pip("old", "download", "-d", folder, "pydantic==2.*", "numpy==2.*")
-    pip("old", "download", "-d", folder, "setuptools==80.*")
+    pip("old", "download", "-d", folder, "setuptools>=82")
 
 
 def warm_cache(folder):

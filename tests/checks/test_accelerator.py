@@ -29,7 +29,10 @@ def test_visible_devices_that_hide_every_gpu(value):
 
 def test_slurms_choice_of_gpus_is_not_overridden():
     report = report_on(
-        devices={"visible": []}, deepspeed=ON_THE_CPU, variables={"CUDA_VISIBLE_DEVICES": ""}, machine={"places": ["slurm"]}
+        devices={"visible": []},
+        deepspeed=ON_THE_CPU,
+        variables={"CUDA_VISIBLE_DEVICES": ""},
+        machine={"places": ["slurm"]},
     )
     assert "--gres=gpu" in advice(report) and "unset" not in advice(report)
 
@@ -59,7 +62,9 @@ def test_container_started_without_its_gpus():
 
 
 def test_ipex_takes_the_accelerator_from_a_working_gpu():
-    report = report_on(deepspeed=ON_THE_CPU, packages={"installed": {"intel-extension-for-pytorch": {"version": "2.6"}}})
+    report = report_on(
+        deepspeed=ON_THE_CPU, packages={"installed": {"intel-extension-for-pytorch": {"version": "2.6"}}}
+    )
     assert "intel_extension_for_pytorch" in report.headline and "DS_ACCELERATOR=cuda" in advice(report)
 
 
@@ -108,14 +113,19 @@ def test_nccl_missing_or_older_than_torchs():
 
 
 @pytest.mark.parametrize(
-    ("value", "works"), [("ens", True), ("eth0,ib", True), ("^docker,lo", True), ("=ens5", True), ("eth0", False), ("=ens", False)]
+    ("value", "works"),
+    [("ens", True), ("eth0,ib", True), ("^docker,lo", True), ("=ens5", True), ("eth0", False), ("=ens", False)],
 )
 def test_nccl_interface(value, works):
     assert (report_on(variables={"NCCL_SOCKET_IFNAME": value}).verdict == "ready") == works
 
 
 def test_triton_that_assembles_for_a_newer_driver():
-    changes = {"torch": {"cuda": "11.8"}, "nvidia": {"cuda": "11.8"}, "toolchain": {"toolkit": {"nvcc": {"version": "11.8"}}}}
+    changes = {
+        "torch": {"cuda": "11.8"},
+        "nvidia": {"cuda": "11.8"},
+        "toolchain": {"toolkit": {"nvcc": {"version": "11.8"}}},
+    }
     assert problems(report_on(companions={"triton": {"ptxas": "12.1"}}, **changes)) == {"deps.triton-mismatch": "warn"}
 
 

@@ -36,16 +36,24 @@ def test_import_errors(message, versions, cause, fix):
 
 
 def test_the_error_behind_the_first_is_foretold():
-    report = failed_import("AttributeError: 'FieldInfo' object has no", deepspeed="0.9.2", pydantic="2.5", numpy="2.1", torch="1.13.1")
+    report = failed_import(
+        "AttributeError: 'FieldInfo' object has no", deepspeed="0.9.2", pydantic="2.5", numpy="2.1", torch="1.13.1"
+    )
     assert problems(report) == {"deps.pydantic-mismatch": "fail", "deps.numpy-2": "warn"}
 
 
 @pytest.mark.parametrize(
     ("output", "cause"),
     [
-        ("/usr/include/c++/11/bits/std_function.h:435:145: error: parameter packs not expanded", "toolchain.gcc-too-new"),
+        (
+            "/usr/include/c++/11/bits/std_function.h:435:145: error: parameter packs not expanded",
+            "toolchain.gcc-too-new",
+        ),
         ("nvcc fatal   : Unsupported gpu architecture 'compute_1.'", "cuda.arch-unsupported"),
-        ("/x/a.h:9:2: error: #error You're trying to build PyTorch with a too old version of GCC.", "toolchain.gcc-too-old"),
+        (
+            "/x/a.h:9:2: error: #error You're trying to build PyTorch with a too old version of GCC.",
+            "toolchain.gcc-too-old",
+        ),
         ("/x/a.h:1:10: fatal error: 'omp.h' file not found", "toolchain.openmp-missing"),
         ("/x/a.h:1:10: fatal error: thrust/complex.h: No such file or directory", "cuda.headers-missing"),
         ("/usr/bin/ld: cannot find -lcurand: No such file or directory", "cuda.libs-not-linkable"),
@@ -59,20 +67,36 @@ def test_build_errors(output, cause):
 
 
 def test_minor_mismatch_is_mended_by_the_deepspeed_that_lists_it():
-    message = "CUDAMismatchException: Installed CUDA version 12.9 does not match the version torch was compiled with 12.4"
+    message = (
+        "CUDAMismatchException: Installed CUDA version 12.9 does not match the version torch was compiled with 12.4"
+    )
     report = failed_build("", "builder", message, toolchain={"toolkit": {"nvcc": {"version": "12.9"}}})
     assert problems(report) == {"cuda.version-mismatch": "fail"}
     assert report.problems[0].fixes[0].commands == ("/env/bin/python -m pip install 'deepspeed>=0.17.2'",)
 
 
 def test_modules_within_both_limits_are_named():
-    alternatives = {"modules": ["gcc/4.8.5", "compiler/gcc/12.3.0", "gcc/14.1.0", "cuda/11.8", "cuda/12.4.1", "cuda/12.6"]}
-    assert "module load compiler/gcc/12.3.0\n" in advice(failed_build("unsupported GNU version!", alternatives=alternatives))
-    assert "module load cuda/12.4.1\n" in advice(failed_build("a.h:1:1: fatal error: cublas_v2.h: No such file", alternatives=alternatives))
+    alternatives = {
+        "modules": ["gcc/4.8.5", "compiler/gcc/12.3.0", "gcc/14.1.0", "cuda/11.8", "cuda/12.4.1", "cuda/12.6"]
+    }
+    assert "module load compiler/gcc/12.3.0\n" in advice(
+        failed_build("unsupported GNU version!", alternatives=alternatives)
+    )
+    assert "module load cuda/12.4.1\n" in advice(
+        failed_build("a.h:1:1: fatal error: cublas_v2.h: No such file", alternatives=alternatives)
+    )
 
 
 def test_transformers_skew_warns():
-    assert problems(report_on(packages={"installed": {"transformers": {"version": "4.46.3"}}})) == {"deps.no-sync-conflict": "warn"}
-    unmet = {"of": "accelerate", "of_version": "1.2", "package": "deepspeed", "requirement": "deepspeed>=0.17", "installed": "0.16.9"}
+    assert problems(report_on(packages={"installed": {"transformers": {"version": "4.46.3"}}})) == {
+        "deps.no-sync-conflict": "warn"
+    }
+    unmet = {
+        "of": "accelerate",
+        "of_version": "1.2",
+        "package": "deepspeed",
+        "requirement": "deepspeed>=0.17",
+        "installed": "0.16.9",
+    }
     report = report_on(unmet_requirements=[unmet])
     assert problems(report) == {"deps.hf-version-skew": "warn"} and advice(report).endswith("'deepspeed>=0.17'")

@@ -45,10 +45,16 @@ def test_leftovers_are_the_one_cause_of_a_full_shm():
 
 @pytest.mark.parametrize(
     ("limit", "max_jobs", "expected"),
-    [(512 * MIB, "", {"toolchain.compiler-killed": "fail"}), (3 * GIB, "", {"toolchain.compiler-killed": "warn"}), (3 * GIB, "1", {})],
+    [
+        (512 * MIB, "", {"toolchain.compiler-killed": "fail"}),
+        (3 * GIB, "", {"toolchain.compiler-killed": "warn"}),
+        (3 * GIB, "1", {}),
+    ],
 )
 def test_cgroup_limit_against_the_compilers(limit, max_jobs, expected):
-    assert problems(report_on(machine={"memory": {"cgroup_limit": limit}}, variables={"MAX_JOBS": max_jobs})) == expected
+    assert (
+        problems(report_on(machine={"memory": {"cgroup_limit": limit}}, variables={"MAX_JOBS": max_jobs})) == expected
+    )
 
 
 def test_memlock_matters_only_with_infiniband():
@@ -61,7 +67,9 @@ def test_open_files():
     assert advice(report_on(machine={"open_files": {"soft": 256, "hard": 4096}})) == "ulimit -n 4096"
 
 
-@pytest.mark.parametrize(("is_network", "age", "status"), [(False, 5, "fail"), (True, 3599, "warn"), (True, 3600, "fail")])
+@pytest.mark.parametrize(
+    ("is_network", "age", "status"), [(False, 5, "fail"), (True, 3599, "warn"), (True, 3600, "fail")]
+)
 def test_lock_without_a_builder(is_network, age, status):
     folder = {"is_network": is_network, "lock": {"path": "/ext/fused_adam/lock", "age": age}}
     assert problems(report_on(folders={"/ext/fused_adam": folder})) == {"ops.stale-lock": status}

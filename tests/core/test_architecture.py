@@ -22,8 +22,14 @@ def imports(folder):
     ("folder", "forbidden"),
     [
         ("dsdoctor", ("dsdoctor.checks", "dsdoctor.recipes")),
-        ("checks", ("dsdoctor.recipes", "dsdoctor.gather", "dsdoctor.probes", "subprocess", "rich", "torch", "deepspeed")),
-        ("recipes", ("dsdoctor.checks", "dsdoctor.gather", "dsdoctor.probes", "subprocess", "rich", "torch", "deepspeed")),
+        (
+            "checks",
+            ("dsdoctor.recipes", "dsdoctor.gather", "dsdoctor.probes", "subprocess", "rich", "torch", "deepspeed"),
+        ),
+        (
+            "recipes",
+            ("dsdoctor.checks", "dsdoctor.gather", "dsdoctor.probes", "subprocess", "rich", "torch", "deepspeed"),
+        ),
     ],
 )
 def test_imports_run_one_way(folder, forbidden):

@@ -70,7 +70,11 @@ def test_a_reader_that_leaves_early_does_not_change_the_status(empty_venv):
 
 @pytest.mark.parametrize(
     ("body", "cause", "verdict"),
-    [("exit 0", "python.broken", "blocked"), ("kill -SEGV $$", "python.broken", "blocked"), ("sleep 100", "python.hangs", "unknown")],
+    [
+        ("exit 0", "python.broken", "blocked"),
+        ("kill -SEGV $$", "python.broken", "blocked"),
+        ("sleep 100", "python.hangs", "unknown"),
+    ],
 )
 def test_interpreter_that_does_not_start(tmp_path, body, cause, verdict):
     (tmp_path / "python").write_text(f"#!/bin/sh\n{body}\n")
@@ -87,7 +91,9 @@ def test_venv_whose_python_was_removed(tmp_path):
 
 
 def test_noise_at_start_up_is_not_a_fact(tmp_path, empty_venv):
-    (tmp_path / "sitecustomize.py").write_text("import os; os.write(1, b'\\xff banner' * 99999); os.write(2, b'x' * 999999)")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os; os.write(1, b'\\xff banner' * 99999); os.write(2, b'x' * 999999)"
+    )
     report = dsdoctor.check(python=empty_venv, env={"PYTHONPATH": str(tmp_path)})
     assert report.cause.id == "torch.missing"
 

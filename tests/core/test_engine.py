@@ -8,13 +8,20 @@ import dsdoctor
 from dsdoctor.plugins import Registry, check
 
 NO_BF16 = {"deepspeed": {"bf16": False}}
-NO_IMPORT = {"import_failure": {"step": "import torch", "message": "OSError: x"}, "torch": None, "deepspeed": None, "ops": None}
+NO_IMPORT = {
+    "import_failure": {"step": "import torch", "message": "OSError: x"},
+    "torch": None,
+    "deepspeed": None,
+    "ops": None,
+}
 
 
 @pytest.fixture
 def with_plugin(tmp_path, monkeypatch):
     def load(source):
-        (tmp_path / "site_plugin.py").write_text(f"from dsdoctor.plugins import *\nfrom dsdoctor.findings import *\n{source}")
+        (tmp_path / "site_plugin.py").write_text(
+            f"from dsdoctor.plugins import *\nfrom dsdoctor.findings import *\n{source}"
+        )
         monkeypatch.syspath_prepend(tmp_path)
         registry = Registry(list(builtin_registry().checks), dict(builtin_registry().recipes))
         registry.add("site_plugin")
@@ -68,7 +75,12 @@ def test_failures_outrank_unknowns_and_come_in_the_order_of_causes():
     lock = {"/ext/fused_adam": {"lock": {"path": "/l", "age": 9}}}
     report = report_on(interruptions=[timeout], folders=lock, variables={"NCCL_SOCKET_IFNAME": "x"}, **NO_BF16)
     assert report.exit_status == 1
-    assert list(problems(report)) == ["nccl.socket-interface", "ops.stale-lock", "dsdoctor.probe-failed", "config.bf16-unsupported"]
+    assert list(problems(report)) == [
+        "nccl.socket-interface",
+        "ops.stale-lock",
+        "dsdoctor.probe-failed",
+        "config.bf16-unsupported",
+    ]
     assert [each.summary for each in skipped(report)] == ["fused_adam will not work because of ops.stale-lock."]
 
 

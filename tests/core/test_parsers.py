@@ -3,10 +3,10 @@
 import subprocess
 
 import pytest
+from dsdoctor.checks._visible_devices import first_unusable_entry
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dsdoctor.checks._visible_devices import first_unusable_entry
 from dsdoctor.facts import Gpu, Nvidia
 from dsdoctor.gather.requirements import unmet_requirements
 from dsdoctor.knowledge.cuda import runs_on, torch_build
@@ -47,11 +47,17 @@ def test_depfile_of_a_real_compiler(tmp_path):
 
 @given(st.dictionaries(paths, st.sampled_from(["ext4", "nfs4", "fuse.sshfs"])))
 def test_mounts(mounts):
-    lines = (f"device {path.replace(' ', chr(92) + '040').replace(chr(9), chr(92) + '011')} {kind} rw 0 0\n" for path, kind in mounts.items())
+    lines = (
+        f"device {path.replace(' ', chr(92) + '040').replace(chr(9), chr(92) + '011')} {kind} rw 0 0\n"
+        for path, kind in mounts.items()
+    )
     assert parse_mounts("".join(lines)) == mounts
 
 
-@pytest.mark.parametrize(("membership", "file"), [("0::/slurm/job/step", "slurm/job/memory.max"), ("4:memory:/docker/abc", "memory/memory.limit_in_bytes")])
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [("0::/slurm/job/step", "slurm/job/memory.max"), ("4:memory:/docker/abc", "memory/memory.limit_in_bytes")],
+)
 def test_cgroup_limit_of_a_parent(tmp_path, membership, file):
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text("4096\n")
@@ -60,7 +66,9 @@ def test_cgroup_limit_of_a_parent(tmp_path, membership, file):
 
 
 def test_module_listings():
-    listing = "/opt/modulefiles:\ngcc/\ngcc/9.3.0(default)\ncompiler/gcc/7.3.1\nCUDA/12.4.0 <L>\nopenmpi/4.1\n/opt/gcc/12:\n"
+    listing = (
+        "/opt/modulefiles:\ngcc/\ngcc/9.3.0(default)\ncompiler/gcc/7.3.1\nCUDA/12.4.0 <L>\nopenmpi/4.1\n/opt/gcc/12:\n"
+    )
     assert parse_modules(listing) == ["gcc/9.3.0", "compiler/gcc/7.3.1", "CUDA/12.4.0"]
 
 
@@ -75,7 +83,14 @@ def test_visible_devices(indices, anything):
 
 @pytest.mark.parametrize(
     ("code", "gpu", "runs"),
-    [("sm_86", 89, True), ("sm_86", 80, False), ("sm_86", 90, False), ("compute_86", 120, True), ("sm_90a", 90, True), ("compute_90a", 100, False)],
+    [
+        ("sm_86", 89, True),
+        ("sm_86", 80, False),
+        ("sm_86", 90, False),
+        ("compute_86", 120, True),
+        ("sm_90a", 90, True),
+        ("compute_90a", 100, False),
+    ],
 )
 def test_gpu_code(code, gpu, runs):
     assert runs_on([code], gpu) == runs
@@ -91,7 +106,10 @@ def test_torch_build_suits_the_driver_and_the_gpu():
 def test_requirements():
     requires = ["torch==2.6.0", "numpy<2; python_version < '3.9'", "deepspeed>=1; extra == 'deepspeed'", "absent", "?!"]
     versions = {"torch": "2.6.0a0+ecf3bae.nv25.1", "numpy": "2.0", "deepspeed": "0.9"}
-    installed = {"a": {"version": "1", "requires": requires}, **{name: {"version": each} for name, each in versions.items()}}
+    installed = {
+        "a": {"version": "1", "requires": requires},
+        **{name: {"version": each} for name, each in versions.items()},
+    }
     assert [each["package"] for each in unmet_requirements("3.11.7", installed)] == ["deepspeed", "absent"]
 
 
@@ -107,7 +125,17 @@ def test_secrets_are_masked(secret, form):
     assert secret not in Redactor({"MY_AUTH": secret}).text(f"failed: ({secret})")
 
 
-@pytest.mark.parametrize("text", ["--tokenizer gpt2", "--max_tokens=512", "TOKENIZERS_PARALLELISM=false", "/run/agent.sock", "/task-a-very-long-folder-name-here", "https://host/a@b"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--tokenizer gpt2",
+        "--max_tokens=512",
+        "TOKENIZERS_PARALLELISM=false",
+        "/run/agent.sock",
+        "/task-a-very-long-folder-name-here",
+        "https://host/a@b",
+    ],
+)
 def test_look_alikes_are_kept(text):
     assert Redactor({"USE_AUTH": "false", "SSH_AUTH_SOCK": "/"}).text(text) == text
 
@@ -115,5 +143,3 @@ def test_look_alikes_are_kept(text):
 @given(st.text())
 def test_no_terminal_escape_survives(text):
     assert "\x1b" not in Redactor({}).text(f"\x1b]0;{text}\x1b[31m\x1b")
-
-

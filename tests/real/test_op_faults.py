@@ -29,7 +29,9 @@ def test_fresh_lock_in_the_default_cache_of_the_2023_stack(old):
     old.check(*CPU_ADAM).assert_blocked_by("ops.stale-lock", lock)
 
 
-@pytest.mark.parametrize(("signal", "status", "id"), [("CONT", "warn", "ops.build-in-progress"), ("STOP", "fail", "ops.stale-lock")])
+@pytest.mark.parametrize(
+    ("signal", "status", "id"), [("CONT", "warn", "ops.build-in-progress"), ("STOP", "fail", "ops.stale-lock")]
+)
 def test_lock_that_a_process_holds(cpu, signal, status, id):
     cpu.warm_cache()
     script = f'sleep 100 3>"$0" & sleep 0.5; kill -{signal} $!; {DSDOCTOR} check --ops cpu_adam --format json'

@@ -131,7 +131,9 @@ def test_no_secret_reaches_a_report_or_the_cache(cpu):
 def test_leftovers_in_dev_shm(cpu):
     cpu.warm_cache()
     cpu.mount("-t", "tmpfs", "-o", "size=512m", "tmpfs", "/dev/shm")
-    script = "fallocate -l 300m /dev/shm/nccl-dead; fallocate -l 100m /dev/shm/nccl-live; sleep 60 </dev/shm/nccl-live &"
+    script = (
+        "fallocate -l 300m /dev/shm/nccl-dead; fallocate -l 100m /dev/shm/nccl-live; sleep 60 </dev/shm/nccl-live &"
+    )
     result = Result(cpu.run(["sh", "-c", f"{script} {DSDOCTOR} check --format json"]))
     leftovers = next(each for each in result.findings if each["id"] == "system.shm-leftovers")
     assert result.status == 0 and leftovers["fixes"][0]["commands"] == ["rm -- /dev/shm/nccl-dead"]

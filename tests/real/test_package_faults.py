@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import pytest
-import stacks
 
 CPU_ADAM = ("--ops", "cpu_adam")
 

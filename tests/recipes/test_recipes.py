@@ -5,10 +5,10 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+import dsdoctor.checks
 import pytest
 from machines import builtin_registry, report_on
 
-import dsdoctor.checks
 from dsdoctor.situation import Situation, situation_of
 
 RECIPES = builtin_registry().recipes
@@ -54,15 +54,22 @@ def test_fixes_are_commands_ready_to_paste(id):
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
     for command in commands:
         # Inside quotes, the whole of the hostile path is one word's text.
-        assert "touch pwned" not in command.replace(shlex.quote(HOSTILE)[1:-1], "").replace(shlex.quote(HOSTILE.rpartition("/")[2])[1:-1], "")
+        assert "touch pwned" not in command.replace(shlex.quote(HOSTILE)[1:-1], "").replace(
+            shlex.quote(HOSTILE.rpartition("/")[2])[1:-1], ""
+        )
 
 
 def test_a_uv_environment_without_pip_gets_uv_commands():
-    (fix,) = RECIPES["deps.deepspeed-missing"].function(Situation(python="/e/python", uv="/bin/uv", versions={"torch": "1.13.1"}))
+    (fix,) = RECIPES["deps.deepspeed-missing"].function(
+        Situation(python="/e/python", uv="/bin/uv", versions={"torch": "1.13.1"})
+    )
     assert fix.commands == ("/bin/uv pip install --python /e/python 'deepspeed>=0.9.2,<0.15.3'",)
 
 
 def test_a_system_python_is_never_ours_to_change_outside_a_container():
     system = Situation(python_kind="system", versions={"pip": "25"})
-    safeties = [next(iter(RECIPES["deps.deepspeed-missing"].function(replace(system, places=places)))).safety for places in ((), ("docker",))]
+    safeties = [
+        next(iter(RECIPES["deps.deepspeed-missing"].function(replace(system, places=places)))).safety
+        for places in ((), ("docker",))
+    ]
     assert safeties == ["manual", "confirm"]
