@@ -25,7 +25,11 @@ MISSING_HEADER = re.compile(
     r"(?:: No such file or directory| file not found|: Permission denied)",
     re.M,
 )
-ERROR_LINE = re.compile(r"^.*(?:error\b|nvcc fatal|cannot find|not found|undefined reference).*$", re.M | re.I)
+# Most telling first: a traceback around a compiler's output says "error" too.
+ERROR_LINES = (
+    re.compile(r"^.*(?:\berror(?: #[\w-]+)?: (?!ld returned)|nvcc fatal|undefined reference|ld: cannot find).*$", re.M),
+    re.compile(r"^\S.*(?:error\b|cannot find|not found).*$", re.M | re.I),
+)
 
 
 def diagnose_build(facts: Facts, op: Op) -> Iterator[Finding]:
@@ -73,8 +77,8 @@ def _hidden_faults(facts: Facts, op: Op, known: set[str]) -> Iterator[Finding]:
 
 
 def _unexplained(op: Op, failure: Failure) -> Finding:
-    line = ERROR_LINE.search(failure.output) if failure.step != "builder" else None
-    said = first_line(line[0] if line else failure.message)
+    lines = (pattern.search(failure.text) for pattern in ERROR_LINES if failure.step != "builder")
+    said = first_line(next((line[0] for line in lines if line), failure.message))
     return fail("ops.build-failed", f"{op.name} does not build: {said}.", failure.evidence)
 
 

@@ -9,6 +9,8 @@ from dsdoctor.knowledge.deepspeed import incompatibilities, torch_is_the_older
 from dsdoctor.phrases import first_line, listing
 from dsdoctor.versions import major
 
+from .accelerator import NO_GPU_CAUSES
+
 IMPORT_PROBLEMS = (
     "accelerator.invalid", "cuda.home-wrong", "cuda.toolkit-missing", "deps.hf-version-skew", "deps.import-failed",
     "deps.install-damaged", "deps.ipex-mismatch", "deps.numpy-2", "deps.package-missing", "deps.pydantic-mismatch",
@@ -102,6 +104,9 @@ def _telling_message(facts: Facts, failure: Failure) -> Finding | None:
     if "0 active drivers" in message:
         summary = f"triton {_version(facts, 'triton')} finds no GPU while {deepspeed} is imported, and raises."
         return fail("deps.triton-no-driver", summary, evidence)
+    if "in is_triton_supported" in failure.output and re.search(r"NVIDIA driver|No CUDA GPUs|with CUDA", message):
+        summary = f"Because triton is installed, {deepspeed} asks for a GPU as it is imported, and none is visible."
+        return fail("deps.triton-no-driver", summary, evidence, follows=NO_GPU_CAUSES, values={"asks_torch": "yes"})
     if failure.step == "import deepspeed" and "CUDA_HOME does not exist" in message:
         summary = f"{deepspeed} runs nvcc when it is imported, and no CUDA toolkit was found."
         return fail("cuda.toolkit-missing", summary, evidence, values={"at_import": "yes"})

@@ -22,7 +22,7 @@ def build(facts: Facts, job: Job, ops: tuple[Op, ...]) -> Iterator[Finding]:
     wording: dict[str, str] = {}
     for op in ops:
         for finding in diagnose_build(facts, op):
-            if finding.id.startswith(("toolchain.", "cuda.")):
+            if finding.id.startswith(("toolchain.", "cuda.", "ops.libaio-missing")):
                 # One cause, even if each op trips over it at another file.
                 finding = replace(finding, summary=wording.setdefault(finding.id, finding.summary))
             if job.all_ops and op.name not in job.ops and finding.id in OPTIONAL:

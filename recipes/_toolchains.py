@@ -54,17 +54,17 @@ def conda_compiler(here: Situation, version: int) -> Fix:
     )
 
 
-def toolkit_routes(here: Situation, version: str = "") -> Iterator[Fix | None]:
-    version = version or major_minor(here.torch_cuda)
+def toolkit_routes(here: Situation) -> Iterator[Fix | None]:
+    version = major_minor(here.torch_cuda)
     yield proved_toolchain(here)
     modules = [name for name, found in _modules(here, "cuda") if major(found) == major(version)]
     if modules:
         exact = [name for name in modules if re.search(rf"\b{re.escape(version)}\b", name)]
         home = 'export CUDA_HOME="$(dirname "$(dirname "$(command -v nvcc)")")"'
         yield manual("Load a CUDA module (not tried)", join(["module", "load", (exact or modules)[-1]]), home)
-    if between(version, "13") and version == major_minor(here.torch_cuda) and here.version("nvidia-cusparse"):
+    if between(version, "13") and here.version("nvidia-cusparse"):
         yield _toolkit_from_wheels(here, version)
-    yield _toolkit_from_conda(here, version)
+    yield toolkit_from_conda(here, version)
     if {"docker", "podman", "kubernetes"}.intersection(here.places):
         yield manual(
             "Build the image on a devel base, which has the toolkit", f"FROM nvidia/cuda:{version}.0-devel-ubuntu22.04"
@@ -91,7 +91,7 @@ def _toolkit_from_wheels(here: Situation, version: str) -> Fix:
     )
 
 
-def _toolkit_from_conda(here: Situation, version: str) -> Fix:
+def toolkit_from_conda(here: Situation, version: str) -> Fix:
     title = f"Get the CUDA {version} toolkit with conda, without root"
     if not between(version, "12"):
         prefix, commands = conda_prefix(

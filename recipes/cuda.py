@@ -5,13 +5,13 @@ from shlex import join, quote
 
 from dsdoctor.findings import Fix
 from dsdoctor.knowledge import deepspeed
-from dsdoctor.knowledge.cuda import toolkit_range
+from dsdoctor.knowledge.cuda import toolkit_range, torch_build
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor, numbers
 
 from ._commands import export, manual, precompile, prepend, safe, torch_for_gpus, upgrade_deepspeed
-from ._toolchains import proved_toolchain, toolkit_routes
+from ._toolchains import proved_toolchain, toolkit_from_conda, toolkit_routes
 
 
 def _get_a_toolkit(here: Situation) -> Iterator[Fix | None]:
@@ -85,11 +85,8 @@ def arch_unsupported(here: Situation) -> Iterator[Fix | None]:
         if between(here.torch_cuda, added, dropped):
             yield from toolkit_routes(here)
         elif torch := torch_for_gpus(here, [wanted]):
-            cuda = torch.title.rpartition(" ")[2]
-            toolkit = list(toolkit_routes(here, cuda))[
-                -2 if here.places and here.places[0] in ("docker", "podman", "kubernetes") else -1
-            ]
-            yield manual(f"{torch.title}, and that toolkit", *torch.commands, *(toolkit.commands if toolkit else ()))
+            toolkit = toolkit_from_conda(here, torch_build(here.version("torch"), here.driver_cuda, [wanted])[1])
+            yield manual(f"{torch.title}, and that toolkit", *torch.commands, *toolkit.commands)
     elif not listed:
         yield torch_for_gpus(here)
     if listed:

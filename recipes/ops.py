@@ -81,7 +81,10 @@ def cache_not_writable(here: Situation) -> Iterator[Fix | None]:
 def cache_noexec(here: Situation) -> Iterator[Fix]:
     """The JIT cache is on a file system from which no library may be loaded."""
     yield move_cache(here)
-    yield safe("Or one in the home folder", export(here["variable"], os.path.join(here.data_dir, "torch_extensions")))
+    yield safe(
+        "Use a folder that lasts, in the home folder",
+        export(here["variable"], os.path.join(here.data_dir, "torch_extensions")),
+    )
 
 
 @recipe("deps.triton-cache-on-nfs")
@@ -161,11 +164,7 @@ def not_supported(here: Situation) -> Iterator[Fix]:
 def incompatible(here: Situation) -> Iterator[Fix]:
     """The op's own builder says that this machine lacks something that it needs."""
     if "async_io" in here.ops:
-        yield safe(
-            "Let DeepSpeed's test use the op's compiler and no other flags",
-            'export CC="${CXX:-c++} -x c"',
-            "unset CFLAGS LDFLAGS",
-        )
+        yield safe("Let DeepSpeed's test use the default C compiler and no other flags", "unset CC CFLAGS LDFLAGS")
     yield safe("Show all that the builder asks for", python(here, "-m", "deepspeed.env_report"))
 
 

@@ -240,8 +240,9 @@ def triton_mismatch(here: Situation) -> Iterator[Fix]:
 
 @recipe("deps.triton-no-driver")
 def triton_no_driver(here: Situation) -> Iterator[Fix]:
-    """DeepSpeed 0.10.0 to 0.16.3 starts triton as it is imported, and triton 3.2 raises where no GPU is visible."""
-    yield upgrade_deepspeed(here, "that leaves triton alone without a GPU", "0.16.4")
+    """Some DeepSpeed releases start triton as they are imported, which raises where no GPU is visible."""
+    if not here["asks_torch"]:
+        yield upgrade_deepspeed(here, "that leaves triton alone without a GPU", "0.16.4")
     yield confirm("On a machine without GPUs, remove triton", pip(here, "uninstall", "--yes", "triton"))
 
 

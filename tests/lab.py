@@ -134,6 +134,10 @@ class Lab:
     def put_first_on_path(self, folder):
         self.env["PATH"] = f"{folder}:{self.env['PATH']}"
 
+    def use_libaio(self):
+        prefix = stacks.ROOT / "libaio"
+        self.env.update(CPATH=f"{prefix}/include", LIBRARY_PATH=f"{prefix}/lib", LD_LIBRARY_PATH=f"{prefix}/lib")
+
     def warm_cache(self):
         shutil.copytree(stacks.ROOT / "warm-cache", self.cache)
 
@@ -171,7 +175,7 @@ class Lab:
         existed = self.cache.exists()
         if existed:
             subprocess.run(["cp", "-a", self.cache, kept], check=True)
-        done = self.run(self.job(op))
+        done = self.run(["env", "MAX_JOBS=1", *self.job(op)])  # So that ninja stops at the first error.
         assert done.returncode != 0 and saying in done.stdout + done.stderr, (done.stdout + done.stderr)[-3000:]
         subprocess.run(["rm", "-rf", self.cache], check=True)
         if existed:

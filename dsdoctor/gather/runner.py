@@ -106,6 +106,8 @@ class RunningProbe:
         self._ended.set()
 
     def _receive(self, message: dict[str, Any]) -> None:
+        if self._timed_out:  # Asking a probe where it hangs can wake it. What it does then is not the job's doing.
+            message = {key: message[key] for key in ("running", "ended") if key in message}
         self.facts.update(message.pop("facts", {}))
         self._state.update(message)
         if message.get("slow"):

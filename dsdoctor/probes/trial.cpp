@@ -9,7 +9,14 @@
 #include <string>
 #include <vector>
 void trial_callback(std::string) __attribute__((weak));
-void trial_terminate() noexcept { trial_callback("a string to destroy"); }
+// A handler that may not match, inside noexcept, is what makes gcc 14 and later call __cxa_call_terminate.
+void trial_terminate() noexcept
+{
+    try {
+        trial_callback("a string to destroy");
+    } catch (const std::exception&) {
+    }
+}
 void trial_assign(std::string& text, const char* other) { text = other; }
 void trial_grow(std::vector<long>& numbers, std::size_t count) { numbers.reserve(count); }
 std::string trial_format(long number)

@@ -129,7 +129,7 @@ def test_triton_that_assembles_for_a_newer_driver():
     assert problems(report_on(companions={"triton": {"ptxas": "12.1"}}, **changes)) == {"deps.triton-mismatch": "warn"}
 
 
-def test_rocm_gets_no_cuda_advice():
+def test_rocm_gets_no_advice_for_another_vendor():
     broken = failing(MACHINES["rocm"]["devices"]["visible"][0], "HIP error: invalid device function")
     compiler_error = {"step": "compile", "message": "exit status 127", "output": "c++: not found"}
     reports = [

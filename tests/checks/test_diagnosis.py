@@ -1,4 +1,4 @@
-"""Errors of stacks that the real tests do not install. The messages are model-written after the code that prints them."""
+"""Errors of stacks that the real tests do not install, model-written after the code that prints them."""
 
 import pytest
 from machines import BASE, advice, problems, report_on, skipped
@@ -19,16 +19,36 @@ def failed_build(output, step="preprocess", message="exit status 1", **changes):
 @pytest.mark.parametrize(
     ("message", "versions", "cause", "fix"),
     [
-        ("AttributeError: module 'torch.library' has no attribute 'custom_op'", {"torch": "2.3.1", "deepspeed": "0.19.0"}, "torch.too-old", ",<0.18.7"),
-        ("ModuleNotFoundError: No module named 'torch._six'", {"deepspeed": "0.8.0"}, "torch.too-new", "deepspeed>=0.14.4"),
-        ("ImportError: cannot import name 'x' from 'torch.fx'", {"torch": "2.17.0"}, "torch.too-new", "deepspeed>=0.19.5"),
-        ("RuntimeError: 0 active drivers ([]). There should only be one.", {}, "deps.triton-no-driver", "deepspeed>=0.16.4"),
+        (
+            "AttributeError: module 'torch.library' has no attribute 'custom_op'",
+            {"torch": "2.3.1", "deepspeed": "0.19.0"},
+            "torch.too-old",
+            ",<0.18.7",
+        ),
+        (
+            "ModuleNotFoundError: No module named 'torch._six'",
+            {"deepspeed": "0.8.0"},
+            "torch.too-new",
+            "deepspeed>=0.14.4",
+        ),
+        (
+            "ImportError: cannot import name 'x' from 'torch.fx'",
+            {"torch": "2.17.0"},
+            "torch.too-new",
+            "deepspeed>=0.19.5",
+        ),
+        (
+            "RuntimeError: 0 active drivers ([]). There should only be one.",
+            {},
+            "deps.triton-no-driver",
+            "deepspeed>=0.16.4",
+        ),
         ("MissingCUDAException: CUDA_HOME does not exist, unable to", {}, "cuda.toolkit-missing", "deepspeed>=0.19.5"),
         ("FileNotFoundError: No such file: ':/usr/local/cuda/bin/nvcc'", {}, "cuda.home-wrong", "cuda-version=12.4"),
         ("ModuleNotFoundError: No module named 'distutils'", {}, "deps.setuptools-mismatch", "setuptools"),
         ("ModuleNotFoundError: No module named '_lzma'", {}, "python.broken", "venv"),
     ],
-)  # fmt: skip
+)
 def test_import_errors(message, versions, cause, fix):
     report = failed_import(message, **versions)
     assert problems(report) == {cause: "fail"} and fix in advice(report)

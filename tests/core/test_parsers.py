@@ -116,10 +116,20 @@ def test_requirements():
 @given(
     secrets,
     st.sampled_from(
-        ["https://me:{}@host/x", "https://{}@host", "HF_TOKEN={} x", "--api-key {}", "--hub_token={}", "x?access_token={}&a=1",
-         "{{'dbPassword': '{}'}}", "PGPASSWORD='{} more'", "a=b --secret {}", "URL=https://host/?key={}"]
+        [
+            "https://me:{}@host/x",
+            "https://{}@host",
+            "HF_TOKEN={} x",
+            "--api-key {}",
+            "--hub_token={}",
+            "x?access_token={}&a=1",
+            "{{'dbPassword': '{}'}}",
+            "PGPASSWORD='{} more'",
+            "a=b --secret {}",
+            "URL=https://host/?key={}",
+        ]
     ),
-)  # fmt: skip
+)
 def test_secrets_are_masked(secret, form):
     assert secret not in Redactor({}).text(form.format(secret))
     assert secret not in Redactor({"MY_AUTH": secret}).text(f"failed: ({secret})")

@@ -79,7 +79,12 @@ def test_noexec_cache(cpu):
 @pytest.mark.parametrize(("file", "size"), [("cpu_adam.so", 0), ("cpu_adam.so", 20_000), ("cpu_adam.o", 2_000)])
 def test_truncated_file_in_the_cache(cpu, file, size):
     cpu.warm_cache()
-    os.truncate(cpu.cache / "cpu_adam" / file, size)
+    path = cpu.cache / "cpu_adam" / file
+    written = path.stat().st_mtime_ns
+    os.truncate(path, size)
+    os.utime(path, ns=(written, written))  # As a crash leaves it; ninja builds a file with a newer time again.
+    if file.endswith(".o"):
+        (cpu.cache / "cpu_adam/cpu_adam.so").unlink()
     cpu.assert_job_fails()
     result = cpu.check(*CPU_ADAM)
     result.assert_blocked_by("ops.library-damaged", cpu.cache / "cpu_adam")

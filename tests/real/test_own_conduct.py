@@ -78,13 +78,15 @@ def check_then_list_processes(lab, arguments, interrupt=""):
     """The result, and the processes that are left in our private PID namespace."""
     script = f"""
 import json, os, signal, subprocess, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit it ignored.
 check = subprocess.Popen({[DSDOCTOR, "check", "--format", "json", *arguments]!r})
 if {interrupt!r}:
     while not os.path.exists("hanging"): time.sleep(0.1)
     check.send_signal(getattr(signal, {interrupt!r}))
 status = check.wait()
 time.sleep(1 if {interrupt!r} == "SIGKILL" else 0)
-commands = [open(f"/proc/{{pid}}/cmdline").read() for pid in os.listdir("/proc") if pid.isdigit() and int(pid) > os.getpid()]
+later = [pid for pid in os.listdir("/proc") if pid.isdigit() and int(pid) > os.getpid()]
+commands = [open(f"/proc/{{pid}}/cmdline").read() for pid in later]
 json.dump([command for command in commands if command], open("left.json", "w"))
 raise SystemExit(status)
 """

@@ -55,8 +55,18 @@ def test_old_deepspeed_with_new_torch(cpu):
 def test_deepspeed_that_compiles_as_cxx17_with_torch_2_14(cuda):
     cuda.pip("install", "--no-deps", "deepspeed==0.16.9")
     cuda.env["DS_ACCELERATOR"] = "cpu"
-    cuda.assert_job_fails(saying="C++20")
-    cuda.check(*CPU_ADAM).assert_blocked_by("torch.too-new", "C++20")
+    cuda.check(*CPU_ADAM).assert_ready()  # Its builder passes no standard, so torch's own applies.
+    cuda.use_libaio()
+    cuda.assert_job_fails("async_io", saying="C++20")
+    cuda.check("--ops", "async_io").assert_blocked_by("torch.too-new", "C++20")
+
+
+def test_deepspeed_that_asks_triton_about_a_gpu_that_is_not_there(cuda):
+    cuda.pip("install", "--no-deps", "deepspeed==0.16.9")
+    cuda.assert_job_fails(saying="Found no NVIDIA driver")
+    result = cuda.check(*CPU_ADAM)
+    result.assert_blocked_by("deps.triton-no-driver", "0.16.9")
+    cuda.assert_first_fix_works(result, *CPU_ADAM)
 
 
 @pytest.mark.parametrize("package", ["hjson", "typing-extensions"])
@@ -88,11 +98,11 @@ def test_torch_lost_a_library(cpu):
 def test_library_path_hides_a_library_of_torchs(cuda):
     folder = cuda.folder / "old-cuda"
     folder.mkdir()
-    subprocess.run(["gcc", "-shared", "-x", "c", "/dev/null", "-o", folder / "libc10.so"], check=True)
+    (folder / "libnvJitLink.so.13").symlink_to(next(stacks.ROOT.glob("libaio/lib/libaio.so.1")))
     cuda.env["LD_LIBRARY_PATH"] = f"{folder}:/opt/harmless"
-    cuda.assert_job_fails(saying="undefined symbol")
+    cuda.assert_job_fails(saying="libnvJitLink")
     result = cuda.check(*CPU_ADAM)
-    result.assert_blocked_by("torch.cuda-libs-shadowed", folder / "libc10.so")
+    result.assert_blocked_by("torch.cuda-libs-shadowed", folder / "libnvJitLink.so.13")
     cuda.assert_first_fix_works(result, *CPU_ADAM)
 
 
@@ -129,6 +139,8 @@ def test_unknown_accelerator(cpu):
 
 def test_triton_cache_that_the_import_cannot_create(cuda):
     cuda.pip("install", "--no-deps", "deepspeed==0.16.9")
+    gpu = "CUDA_Accelerator.is_triton_supported = lambda self: True"  # As on any GPU from Ampere on.
+    cuda.append(cuda.site / "deepspeed/accelerator/cuda_accelerator.py", gpu)
     cuda.env["TRITON_CACHE_DIR"] = "/proc/triton"
     cuda.assert_job_fails(saying="/proc/triton")
     cuda.check(*CPU_ADAM).assert_blocked_by("ops.cache-not-writable", "/proc/triton")
