@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(os.environ.get("DSDOCTOR_TEST_STACKS") or Path.home() / ".cache" / "dsdoctor-tests")
@@ -94,18 +95,34 @@ PARTS = {
 }
 
 
+# Downloading and compiling overlap. Within a lane, a part needs those before it.
+LANES = (
+    ("cpu", "warm-cache", "prebuilt"),
+    ("cuda", "nvcc13"),
+    ("python310", "old", "gcc9", "gcc16", "nvcc12", "libaio"),
+    ("wheels",),
+)
+
+
 def is_built(name):
     return (ROOT / f"{name}.done").exists()
 
 
-def main():
-    ROOT.mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[1:] or PARTS:
+def build(names):
+    for name in names:
         if not is_built(name):
             print(f"building {ROOT / name}", flush=True)
             shutil.rmtree(ROOT / name, ignore_errors=True)
             PARTS[name](ROOT / name)
             (ROOT / f"{name}.done").touch()
+
+
+def main():
+    ROOT.mkdir(parents=True, exist_ok=True)
+    *side_by_side, last = LANES
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(build, side_by_side))
+    build(last)
 
 
 if __name__ == "__main__":

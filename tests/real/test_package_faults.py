@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import stacks
 
 CPU_ADAM = ("--ops", "cpu_adam")
 
