@@ -14,10 +14,10 @@ from ._import_errors import known_python_error, version_conflict
 from ._load_errors import diagnose_load
 
 BUILD_PROBLEMS = (
-    "ops.build-failed", "ops.incompatible", "ops.libaio-missing", "ops.library-missing", "ops.sparse-attn-unsupported",
-    "system.disk-full", "toolchain.compiler-killed", "toolchain.cxx-missing", "toolchain.gcc-too-old",
-    "toolchain.linker-missing", "toolchain.ninja-missing", "toolchain.openmp-missing", "toolchain.path-unsafe",
-    "toolchain.python-headers-missing", "toolchain.system-headers-missing",
+    "ops.build-failed", "ops.incompatible", "ops.libaio-missing", "ops.library-missing", "ops.prebuild-unsupported",
+    "ops.sparse-attn-unsupported", "system.disk-full", "toolchain.compiler-killed", "toolchain.cxx-missing",
+    "toolchain.gcc-too-old", "toolchain.linker-missing", "toolchain.ninja-missing", "toolchain.openmp-missing",
+    "toolchain.path-unsafe", "toolchain.python-headers-missing", "toolchain.system-headers-missing",
 )  # fmt: skip
 
 MISSING_HEADER = re.compile(
@@ -54,6 +54,8 @@ def diagnose_build(facts: Facts, op: Op) -> Iterator[Finding]:
 def _diagnose(facts: Facts, op: Op, failure: Failure) -> Finding | None:
     if failure.step == "ninja":
         return _ninja(facts, failure)
+    if failure.step == "prebuild":
+        return fail("ops.prebuild-unsupported", f"build-ops cannot build device code for {failure.message}.")
     if failure.step == "build file":
         return _unsafe_path(facts, failure) or _ninja(facts, failure)
     if failure.step != "real" or op.source == "jit":
@@ -156,7 +158,7 @@ def _compiler(facts: Facts, op: Op, failure: Failure) -> Finding | None:
         r"unsupported option '-fopenmp'|unrecognized .*option .-fopenmp|libgomp\.spec|cannot find -lg?omp", failure.text
     ):
         return fail("toolchain.openmp-missing", f"{compiler.path} has no OpenMP support.", failure.evidence)
-    return _unsafe_path(facts, failure)
+    return None if op.build else _unsafe_path(facts, failure)
 
 
 def _unsafe_path(facts: Facts, failure: Failure) -> Finding | None:

@@ -102,7 +102,7 @@ def _crash(facts: Facts, event: Interruption) -> Finding:
     if event.probe == "devices" or event.stage == "choose the accelerator":
         summary = f"torch died with {event.detail} when it tried to {event.stage}."
         found = problem(
-            fail_if(facts.job.trains or event.probe == "stack"), "accelerator.device-failed", summary, [event.output]
+            fail_if(facts.job.trains or event.probe != "devices"), "accelerator.device-failed", summary, [event.output]
         )
         return replace(found, area="accelerator")
     summary = f"dsdoctor's {event.probe} probe died with {event.detail} (stage: {event.stage})."

@@ -16,6 +16,8 @@ from .gpus import used_devices
 def supported(deepspeed: DeepSpeed, ops: tuple[Op, ...]) -> Iterator[Finding]:
     """The accelerator has each op, and uses those that were prebuilt."""
     for op in ops:
+        if op.build and op.build.reason == "kept":
+            continue
         if op.source == "absent":
             summary = f"DeepSpeed {deepspeed.version} has no {op.name} for the {deepspeed.accelerator} accelerator."
             yield fail("ops.not-supported", summary, ops=[op.name], follows=NO_GPU_CAUSES)

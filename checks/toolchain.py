@@ -13,7 +13,13 @@ from ._cuda_errors import CUDA_PROBLEMS
 from ._load_errors import LOAD_PROBLEMS
 
 # What only some ops ask for. `--ops all` names no op in particular, so there these do not block.
-OPTIONAL = {"ops.incompatible", "ops.libaio-missing", "ops.library-missing", "ops.sparse-attn-unsupported"}
+OPTIONAL = {
+    "ops.incompatible",
+    "ops.libaio-missing",
+    "ops.library-missing",
+    "ops.prebuild-unsupported",
+    "ops.sparse-attn-unsupported",
+}
 
 
 @check("toolchain.build", *BUILD_PROBLEMS, *CUDA_PROBLEMS, *LOAD_PROBLEMS)
@@ -25,7 +31,8 @@ def build(facts: Facts, job: Job, ops: tuple[Op, ...]) -> Iterator[Finding]:
             if finding.id.startswith(("toolchain.", "cuda.", "ops.libaio-missing")):
                 # One cause, even if each op trips over it at another file.
                 finding = replace(finding, summary=wording.setdefault(finding.id, finding.summary))
-            if job.all_ops and op.name not in job.ops and finding.id in OPTIONAL:
+            is_one_of_all = job.all_ops and op.name not in job.ops
+            if _was_only_kept(op) or (is_one_of_all and finding.id in OPTIONAL):
                 finding = replace(finding, status=Status.WARN)
             area = {"ops": "ops", "deps": "packages", "torch": "packages"}.get(finding.id.partition(".")[0], "")
             yield replace(finding, ops=(op.name,), area=area)
@@ -40,8 +47,8 @@ def tools(facts: Facts, torch: Torch, ops: tuple[Op, ...]) -> Iterator[Finding]:
         return
     if any(failure.step != "compatible" for op in ops if op.source != "prebuilt" for failure in op.failures):
         return
-    toolkit = toolchain.toolkit
-    for tool in (toolchain.compiler, toolchain.linker, toolchain.ninja, toolkit and toolkit.nvcc):
+    toolkit, ninja = toolchain.toolkit, None if facts.handover else toolchain.ninja  # build-ops brings its own.
+    for tool in (toolchain.compiler, toolchain.linker, ninja, toolkit and toolkit.nvcc):
         if tool and tool.version:
             yield ok(
                 tool.label, [tool.path, f"Python loads {toolchain.libstdcxx}" if tool is toolchain.compiler else ""]
@@ -53,3 +60,8 @@ def tools(facts: Facts, torch: Torch, ops: tuple[Op, ...]) -> Iterator[Finding]:
             "DeepSpeed lets this through, and only --deep shows whether it builds."
         )
         yield warn("cuda.version-mismatch", summary, ops=unproved)
+
+
+def _was_only_kept(op: Op) -> bool:
+    """Nobody asked `build-ops` for it, so if it cannot be built again it goes back to JIT."""
+    return op.build is not None and op.build.reason == "kept"

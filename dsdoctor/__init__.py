@@ -9,12 +9,26 @@ if TYPE_CHECKING:
     from dsdoctor.api import check
     from dsdoctor.errors import NotReady, UsageError
     from dsdoctor.findings import Finding, Fix, Safety, Status
+    from dsdoctor.prebuilt.api import build_ops, remove_ops
     from dsdoctor.report import Report, Verdict
 
-__all__ = ["Finding", "Fix", "NotReady", "Report", "Safety", "Status", "UsageError", "Verdict", "check"]
+__all__ = [
+    "Finding",
+    "Fix",
+    "NotReady",
+    "Report",
+    "Safety",
+    "Status",
+    "UsageError",
+    "Verdict",
+    "build_ops",
+    "check",
+    "remove_ops",
+]
 
 if not TYPE_CHECKING:
     _HOMES = {"check": "api", "NotReady": "errors", "UsageError": "errors", "Report": "report", "Verdict": "report"}
+    _HOMES.update(build_ops="prebuilt.api", remove_ops="prebuilt.api")
 
     def __getattr__(name):
         # On first use, so that `dsdoctor --help` imports none of it.

@@ -40,12 +40,8 @@ def check(
     The arguments are the options of `dsdoctor check`; `env` and `cwd` are the job's, by default this process's.
     Raises `UsageError` for a wrong argument and, with `raise_on_blocked`, `NotReady` unless the verdict is `ready`.
     """
-    if not 0 < timeout <= LONGEST_TIMEOUT:
-        raise UsageError(f"--timeout must be above 0 and at most {LONGEST_TIMEOUT} seconds, not {timeout:g}")
-    names = _names(ops or ())
-    if isinstance(ops, str) and not names:
-        raise UsageError("--ops names no op")
-    job = Job(tuple(name for name in names if name != "all"), all_ops="all" in names)
+    validate_timeout(timeout)
+    job = job_for(ops)
     env = dict(os.environ if env is None else env)
     target = choose_target(None if python is None else os.fspath(python), env, working_folder(cwd))
     selection = Selection(frozenset(_names(only)), frozenset(_names(skip)))
@@ -68,3 +64,15 @@ def check(
 def _names(given: str | Iterable[str]) -> list[str]:
     parts = ",".join([given] if isinstance(given, str) else given).replace(",", " ").split()
     return list(dict.fromkeys(parts))
+
+
+def validate_timeout(timeout: float) -> None:
+    if not 0 < timeout <= LONGEST_TIMEOUT:
+        raise UsageError(f"--timeout must be above 0 and at most {LONGEST_TIMEOUT} seconds, not {timeout:g}")
+
+
+def job_for(ops: str | Iterable[str] | None) -> Job:
+    names = _names(ops or ())
+    if isinstance(ops, str) and not names:
+        raise UsageError("--ops names no op")
+    return Job(tuple(name for name in names if name != "all"), all_ops="all" in names)

@@ -78,6 +78,10 @@ class Report:
             return f"Training should start here, on the {self.facts.deepspeed.accelerator} accelerator."
         return f"{listing(op.name for op in self.ops if op.works)} should load here."
 
+    @property
+    def footnotes(self) -> dict[str, str]:
+        return {"Target": f"{self.facts.target.python} ({self.facts.target.chosen_by})"}
+
     def raise_unless_ready(self) -> None:
         if self.verdict is not Verdict.READY:
             raise NotReady(self)

@@ -122,14 +122,28 @@ def torch_for_gpus(here: Situation, gpus: Iterable[int] | None = None, cuda_majo
     return Fix(fix.title, (*removal, *fix.commands), fix.safety)
 
 
-def precompile(here: Situation, title: str, ops: Iterable[str] = (), **variables: str) -> Fix | None:
-    """Reinstalls this DeepSpeed with ops built in. Without these flags pip reuses a wheel that has none."""
-    names = dict.fromkeys([*(ops or here.ops), *here.prebuilt_ops])
+def build_ops(here: Situation, *options: str) -> str:
+    ops = ["--ops", ",".join(here.ops)] if here.ops else []
+    # With no GPU in sight, build-ops would ask which machine is meant.
+    meant = here.accelerator if here.torch_cuda and "--arch" not in options else ""
+    command = join(["dsdoctor", "build-ops", "--python", here.python, *ops, *options])
+    return f"DS_ACCELERATOR={quote(meant)} {command}" if meant else command
+
+
+def precompile(here: Situation, title: str, arch: str = "") -> Fix | None:
+    if here.torch_hip or here.accelerator not in ("", "cpu", "cuda"):
+        return reinstall_with_ops(here, title)
+    return confirm(title, build_ops(here, *(["--arch", arch] if arch else [])))
+
+
+def reinstall_with_ops(here: Situation, title: str) -> Fix | None:
+    """DeepSpeed's own way to precompile. Without these flags pip reuses a wheel that has no ops."""
+    names, variables = dict.fromkeys([*here.ops, *here.prebuilt_ops]), {}
     flags = {here.build_variables.get(name, f"DS_BUILD_{name.upper()}"): "1" for name in names}
     if not flags:
         return None
     if here.accelerator and not here.torch_hip:  # Or a build with no GPU in sight is recorded for the CPU.
-        variables.setdefault("DS_ACCELERATOR", here.accelerator)
+        variables["DS_ACCELERATOR"] = here.accelerator
     options = ("--no-build-isolation", "--no-cache-dir", "--force-reinstall", "--no-deps")
     fix = install(here, title, *options, f"deepspeed=={here.version('deepspeed').partition('+')[0]}")
     bootstrap, _, command = fix.commands[0].rpartition(" -m ensurepip && ")

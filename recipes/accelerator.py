@@ -106,7 +106,7 @@ def no_kernel_image(here: Situation) -> Iterator[Fix | None]:
     """torch, or an op, holds no code that this GPU can run."""
     architectures = ";".join(f"{gpu // 10}.{gpu % 10}" for gpu in here.gpus)
     if here["source"] == "prebuilt":
-        yield precompile(here, "Build the ops again for these GPUs", TORCH_CUDA_ARCH_LIST=architectures)
+        yield precompile(here, "Build the ops again for these GPUs", architectures)
     elif here["source"]:
         yield safe("Compile for these GPUs", export("TORCH_CUDA_ARCH_LIST", architectures))
     else:

@@ -104,4 +104,4 @@ def arch_list_missing(here: Situation) -> Iterator[Fix | None]:
         )
     else:
         listed = here.variables.get("TORCH_CUDA_ARCH_LIST") or "8.0"
-        yield precompile(here, "Build the ops into DeepSpeed, which does honour the list", TORCH_CUDA_ARCH_LIST=listed)
+        yield precompile(here, "Build the ops into DeepSpeed, which does honour the list", listed)

@@ -19,6 +19,7 @@ from ._commands import (
     python,
     recheck,
     reinstall,
+    reinstall_with_ops,
     safe,
     system_packages,
 )
@@ -37,6 +38,8 @@ def move_cache(here: Situation) -> Fix:
 def _rebuild(here: Situation) -> Iterator[Fix | None]:
     if here["source"] == "prebuilt":
         yield precompile(here, "Build the prebuilt ops again, here")
+        if not here.torch_hip:
+            yield reinstall_with_ops(here, "Install DeepSpeed again, with its own precompile flags")
         fix = reinstall(here, "deepspeed")
         yield Fix(
             "Install DeepSpeed without prebuilt ops; it then compiles them on first use", fix.commands, fix.safety
@@ -138,7 +141,7 @@ def wrong_results(here: Situation) -> Iterator[Fix | None]:
 def build_failed(here: Situation) -> Iterator[Fix | None]:
     """An op does not build, for a reason that dsdoctor does not know. The compiler's first error names it."""
     yield proved_toolchain(here)
-    yield safe("Show the command and its whole output", recheck(here, "-v"))
+    yield safe("Show the command and its whole output", recheck(here, "--deep", "-v"))
 
 
 @recipe("ops.prebuilt-ignored")

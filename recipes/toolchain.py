@@ -165,6 +165,7 @@ def compiler_killed(here: Situation) -> Iterator[Fix | None]:
 @recipe("toolchain.path-unsafe")
 def path_unsafe(here: Situation) -> Iterator[Fix | None]:
     """torch leaves some paths unquoted in its build commands, so a space or shell character in them breaks it."""
+    yield precompile(here, "Build the ops into DeepSpeed, with commands that quote their paths")
     if here.prefix and here["path"].startswith(here.prefix):
         link = os.path.join(here.data_dir, "environment")
         commands = (

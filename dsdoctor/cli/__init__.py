@@ -8,9 +8,9 @@ import os
 import sys
 
 import dsdoctor
-from dsdoctor.cli import check, listing
+from dsdoctor.cli import build_ops, cache, check, listing
 
-COMMANDS = {"check": check, "list": listing}
+COMMANDS = {"check": check, "build-ops": build_ops, "cache": cache, "list": listing}
 
 
 def build_parser() -> argparse.ArgumentParser:

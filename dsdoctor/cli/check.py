@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 
 import dsdoctor
-from dsdoctor.cli.common import add_common_arguments, destination, refuse_unwritable
-
-FORMATS = ("text", "json", "markdown")
+from dsdoctor.cli.common import add_common_arguments, refuse_unwritable, write_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,14 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             flag, action="append", default=[], metavar="ID,..", help=f"{verb} these ids, checks or areas"
         )
     parser.add_argument("--no-cache", action="store_true", help="neither read nor write cached results")
-    add_common_arguments(parser, FORMATS)
+    add_common_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     from dsdoctor.render.progress import show_progress
 
     refuse_unwritable(options.output)
-    with show_progress(options.timeout) as on_stage:
+    with show_progress(options.timeout) as progress:
         report = dsdoctor.check(
             options.ops and ",".join(options.ops),
             python=options.python,
@@ -37,9 +34,6 @@ def run(options: argparse.Namespace) -> int:
             skip=options.skip,
             timeout=options.timeout,
             cache=not options.no_cache,
-            on_stage=on_stage,
+            on_stage=progress.set_stage,
         )
-    renderer = importlib.import_module(f"dsdoctor.render.{options.format}")
-    with destination(options.output) as stream:
-        renderer.write(report, stream, options.verbose)
-    return report.exit_status
+    return write_report(report, options)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import dsdoctor
 
@@ -15,14 +16,26 @@ if TYPE_CHECKING:
     from typing import TextIO
 
 
-def add_common_arguments(parser: argparse.ArgumentParser, formats: Iterable[str]) -> None:
+def add_common_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--python", metavar="PATH", help="the interpreter to examine (default: the active environment's)"
     )
-    parser.add_argument("--format", choices=list(formats), default="text")
-    parser.add_argument("--output", metavar="FILE", help="write there instead of to standard output")
+    add_output_arguments(parser)
     parser.add_argument("--timeout", type=float, default=300, metavar="S", help="seconds for each probe (default: 300)")
     parser.add_argument("-v", "--verbose", action="store_true", help="show every finding, with its evidence")
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=("text", "json", "markdown"), default="text")
+    parser.add_argument("--output", metavar="FILE", help="write there instead of to standard output")
+
+
+def write_report(report: dsdoctor.Report, options: argparse.Namespace) -> int:
+    """Returns the exit status."""
+    renderer = importlib.import_module(f"dsdoctor.render.{options.format}")
+    with destination(options.output) as stream:
+        renderer.write(report, stream, options.verbose)
+    return report.exit_status
 
 
 def refuse_unwritable(path: str | None) -> None:

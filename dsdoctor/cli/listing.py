@@ -11,7 +11,7 @@ SECTIONS = ("checks", "problems", "ops")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("section", nargs="?", choices=SECTIONS, help="show only this")
-    add_common_arguments(parser, ("text", "json", "markdown"))
+    add_common_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -3,7 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dsdoctor.facts.building import Alternatives, Op, PrebuiltRecord, Tool, Toolchain, Toolkit
+from dsdoctor.facts.building import (
+    Alternatives,
+    Build,
+    Destination,
+    Handover,
+    Op,
+    PrebuiltRecord,
+    Tool,
+    Toolchain,
+    Toolkit,
+)
 from dsdoctor.facts.hardware import Device, Devices, Folder, Gpu, Limit, Lock, Machine, Memory, Nvidia, SharedMemory
 from dsdoctor.facts.outcomes import Failure, Interruption
 from dsdoctor.facts.software import (
@@ -21,10 +31,10 @@ from dsdoctor.job import Job
 from dsdoctor.target import Target
 
 __all__ = [
-    "Alternatives", "Companion", "DeepSpeed", "Device", "Devices", "Distribution", "Facts", "Failure", "Folder", "Gpu",
-    "Interruption", "Job", "Limit", "LoaderConflict", "Lock", "Machine", "Memory", "Nvidia", "Op", "Packages",
-    "PrebuiltRecord", "Python", "Shadow", "SharedMemory", "Target", "Tool", "Toolchain", "Toolkit", "Torch",
-    "UnmetRequirement",
+    "Alternatives", "Build", "Companion", "DeepSpeed", "Destination", "Device", "Devices", "Distribution", "Facts",
+    "Failure", "Folder", "Gpu", "Handover", "Interruption", "Job", "Limit", "LoaderConflict", "Lock", "Machine",
+    "Memory", "Nvidia", "Op", "Packages", "PrebuiltRecord", "Python", "Shadow", "SharedMemory", "Target", "Tool",
+    "Toolchain", "Toolkit", "Torch", "UnmetRequirement",
 ]  # fmt: skip
 
 
@@ -54,3 +64,5 @@ class Facts:
     alternatives: Alternatives | None = None
     triton_cache: str = ""  # The folder that DeepSpeed creates for triton.
     folders: Mapping[str, Folder] | None = None
+    destination: Destination | None = None
+    handover: Handover | None = None

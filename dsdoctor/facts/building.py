@@ -50,11 +50,50 @@ class Alternatives:
 
 @dataclass(frozen=True)
 class PrebuiltRecord:
-    """What DeepSpeed noted when it was installed."""
+    """What DeepSpeed's record says, and for an op that dsdoctor built, its own note."""
 
     accelerator: str | None
     torch: str
     cuda: str = ""
+    torch_release: str = ""  # The whole version.
+    cpu: str = ""
+    lacking_features: tuple[str, ...] = ()  # That its code may use, and this processor lacks.
+
+
+@dataclass(frozen=True)
+class Build:
+    """What `build-ops` did about an op."""
+
+    reason: str  # It was "asked" for, is one of "all", or was "kept": already prebuilt, under a record that changes.
+    origin: str = ""  # "compiled" or "cache", once it is verified.
+    lean: bool = False
+    fell_back_at: str = ""  # The step at which the lean build failed.
+    seconds: float = 0
+    cpu: str = ""
+    not_run_because: str = ""
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The machine that `build-ops` builds for."""
+
+    accelerator: str
+    cpu: str
+    cpu_chosen_by: str
+    gpus_chosen_by: str
+
+
+@dataclass(frozen=True)
+class Handover:
+    """What became of the built ops."""
+
+    action: str  # "install", "wheel" or "remove".
+    ops: tuple[str, ...] = ()  # Those that it was done for.
+    dropped: tuple[str, ...] = ()  # Prebuilt before, and no longer.
+    wheel: str = ""
+    log: str = ""
+    obstacle: str = ""  # "read-only", "editable", "changed", "full" or "failed".
+    detail: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,7 +101,7 @@ class Op:
     name: str
     source: str  # "prebuilt", "cached", "jit", "python" (nothing to compile) or "absent" (on this accelerator).
     # Steps: "compatible", "ninja", "builder", "build file", "relink", the trial's "preprocess", "compile", "link"
-    # and "load", and "real" for building, loading or stepping the op itself.
+    # and "load", "real" for building, loading or stepping the op itself, and "prebuild" for one that we cannot.
     failures: tuple[Failure, ...] = ()
     proof: str = ""  # Of the op itself: "loaded", "stepped" or "compared" (with torch's numbers).
     needs: tuple[str, ...] = ()
@@ -77,3 +116,4 @@ class Op:
     sources: int = 0
     debug_info: bool = False
     untranslated: bool = False  # On ROCm: its sources were not tried.
+    build: Build | None = None

@@ -35,6 +35,7 @@ class Settings:
     deep: bool = False
     use_cache: bool = True
     on_stage: Callable[[str], None] | None = None
+    on_progress: Callable[[str, int, int], None] | None = None  # An op, its finished steps and all its steps.
 
 
 class Collection(contextlib.ExitStack):
@@ -62,8 +63,7 @@ class Collection(contextlib.ExitStack):
         """The fields of `Facts`, as redacted JSON data."""
         self._finish(self._first.pop("interpreter"))
         self._refuse_unknown_ops()
-        if self._is_genuine("torch") and sys.platform != "win32":
-            self._examine_stack()
+        self._work()
         self._finish_first()
         variables = {
             name: MASK if is_secret_name(name) else value
@@ -73,14 +73,18 @@ class Collection(contextlib.ExitStack):
         observed = {"job": vars(self._job), "target": vars(self._target), "variables": variables, **self._facts}
         return dict(self._redactor.tree(observed))
 
+    def _work(self) -> None:
+        if self._is_genuine("torch") and sys.platform != "win32":
+            self._examine_stack()
+
     def _start(self, probe: str, in_target: bool = False, unset: tuple[str, ...] = (), **request: Any) -> RunningProbe:
         # Probes of the machine use our interpreter, so they work however broken the target is.
         python = [self._target.python] if in_target else [sys.executable, "-I", "-S", "-B"]
         env = {name: value for name, value in self._env.items() if name not in unset}
-        on_stage = self._settings.on_stage if probe in ("stack", "devices") else None
-        request = {"probe": probe, **request}
+        settings, request = self._settings, {"probe": probe, **request}
+        listeners = (settings.on_stage if "scratch_in" in request else None, settings.on_progress)
         return self.enter_context(
-            RunningProbe(python, request, env, self._target.workdir, self._settings.timeout, on_stage)
+            RunningProbe(python, request, env, self._target.workdir, settings.timeout, *listeners)
         )
 
     def _finish(self, probe: RunningProbe) -> None:
@@ -151,11 +155,11 @@ class Collection(contextlib.ExitStack):
             self._keep(cache, dict(stack.facts))
         self._finish(folders)
 
-    def _start_stack(self, request: dict[str, Any]) -> RunningProbe:
+    def _start_stack(self, request: dict[str, Any], probe: str = "stack") -> RunningProbe:
         # Imported here: together they take as long as the rest of a cached check.
         from ninja import BIN_DIR
 
-        stack = self._start("stack", in_target=True, spare_ninja=os.path.join(BIN_DIR, "ninja"), **request)
+        stack = self._start(probe, in_target=True, spare_ninja=os.path.join(BIN_DIR, "ninja"), **request)
         from dsdoctor.gather.requirements import unmet_requirements
 
         unmet = unmet_requirements(self._facts["python"]["version"], self._facts["packages"]["installed"])

@@ -31,6 +31,7 @@ class RunningProbe:
         workdir: str,
         timeout: float,
         on_stage: Callable[[str], None] | None = None,
+        on_progress: Callable[[str, int, int], None] | None = None,
     ) -> None:
         self.facts: dict[str, Any] = {}
         self._name, self._timeout, self._on_stage = request["probe"], timeout, on_stage
@@ -38,7 +39,8 @@ class RunningProbe:
         self._state: dict[str, Any] = {}
         self._output = b""
         self._timed_out = False
-        self._ended = threading.Event()
+        self._on_progress = on_progress
+        self._answered, self._ended = threading.Event(), threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
         try:
             self._process = subprocess.Popen(
@@ -52,7 +54,7 @@ class RunningProbe:
             )
         except OSError as error:
             self._state["ended"] = error.strerror
-            self._ended.set()
+            self._note_end()
             return
         self._readers = [
             threading.Thread(target=self._read_messages, args=(self._process, request), daemon=True),
@@ -68,12 +70,13 @@ class RunningProbe:
         self._stop()
 
     def wait(self) -> dict[str, Any]:
-        """The facts sent before it ended or ran out of time."""
-        while not self._ended.wait(max(0, self._deadline - time.monotonic())):
+        """The facts sent before it ended or ran out of time. One that holds files for us runs on until we leave."""
+        while not self._answered.wait(max(0, self._deadline - time.monotonic())):
             if time.monotonic() >= self._deadline:
                 self._timed_out = True
                 break
-        self._stop()
+        if "holds" not in self._state:
+            self._stop()
         return self.facts
 
     @property
@@ -103,7 +106,7 @@ class RunningProbe:
                 if line.startswith(marker):
                     with contextlib.suppress(ValueError):  # A line cut short by a kill.
                         self._receive(json.loads(line[len(marker) :]))
-        self._ended.set()
+        self._note_end()
 
     def _receive(self, message: dict[str, Any]) -> None:
         if self._timed_out:  # Asking a probe where it hangs can wake it. What it does then is not the job's doing.
@@ -114,8 +117,16 @@ class RunningProbe:
             self._deadline = time.monotonic() + self._timeout * SLOW_STAGE_FACTOR
         if "stage" in message and self._on_stage:
             self._on_stage(message["stage"])
+        if "progress" in message and self._on_progress:
+            self._on_progress(*message["progress"])
+        if "holds" in message:
+            self._answered.set()
         if "ended" in message:
-            self._ended.set()
+            self._note_end()
+
+    def _note_end(self) -> None:
+        self._ended.set()
+        self._answered.set()
 
     def _read_output(self, stream: IO[bytes]) -> None:
         with stream:

@@ -16,7 +16,7 @@ class BuildFile:
         self._ninja = ninja
         self.text = os.fsdecode(_read_bytes(os.path.join(folder, "build.ninja")))
         edges = re.findall(r"^build .+?: (\w*compile) (.+)$", self.text, re.M)
-        self._sources = [(rule, source.replace("$ ", " ")) for rule, source in edges]
+        self._sources = [(rule, re.sub(r"\$(.)", r"\1", source)) for rule, source in edges]
         self.uses_nvcc = "\nnvcc = " in self.text
         self.gpu_code = sorted(set(re.findall(r"code=((?:sm|compute)_\w+)", self.text))) if self.cuda_sources else []
 

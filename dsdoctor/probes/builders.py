@@ -11,11 +11,11 @@ import sys
 import types
 from typing import Any, Iterator
 
-from . import channel, inputs
+from . import channel, inputs, op_notes, processors
 from .isolation import attempt
 
 
-class _Stop(BaseException):
+class Stop(BaseException):
     """Ends a builder's load() once we have what we came for. Builders catch Exception."""
 
 
@@ -41,7 +41,15 @@ def variables(**changes: str) -> Iterator[None]:
         os.environ.update(saved)
 
 
-def available() -> dict[str, Any]:
+def list_or_report() -> dict[str, Any] | None:
+    channel.stage("list the op builders")
+    classes, failure = attempt("import deepspeed", list_builders)
+    if failure:
+        channel.emit(import_failure=failure)
+    return classes  # type: ignore[no-any-return]
+
+
+def list_builders() -> dict[str, Any]:
     """Op name to builder class, for the accelerator in use."""
     accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
     package = importlib.import_module(accelerator.op_builder_dir())
@@ -56,6 +64,26 @@ def available() -> dict[str, Any]:
     return {name: builder for name, builder in found.items() if name not in ("", "deepspeed_not_implemented")}
 
 
+def wanted(request: dict[str, Any], classes: dict[str, Any]) -> list[str]:
+    """The ops that were named, and then all others or those that the job implies on this accelerator."""
+    if request["all_ops"]:
+        return [*request["ops"], *sorted(classes)]
+    accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
+    backend = accelerator.communication_backend_name()
+    implied = [
+        name
+        for name, when in request["implied_ops"].items()
+        if name in classes and when.get("backend", backend) == backend
+        if when.get("accelerator", accelerator._name) == accelerator._name
+        if sys.platform == "linux" or not when
+    ]
+    return [*request["ops"], *implied]
+
+
+def is_for_cuda(builder_class: Any) -> bool:
+    return any(base.__name__ == "CUDAOpBuilder" for base in builder_class.__mro__)
+
+
 def _base_class() -> Any:
     return importlib.import_module("deepspeed.ops.op_builder.builder").OpBuilder
 
@@ -66,7 +94,7 @@ def dependencies(builder_class: Any) -> list[str]:
 
     def note_load(builder: Any, *_: Any, **__: Any) -> types.ModuleType:
         if builder.name == builder_class.NAME:
-            raise _Stop
+            raise Stop
         loaded.append(builder.name)
         return types.ModuleType(builder.name)
 
@@ -79,10 +107,16 @@ def prebuilt_record(name: str) -> dict[str, Any] | None:
     info = importlib.import_module("deepspeed.git_version_info")
     if not info.installed_ops.get(name):
         return None
+    package = os.path.dirname(info.__file__ or "")
+    inputs.note([os.path.join(package, op_notes.FILE_NAME)])
+    note = op_notes.read(package).get(name, {})
     return {
         "accelerator": getattr(info, "accelerator_name", None),
         "torch": info.torch_info.get("version", ""),
         "cuda": info.torch_info.get("cuda_version", ""),
+        "torch_release": note.get("torch", ""),
+        "cpu": note.get("cpu", ""),
+        "lacking_features": processors.lacking_here(note.get("cpu_features", [])),
     }
 
 
@@ -107,7 +141,7 @@ def write_build_file(builder_class: Any, root: str, spare_ninja: str) -> list[di
                 break
             message = failure["message"].lower()
             if "not being compatible" in message:
-                failure.update(step="compatible", output=_reasons_for_refusal(builder_class))
+                failure.update(step="compatible", output=reasons_for_refusal(builder_class))
                 bypasses.enter_context(replaced(builder_class, "is_compatible", lambda *_, **__: True))
             elif "ninja not being installed" in message or "ninja is required" in message:
                 failure["step"] = "ninja"
@@ -123,7 +157,7 @@ def write_build_file(builder_class: Any, root: str, spare_ninja: str) -> list[di
 
 def _run_jit_load(builder_class: Any) -> dict[str, Any] | None:
     def stop(*_: Any, **__: Any) -> None:
-        raise _Stop
+        raise Stop
 
     try:
         extension = importlib.import_module("torch.utils.cpp_extension")
@@ -137,14 +171,14 @@ def _run_jit_load(builder_class: Any) -> dict[str, Any] | None:
             builder = builder_class()
             # Some accelerators' ops are plain Python behind load(), and have nothing to compile.
             builder.jit_load(False) if builder.sources() else builder.load()
-    except _Stop:
+    except Stop:
         pass
     except BaseException as error:
         return channel.describe("builder", error)
     return None
 
 
-def _reasons_for_refusal(builder_class: Any) -> str:
+def reasons_for_refusal(builder_class: Any) -> str:
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         attempt("builder", lambda: builder_class().is_compatible(True))
     return channel.clip(printed.getvalue())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import mmap
 import os
@@ -22,6 +23,8 @@ OPTIMIZERS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "fused_lion": ("lion.FusedLion", "Lion", {"betas": (0.9, 0.99), "weight_decay": 0.0}),
     # With its trust ratio pinned to 1 and no bias correction to differ in, LAMB is Adam.
     "fused_lamb": ("lamb.FusedLamb", "Adam", {"betas": (0.0, 0.0)}),
+    "reflow_cpu_adam": ("", "AdamW", {"betas": (0.9, 0.999), "weight_decay": 0.01}),
+    "reflow_cpu_lion": ("", "Lion", {"betas": (0.9, 0.99), "weight_decay": 0.0}),
 }
 LEARNING_RATE = 0.01
 FAT_BINARY_MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
@@ -33,8 +36,9 @@ def load_and_step(builder_class: Any, root: str, cached: dict[str, str], compare
         patches.enter_context(variables(TORCH_EXTENSIONS_DIR=root))
         if "torch.utils.cpp_extension" in sys.modules:
             _serve_from_cache(patches, sys.modules["torch.utils.cpp_extension"], cached)
-        library = getattr(builder_class().load(verbose=False), "__file__", None) or ""
-        proof = _step(builder_class.NAME, compare) if builder_class.NAME in OPTIMIZERS else "loaded"
+        module = builder_class().load(verbose=False)
+        proof = step(builder_class.NAME, module, compare)
+    library = getattr(module, "__file__", None) or ""
     return {
         "proof": proof,
         "gpu_code": gpu_code_in(library) if library.endswith(".so") else [],
@@ -58,22 +62,33 @@ def _serve_from_cache(patches: contextlib.ExitStack, extension: Any, cached: dic
     )
 
 
-def _step(op: str, compare: bool) -> str:
+def step(op: str, module: Any, compare: bool) -> str:
+    """What that proved of the op: "loaded" if it is no optimizer or has no device, else "stepped" or "compared"."""
     import torch
 
     accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
-    device = "cpu" if op.startswith("cpu_") or accelerator._name == "cpu" else accelerator.device_name(0)
-    if device != "cpu" and not accelerator.is_available():
+    device = "cpu" if "cpu_" in op or accelerator._name == "cpu" else accelerator.device_name(0)
+    if op not in OPTIMIZERS or (device != "cpu" and not accelerator.is_available()):
         return "loaded"
     path, reference, settings = OPTIMIZERS[op]
     package, _, class_name = path.partition(".")
-    optimizer_class = getattr(importlib.import_module("deepspeed.ops." + package), class_name)
+    if path:
+        optimizer_class = getattr(importlib.import_module("deepspeed.ops." + package), class_name)
+    else:
+        optimizer_class = functools.partial(_Reflow, module, op.rpartition("_")[2])
     # torch imports its whole compiler, a second's work, just to keep it out of this method.
     add_group = torch.optim.Optimizer.add_param_group
     torch.optim.Optimizer.add_param_group = getattr(add_group, "__wrapped__", add_group)
 
     extra = {"min_coeff": 1.0, "max_coeff": 1.0} if op == "fused_lamb" else {}
-    result = _train(torch, device, lambda weights: optimizer_class([weights], lr=LEARNING_RATE, **settings, **extra))
+    try:
+        result = _train(
+            torch, device, lambda weights: optimizer_class([weights], lr=LEARNING_RATE, **settings, **extra)
+        )
+    except (AttributeError, TypeError):
+        if path:
+            raise
+        return "loaded"  # Reflow's kernels are no public interface, and another release may call them otherwise.
     if not compare:
         return "stepped"
     reference_class = _Lion if reference == "Lion" else getattr(torch.optim, reference)
@@ -90,7 +105,7 @@ def _train(torch: Any, device: str, make_optimizer: Any) -> Any:
     weights = torch.nn.Parameter(torch.randn(size, generator=generator).to(device))
     optimizer = make_optimizer(weights)
     for _ in range(3):
-        weights.grad = torch.randn(size, generator=generator).to(device)
+        weights.grad = torch.randn(size, generator=generator).bfloat16().float().to(device)  # Reflow takes bf16.
         optimizer.step()
     return weights.detach().cpu()
 
@@ -107,6 +122,24 @@ class _Lion:
         update = (blend * self._momentum + (1 - blend) * gradient).sign()
         self._weights.data -= self._rate * (update + self._decay * self._weights.data)
         self._momentum = keep * self._momentum + (1 - keep) * gradient
+
+
+class _Reflow:
+    """Reflow's optimizers step only inside an engine, so call the kernel as they do."""
+
+    def __init__(self, module: Any, kind: str, parameters: list[Any], lr: float, **settings: Any) -> None:
+        self._weights, self._steps = parameters[0], 0
+        self._update = getattr(module, f"reflow_{kind}_update_state_halfgrad")
+        self._state = [self._weights.data * 0 for _ in range(2 if kind == "adam" else 1)]
+        decay = (1e-8, settings["weight_decay"], True) if kind == "adam" else (settings["weight_decay"],)
+        self._settings = (lr, *settings["betas"], *decay)
+        getattr(module, f"reflow_create_{kind}")(0, *self._settings, False, 1)
+
+    def step(self) -> None:
+        self._steps += 1
+        self._update(
+            0, self._steps, *self._settings, self._weights.data, self._weights.grad.bfloat16(), *self._state, 1.0
+        )
 
 
 def gpu_code_in(library: str) -> list[str]:

@@ -24,7 +24,7 @@ def run(request: dict[str, Any]) -> None:
             "os": sys.platform,
             "arch": uname.machine,
             "is_root": os.geteuid() == 0,
-            "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
+            "cores": _cores(),
             "places": places(uname.release),
             "package_manager": next((name for name in PACKAGE_MANAGERS if _on_path(name)), ""),
             "conda": next(filter(None, map(_on_path, ("micromamba", "mamba", "conda"))), os.getenv("CONDA_EXE", "")),
@@ -85,16 +85,33 @@ def _memory() -> dict[str, int | None] | None:
 
 
 def cgroup_limit(membership: str, root: str, total: int) -> int | None:
-    """The tightest memory limit on the way up from our cgroup (v1 or v2), if it is below the machine's RAM."""
-    limits = []
+    """The tightest memory limit on the way up from our cgroup, if it is below the machine's RAM."""
+    files = _cgroup_files(membership, root, "memory", ["memory.limit_in_bytes"], "memory.max")
+    return min((int(words[0]) for words in files if words[0].isdigit() and int(words[0]) < total), default=None)
+
+
+def cgroup_cores(membership: str, root: str) -> int | None:
+    """The tightest CPU quota, which `docker run --cpus` and Kubernetes set, in whole cores."""
+    files = _cgroup_files(membership, root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], "cpu.max")
+    return min((-(-int(words[0]) // int(words[1])) for words in files if words[0].isdigit()), default=None)
+
+
+def _cgroup_files(membership: str, root: str, controller: str, v1: list[str], v2: str) -> list[list[str]]:
+    """The words in a controller's files, for our cgroup and each above it."""
+    found = []
     for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", membership, re.M):
-        if controllers and "memory" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
-        base, name = (root + "/memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
+        base, names = (f"{root}/{controller}", v1) if controllers else (root, [v2])
         parts = path.rstrip("/").split("/")
         for depth in range(1, len(parts) + 1):
-            limits.append(procfs.read("/".join([base, *parts[1:depth], name])).strip())
-    return min((int(limit) for limit in limits if limit.isdigit() and int(limit) < total), default=None)
+            found.append(" ".join(procfs.read("/".join([base, *parts[1:depth], name])) for name in names).split())
+    return [words for words in found if words]
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(cores, cgroup_cores(procfs.read("/proc/self/cgroup"), "/sys/fs/cgroup") or cores)
 
 
 def _shared_memory(folder: str) -> dict[str, Any] | None:

@@ -9,18 +9,15 @@ import shutil
 import sys
 from typing import Any
 
-from . import alternatives, builders, channel, exercise, inputs, tools, trial
+from . import builders, channel, exercise, inputs, other_toolchain, tools, trial
 from .build_file import BuildFile
 from .isolation import Forked, attempt
 
 
 def examine(request: dict[str, Any]) -> None:
-    channel.stage("list the op builders")
-    classes, failure = attempt("import deepspeed", builders.available)
-    if failure:
-        channel.emit(import_failure=failure)
-        return
-    _Examination(request, classes).run()
+    classes = builders.list_or_report()
+    if classes is not None:
+        _Examination(request, classes).run()
 
 
 class _Examination:
@@ -38,7 +35,7 @@ class _Examination:
     def run(self) -> None:
         if tools.identify("ninja").get("version"):
             self._ninja = shutil.which("ninja")
-        for name in self._wanted():
+        for name in builders.wanted(self._request, self._classes):
             self._plan(name)
         built_by_torch = [op for op in self._ops.values() if op["source"] in ("jit", "cached")]
         toolchain = None
@@ -52,26 +49,10 @@ class _Examination:
             self._ops[name]["failures"] += failures
         self._load_real_ops()
         channel.emit(ops=list(self._ops.values()), available_ops=sorted(self._classes))
-        broken = [op["name"] for op in built_by_torch if any(map(_may_be_the_toolchain, op["failures"]))]
-        if toolchain and broken:
-            channel.stage("look for another toolchain")
-            passes = functools.partial(self._passes_with, broken)
-            cuda = self._torch.version.cuda or ""
-            channel.emit(alternatives=alternatives.find(toolchain, cuda, self._request["data_dir"], passes))
+        other_toolchain.report(self._request, toolchain, built_by_torch, self._write_build_file, self._ninja)
 
-    def _wanted(self) -> list[str]:
-        request = self._request
-        if request["all_ops"]:
-            return [*request["ops"], *sorted(self._classes)]
-        backend = self._accelerator.communication_backend_name()
-        implied = [
-            name
-            for name, when in request["implied_ops"].items()
-            if name in self._classes and when.get("backend", backend) == backend
-            if when.get("accelerator", self._accelerator._name) == self._accelerator._name
-            if sys.platform == "linux" or not when
-        ]
-        return [*request["ops"], *implied]
+    def _write_build_file(self, name: str, root: str) -> trial.Failures:
+        return builders.write_build_file(self._classes[name], root, self._request["spare_ninja"])
 
     def _plan(self, name: str) -> None:
         if name in self._ops:
@@ -101,10 +82,9 @@ class _Examination:
         name, root = op["name"], os.path.join(self._scratch, "ops")
         op.update(source="jit", jit_folder=attempt("builder", lambda: builders.jit_folder(name))[0] or "")
         op["uses_flock"] = not hasattr(sys.modules.get("torch.utils.cpp_extension"), "FileBaton")
-        op["failures"] = builders.write_build_file(builder_class, root, self._request["spare_ninja"])
+        op["failures"] = self._write_build_file(name, root)
         if not os.path.exists(os.path.join(root, name, "build.ninja")):
-            is_cuda = any(base.__name__ == "CUDAOpBuilder" for base in builder_class.__mro__)
-            op["uses_toolkit"] = is_cuda and not self._torch.version.hip
+            op["uses_toolkit"] = builders.is_for_cuda(builder_class) and not self._torch.version.hip
             if not op["failures"]:
                 op.update(source="python", jit_folder="")
             return
@@ -155,21 +135,3 @@ class _Examination:
             return
         inputs.note(loaded.pop("inputs"))
         op.update(loaded)
-
-    def _passes_with(self, names: list[str], changes: dict[str, str]) -> bool:
-        extension: Any = importlib.import_module("torch.utils.cpp_extension")
-        root = os.path.join(self._scratch, "other-" + os.urandom(4).hex())
-        home = changes.get("CUDA_HOME", extension.CUDA_HOME)
-        with builders.variables(**changes), builders.replaced(extension, "CUDA_HOME", home):
-            for name in names:
-                failures = builders.write_build_file(self._classes[name], root, self._request["spare_ninja"])
-                if any(failure["step"] != "ninja" for failure in failures):
-                    return False
-            builds = [BuildFile(os.path.join(root, name), self._ninja) for name in names]
-            return not any(trial.try_builds(builds, self._scratch, bool(self._torch.version.hip)).values())
-
-
-def _may_be_the_toolchain(failure: dict[str, Any]) -> bool:
-    if failure["step"] in ("ninja", "compatible", "relink") or "ModuleNotFoundError" in failure["message"]:
-        return False
-    return not any(name + ": No such file" in failure.get("output", "") for name in ("Python.h", "libaio.h"))

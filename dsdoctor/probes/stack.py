@@ -19,37 +19,49 @@ COMPANIONS = ("torchvision", "torchaudio", "triton")
 
 
 def run(request: dict[str, Any]) -> None:
-    gc.disable()  # Importing torch makes a million objects and frees almost none.
     scratch = request["scratch"]
-    sys.meta_path.insert(0, CheckoutFinder(request["from_workdir"]))
-    # Every builder of a CPU op asks py-cpuinfo, which sleeps for a second: let it sleep while torch is imported.
-    cpu_info = Forked("py-cpuinfo", lambda: importlib.import_module("cpuinfo").get_cpu_info(), scratch)
+    prepare_imports(request)
+    cpu_info = identify_cpu_early(scratch)
     watch = ShadowWatch(request["shadows"])
-
-    torch = _import("torch")
-    if torch is None:
+    if import_torch() is None:
         return
-    channel.emit(torch=_describe_torch(torch))
     companions = {
         name: Forked(f"import {name}", functools.partial(_import_companion, name), scratch)
         for name in COMPANIONS
         if importlib.import_module("importlib.util").find_spec(name)
     }
-    deepspeed = _import("deepspeed") if request["has_deepspeed"] else None
+    deepspeed = import_or_report("deepspeed") if request["has_deepspeed"] else None
     channel.emit(shadows_used=watch.finish())
-    if deepspeed is not None and _report_deepspeed(deepspeed, scratch):
-        _remember_cpu_info(cpu_info)
+    if deepspeed is not None and report_deepspeed(deepspeed, scratch):
+        remember_cpu_info(cpu_info)
         importlib.import_module(".ops", __package__).examine(request)
     _report_companions(companions)
     channel.emit(inputs=inputs.collect(scratch))
 
 
-def _import(name: str) -> Any:
+def prepare_imports(request: dict[str, Any]) -> None:
+    gc.disable()  # Importing torch makes a million objects and frees almost none.
+    sys.meta_path.insert(0, CheckoutFinder(request["from_workdir"]))
+
+
+def identify_cpu_early(scratch: str) -> Forked:
+    """Every builder of a CPU op asks py-cpuinfo, which sleeps for a second: let it sleep while torch is imported."""
+    return Forked("py-cpuinfo", lambda: importlib.import_module("cpuinfo").get_cpu_info(), scratch)
+
+
+def import_or_report(name: str) -> Any:
     channel.stage(f"import {name}")
     module, failure = attempt(f"import {name}", lambda: importlib.import_module(name))
     if failure:
         channel.emit(import_failure=failure)
     return module
+
+
+def import_torch() -> Any:
+    torch = import_or_report("torch")
+    if torch is not None:
+        channel.emit(torch=_describe_torch(torch))
+    return torch
 
 
 def _describe_torch(torch: Any) -> dict[str, Any]:
@@ -68,7 +80,7 @@ def _describe_torch(torch: Any) -> dict[str, Any]:
     }
 
 
-def _report_deepspeed(deepspeed: Any, scratch: str) -> bool:
+def report_deepspeed(deepspeed: Any, scratch: str) -> bool:
     import torch
 
     channel.stage("choose the accelerator")
@@ -91,7 +103,7 @@ def _report_deepspeed(deepspeed: Any, scratch: str) -> bool:
     return True
 
 
-def _remember_cpu_info(early: Forked) -> None:
+def remember_cpu_info(early: Forked) -> None:
     channel.stage("identify the CPU")
     answer, failure = early.result()
     if not failure:

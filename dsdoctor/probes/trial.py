@@ -82,7 +82,7 @@ class _Trial:
 
     def step_keys(self) -> list[tuple[str, ...]]:
         def anonymous(output: str) -> str:
-            return self.commands[output].replace(f"-DTORCH_EXTENSION_NAME={self.build.name} ", "")
+            return re.sub(r" -DTORCH_EXTENSION_NAME=\w+", "", self.commands[output])
 
         keys: list[tuple[str, ...]] = [
             (kind, anonymous(f"sources.{kind}.i")) for kind in self.sources if self.sources[kind]

@@ -32,7 +32,7 @@ def _blocks(report: Report, verbose: bool) -> Iterator[str]:
     facts = report.facts
     yield f"# dsdoctor {__version__}: {report.verdict.value}"
     yield f"**Verdict:** {escape(report.headline)}"
-    yield f"**Target:** {escape(facts.target.python)} ({escape(facts.target.chosen_by)})"
+    yield from (f"**{label}:** {escape(text)}" for label, text in report.footnotes.items())
     for finding in report.problems:
         yield from _problem(finding)
     others = [

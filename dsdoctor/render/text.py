@@ -122,8 +122,8 @@ class _Page:
 
     def footer(self, report: Report) -> None:
         self._blank()
-        target = report.facts.target
-        self._paragraph(Text("Target: ", "dim"), f"{target.python} ({target.chosen_by})", "dim")
+        for label, text in report.footnotes.items():
+            self._paragraph(Text(f"{label}: ", "dim"), text, "dim")
         if report.problems and not self._verbose:
             self._paragraph(Text(), "-v shows the evidence and every fix.", "dim")
 

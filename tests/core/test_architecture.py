@@ -38,5 +38,5 @@ def test_imports_run_one_way(folder, forbidden):
 
 def test_probes_need_only_python_3_8_and_the_patient():
     assert {name.partition(".")[0] for name in imports("dsdoctor/probes")} - sys.stdlib_module_names == {"torch"}
-    for path in (ROOT / "dsdoctor/probes").glob("*.py"):
+    for path in (ROOT / "dsdoctor/probes").rglob("*.py"):
         ast.parse(path.read_text(), feature_version=(3, 8))

@@ -1,0 +1,52 @@
+"""Build ops into the installed DeepSpeed, or into a wheel, so that jobs never compile."""
+
+from __future__ import annotations
+
+import argparse
+
+import dsdoctor
+from dsdoctor.cli.common import add_common_arguments, refuse_unwritable, write_report
+
+BUILD_OPTIONS = ("ops", "jobs", "arch", "cpu", "wheel", "stock")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ops",
+        action="append",
+        metavar="A,B",
+        help="these ops, or all (default: training's, and any already prebuilt)",
+    )
+    parser.add_argument("-j", "--jobs", type=int, metavar="N", help="compilers at once (default: by cores and memory)")
+    parser.add_argument("--arch", metavar="LIST", help="the GPUs to build for, such as 8.0,9.0+PTX or a100,h100")
+    parser.add_argument("--cpu", metavar="KIND", help="the processor to build for: native, avx512, avx2 or baseline")
+    parser.add_argument("--wheel", metavar="DIR", help="make a DeepSpeed wheel there, and install nothing")
+    parser.add_argument("--stock", action="store_true", default=None, help="take no shortcut when compiling")
+    parser.add_argument("--no-cache", action="store_true", help="neither read nor write the cache of built ops")
+    parser.add_argument("--remove", action="store_true", help="put DeepSpeed back as it was before build-ops")
+    add_common_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from dsdoctor.render.progress import show_progress
+
+    refuse_unwritable(options.output)
+    if options.remove:
+        for name in (name for name in BUILD_OPTIONS if getattr(options, name) is not None):
+            raise dsdoctor.UsageError(f"--remove takes out all that build-ops installed, so it cannot have --{name}")
+        return write_report(dsdoctor.remove_ops(python=options.python, timeout=options.timeout), options)
+    with show_progress(options.timeout) as progress:
+        report = dsdoctor.build_ops(
+            options.ops and ",".join(options.ops),
+            python=options.python,
+            jobs=options.jobs,
+            arch=options.arch,
+            cpu=options.cpu,
+            wheel=options.wheel,
+            stock=bool(options.stock),
+            cache=not options.no_cache,
+            timeout=options.timeout,
+            on_stage=progress.set_stage,
+            on_progress=progress.set_steps,
+        )
+    return write_report(report, options)

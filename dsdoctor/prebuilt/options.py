@@ -1,0 +1,59 @@
+"""The options of a build, checked before any work starts."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dsdoctor.errors import UsageError
+from dsdoctor.knowledge.cuda import GPU_MODELS
+from dsdoctor.probes import processors
+
+MEMORY_PER_COMPILER = 2 << 30
+
+
+@dataclass(frozen=True)
+class Options:
+    jobs: int | None = None
+    arch: str | None = None
+    cpu: str | None = None
+    wheel: str | None = None
+    stock: bool = False
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.jobs < 1:
+            raise UsageError(f"-j must be 1 or more, not {self.jobs}")
+        kinds = ["native", *processors.kinds_here()]
+        if self.cpu is not None and self.cpu not in kinds:
+            raise UsageError(f"--cpu: on {os.uname().machine} it is one of {', '.join(kinds)}, not {self.cpu!r}")
+        if self.wheel is not None:
+            _refuse_unusable_folder(self.wheel)
+
+    def variables(self) -> dict[str, str]:
+        return {} if self.arch is None else {"DS_ACCELERATOR": "cuda", "TORCH_CUDA_ARCH_LIST": arch_list(self.arch)}
+
+
+def arch_list(given: str) -> str:
+    """As TORCH_CUDA_ARCH_LIST wants it, from 8.0, 80, sm_80 or a100, each perhaps with +PTX."""
+    entries = []
+    for entry in re.findall(r"[^\s,;]+", given) or [given]:
+        name, plus, suffix = entry.lower().partition("+")
+        match = re.fullmatch(r"(?:sm_?)?([3-9]|1\d)\.?(\d[af]?)", GPU_MODELS.get(name, name), re.ASCII)
+        if not match or plus + suffix not in ("", "+ptx"):
+            raise UsageError(f"--arch: {entry!r} is no GPU architecture. Write 8.0, sm_80, 9.0+PTX, or a model: a100")
+        entries.append(f"{match[1]}.{match[2]}{'+PTX' * bool(plus)}")
+    return ";".join(dict.fromkeys(entries))
+
+
+def default_jobs(cores: int, memory: int | None, env: Mapping[str, str]) -> int:
+    limit = env.get("MAX_JOBS", "")
+    if limit.isdecimal() and int(limit):
+        return int(limit)
+    return max(1, min(cores, cores if memory is None else memory // MEMORY_PER_COMPILER))
+
+
+def _refuse_unusable_folder(path: str) -> None:
+    while not os.path.lexists(path):
+        path = os.path.dirname(path)
+    if not os.path.isdir(path) or not os.access(path, os.W_OK | os.X_OK):
+        raise UsageError(f"--wheel: {path} is not {'writable' if os.path.isdir(path) else 'a folder'}")

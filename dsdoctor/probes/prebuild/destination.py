@@ -1,0 +1,77 @@
+"""The machine that the ops are meant for."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import sys
+import sysconfig
+import types
+from typing import Any, Iterator
+
+from .. import processors
+
+
+def choose(request: dict[str, Any]) -> dict[str, Any]:
+    """The `Destination` fact. It sets TORCH_CUDA_ARCH_LIST where this machine's GPUs are meant."""
+    import torch
+
+    accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()._name
+    is_nvidia = accelerator == "cuda" and bool(torch.version.cuda)
+    has_gpu = accelerator == "cuda" and torch.cuda.is_available()
+    gpus = sorted({torch.cuda.get_device_capability(n) for n in range(torch.cuda.device_count())} if has_gpu else ())
+    if os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip():
+        gpus_chosen_by = "--arch" if request["arch_given"] else "TORCH_CUDA_ARCH_LIST"
+    elif is_nvidia and gpus:
+        gpus_chosen_by = "this machine's GPUs"
+        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join("{}.{}".format(*gpu) for gpu in gpus) + "+PTX"
+    else:
+        gpus_chosen_by = "DeepSpeed's default"
+        os.environ.pop("TORCH_CUDA_ARCH_LIST", None)
+
+    if request["cpu"]:
+        cpu, cpu_chosen_by = request["cpu"], "--cpu"
+    elif request["wheel"] or request["arch_given"] or (accelerator == "cuda" and not has_gpu):
+        cpu = next((kind for kind in ("avx2", "baseline") if kind in processors.kinds_here()), "native")
+        cpu_chosen_by = "the default for " + ("a wheel" if request["wheel"] else "another machine")
+    else:
+        cpu, cpu_chosen_by = "native", "this machine's"
+    python = "cp{}{}".format(*sys.version_info)
+    return {
+        "accelerator": accelerator,
+        "is_in_doubt": bool(torch.version.cuda) and accelerator == "cpu" and not os.environ.get("DS_ACCELERATOR"),
+        "cpu": cpu,
+        "cpu_chosen_by": cpu_chosen_by,
+        "gpus_chosen_by": gpus_chosen_by,
+        "gpu_here": "sm_{}{}".format(*torch.cuda.get_device_capability(0)) if gpus else "",
+        "wheel_tag": f"{python}-{python}{sys.abiflags}-{sysconfig.get_platform().replace('-', '_')}",
+    }
+
+
+def record(accelerator: str) -> dict[str, Any]:
+    """What DeepSpeed's setup.py would note for this torch, and compares when it loads a prebuilt op."""
+    import torch
+
+    versions = {"version": torch.__version__, "cuda_version": torch.version.cuda, "hip_version": torch.version.hip}
+    torch_info = {name: ".".join((version or "0.0").split(".")[:2]) for name, version in versions.items()}
+    return {"accelerator_name": accelerator, "torch_info": torch_info}
+
+
+@contextlib.contextmanager
+def seen_by_builders(cpu: str) -> Iterator[None]:
+    """Builders choose their vector code, and whether they are compatible, by what py-cpuinfo tells them."""
+    if cpu == "native":
+        yield
+        return
+    answer = {"arch": "X86_64" if os.uname().machine == "x86_64" else "ARM_8", "flags": processors.features_of(cpu)}
+    stand_in: Any = types.ModuleType("cpuinfo")
+    stand_in.get_cpu_info = lambda: answer
+    real, sys.modules["cpuinfo"] = sys.modules.get("cpuinfo"), stand_in
+    remembered = getattr(importlib.import_module("deepspeed.ops.op_builder.builder"), "_cpu_info", None)
+    getattr(remembered, "cache_clear", bool)()
+    try:
+        yield
+    finally:
+        del sys.modules["cpuinfo"]
+        sys.modules.update({"cpuinfo": real} if real else {})

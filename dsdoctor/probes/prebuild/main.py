@@ -1,0 +1,218 @@
+"""Plans the ops, then takes each from the cache or builds it, verifies it, and holds the libraries for dsdoctor."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from typing import Any
+
+from .. import builders, channel, other_toolchain, processors, stack, tools, trial
+from ..build_file import BuildFile
+from ..isolation import attempt
+from . import destination, selection
+from .graph import Build, Graph
+from .op_cache import OpCache
+from .plan import Plan, make_plan
+from .selection import Candidate
+from .verifier import Verifier, triton_hidden_without_a_gpu
+
+
+def run(request: dict[str, Any]) -> None:
+    scratch = request["scratch"]
+    stack.prepare_imports(request)
+    verifier = Verifier(scratch)
+    cpu_info = stack.identify_cpu_early(scratch)
+    torch = stack.import_torch()
+    if torch is None or not request["has_deepspeed"]:
+        return
+    with triton_hidden_without_a_gpu():
+        deepspeed = stack.import_or_report("deepspeed")
+    classes = builders.list_or_report() if deepspeed and stack.report_deepspeed(deepspeed, scratch) else None
+    if classes is None:
+        return
+    meant = destination.choose(request)
+    channel.emit(destination=meant, available_ops=sorted(classes))
+    if meant["is_in_doubt"] or (request["arch_given"] and not torch.version.cuda):
+        return
+    stack.remember_cpu_info(cpu_info)
+    with destination.seen_by_builders(meant["cpu"]):
+        delivery = _Workshop(request, classes, meant, verifier).run()
+    channel.send(facts={"delivery": delivery}, done=True, holds=True)
+    signal.pause()  # The libraries go with the scratch folder, when dsdoctor has taken them and ends us.
+
+
+class _Workshop:
+    def __init__(self, request: dict[str, Any], classes: dict[str, Any], meant: dict[str, Any], verifier: Verifier):
+        import torch
+
+        self._request, self._classes, self._meant, self._verifier = request, classes, meant, verifier
+        self._scratch, self._ninja, self._torch = request["scratch"], request["spare_ninja"], str(torch.__version__)
+        self._record = destination.record(meant["accelerator"])
+        self._ops = selection.select(request, classes, self._record)
+        self._cache: OpCache | None = None
+        self._log: list[str] = []
+
+    def run(self) -> dict[str, Any]:
+        ops = list(self._ops.values())
+        for op in ops:
+            selection.plan(op, self._classes.get(op.name), self._request, self._meant)
+        channel.stage("identify the toolchain")
+        toolchain = tools.describe_toolchain(any(op.fact.get("uses_toolkit") for op in ops))
+        channel.emit(toolchain=toolchain)
+        if self._request["cache_dir"]:
+            self._cache = OpCache(self._request["cache_dir"], toolchain, self._scratch)
+        passed_check = self._build_all()
+        facts = [op.fact for op in ops]
+        channel.emit(ops=facts)
+        # An op that really failed to compile may well pass its trial, which then proves nothing of another toolchain.
+        failed_check = [op.fact for op in ops if not op.build.get("failed_for_real")]
+        other_toolchain.report(self._request, toolchain, failed_check, self._write_stock_file, self._ninja)
+        built = [op for op in ops if op.library and passed_check]
+        return {
+            "record": self._record,
+            "libraries": {op.name: op.library for op in built},
+            "notes": {op.name: self._note(op.plans[0]) for op in built},
+            "log": "".join(self._log),
+        }
+
+    def _build_all(self) -> bool:
+        """False if the check stopped it before anything was built."""
+        for op in self._pending():
+            self._take_from_cache(op)
+        passed = self._round(check_first=True)
+        while passed and self._pending():
+            self._round(check_first=False)
+        return passed
+
+    def _pending(self) -> list[Candidate]:
+        def can_come(name: str) -> bool:
+            return bool(
+                self._ops[name].library or self._ops[name].is_pending or self._ops[name].fact["source"] == "python"
+            )
+
+        return [op for op in self._ops.values() if op.is_pending and all(map(can_come, op.fact["needs"]))]
+
+    def _is_stopped(self) -> bool:
+        asked = (op.fact for op in self._ops.values() if op.build["reason"] == "asked")
+        return any(fact["failures"] or fact["source"] == "absent" for fact in asked)
+
+    def _new_folder(self) -> str:
+        folder = os.path.join(self._scratch, "build-" + os.urandom(4).hex())
+        os.mkdir(folder)
+        return folder
+
+    def _take_from_cache(self, op: Candidate) -> None:
+        if self._cache is None or not self._has_its_needs(op):
+            return
+        channel.stage(f"look for {op.name} in the cache")
+        for index, plan in enumerate(op.plans):
+            library = os.path.join(self._new_folder(), "op.so")
+            if self._cache.fetch(plan, library) and self._verify(op, plan, library) is None:
+                del op.plans[:index]
+                op.build["origin"] = "cache"
+                return
+
+    def _has_its_needs(self, op: Candidate) -> bool:
+        return all(self._ops[name].library or not self._ops[name].plans for name in op.fact["needs"])
+
+    def _round(self, check_first: bool) -> bool:
+        """Builds each pending op by its next plan. The check runs while the compilers start."""
+        root, started = self._new_folder(), time.monotonic()
+        builds = [Build(op.plans[0], root) for op in self._pending()]
+        graph = Graph(builds, root, self._ninja, self._request["jobs"])
+        if check_first:
+            self._check(builds)
+            if self._is_stopped():
+                graph.stop()
+                return False
+        builds = [build for build in builds if self._ops[build.plan.name].is_pending]
+        for build in builds:
+            self._report_progress(build)
+        for build in graph.progress():
+            self._ops[build.plan.name].build["seconds"] = round(time.monotonic() - started, 1)
+            if build in builds:
+                self._report_progress(build)
+        self._log += graph.log
+        for build in builds:
+            self._finish(self._ops[build.plan.name], build)
+        return True
+
+    def _check(self, builds: list[Build]) -> None:
+        channel.stage("try the build commands")
+        failing = self._try([build.folder for build in builds])
+        # Only the stock commands can show what is wrong. They also explain why a builder refused.
+        root = self._new_folder()
+        doubted = [op for op in self._ops.values() if op.plans and (op.fact["failures"] or failing.get(op.name))]
+        for name, failures in self._try([Build(op.plans[-1], root).folder for op in doubted]).items():
+            self._ops[name].fact["failures"] += failures
+
+    def _try(self, folders: list[str]) -> dict[str, trial.Failures]:
+        return trial.try_builds([BuildFile(folder, self._ninja) for folder in folders], self._scratch, False)
+
+    def _write_stock_file(self, name: str, root: str) -> trial.Failures:
+        def write() -> None:
+            Build(make_plan(self._classes[name], self._meant["cpu"], self._scratch), root)
+
+        failure = attempt("builder", write)[1]
+        return [failure] if failure else []
+
+    @staticmethod
+    def _report_progress(build: Build) -> None:
+        total = len(build.objects) + 1
+        channel.stage("compile", slow=True)
+        channel.send(progress=[build.plan.name, total - len(build.unfinished), total])
+
+    def _finish(self, op: Candidate, build: Build) -> None:
+        if not build.failure and not self._has_its_needs(op):
+            return  # What it needs is built again first, and then it is too.
+        failure = build.failure or self._verify(op, build.plan, build.library)
+        if failure is None:
+            op.build["origin"] = "compiled"
+            if self._cache:
+                self._cache.add(build, {**self._note(build.plan), "lean": build.plan.is_lean})
+            return
+        self._log.append(f"{op.name}: {failure['message']}\n{'' if build.failure else failure['output']}\n")
+        if len(op.plans) > 1:
+            del op.plans[0]
+            op.build["fell_back_at"] = "verify" if failure["step"] == "real" else failure["step"]
+        else:
+            op.fact["failures"].append(failure)
+            op.build["failed_for_real"] = True
+
+    def _verify(self, op: Candidate, plan: Plan, library: str) -> dict[str, Any] | None:
+        channel.stage(f"verify {op.name}", op=op.name)
+        needed = (self._ops[name] for name in op.fact["needs"])
+        modules = {each.name: [each.plans[0].module, each.library] for each in needed if each.library}
+        modules[op.name] = [plan.module, library]
+        lacking = processors.lacking_here(self._note(plan)["cpu_features"])
+        gpu = self._meant["gpu_here"]
+        if lacking:
+            obstacle = f"this processor lacks {lacking[-1] if 'avx512f' not in lacking else 'avx512f'}"
+        elif plan.gpu_code and gpu not in [code.rstrip("af") for code in plan.gpu_code]:
+            obstacle = f"this GPU is {gpu}" if gpu else "there is no GPU here"
+        else:
+            obstacle = ""
+        proof, failure = self._verifier.verify(
+            name=op.name, modules=modules, record=self._record, runs=not obstacle, lean=plan.is_lean
+        )
+        if failure:
+            is_expected = (lacking and failure.get("signal") == "SIGILL") or (
+                not gpu and "libcuda.so" in failure["message"]
+            )
+            if not is_expected:
+                return failure  # type: ignore[no-any-return]
+            obstacle = obstacle or "there is no GPU here"
+        op.library, op.fact["proof"] = library, proof or ""
+        op.build.update(lean=plan.is_lean, not_run_because=obstacle, cpu=plan.cpu)
+        return None
+
+    def _note(self, plan: Plan) -> dict[str, Any]:
+        return {
+            "torch": self._torch,
+            "accelerator": self._meant["accelerator"],
+            "cpu": plan.cpu,
+            "cpu_features": processors.features_of(plan.cpu) if plan.cpu else [],
+            "gpu_code": plan.gpu_code,
+            "library": plan.library,
+        }

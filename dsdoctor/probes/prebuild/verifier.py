@@ -1,0 +1,121 @@
+"""Loads each built op in a fresh process, the way that DeepSpeed loads a prebuilt one, and checks its numbers."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import re
+import sys
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, Iterator
+
+from .. import builders, exercise
+from ..isolation import Forked, attempt
+
+Outcome = Any  # A proof and no failure, or no proof and a failure.
+
+
+class Verifier:
+    """Make it before importing torch. Its process then imports torch by itself, while this one plans and builds."""
+
+    def __init__(self, scratch: str) -> None:
+        self._connection, theirs = Pipe()
+        Forked("real", lambda: _serve(theirs, scratch), scratch)
+        theirs.close()
+
+    def verify(self, **job: Any) -> Outcome:
+        self._connection.send(job)
+        return self._connection.recv()
+
+
+@contextlib.contextmanager
+def triton_hidden_without_a_gpu() -> Iterator[None]:
+    """Many releases cannot be imported on a build node if triton is installed, because they then ask for the GPU."""
+    import torch
+
+    hidden = not torch.cuda.is_available() and sys.modules.setdefault("triton", None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if hidden:
+            del sys.modules["triton"]
+
+
+def _serve(jobs: Connection, scratch: str) -> None:
+    """Stays free of torch, so that it can start another process after an op has failed in one."""
+    worker: _Worker | None = _Worker(scratch)
+    while True:
+        job = jobs.recv()
+        worker = worker or _Worker(scratch)
+        outcome = worker.ask(job)
+        worker = None if outcome[1] else worker
+        jobs.send(outcome)
+
+
+class _Worker:
+    def __init__(self, scratch: str) -> None:
+        self._connection, theirs = Pipe()
+        self._process = Forked("real", lambda: _work(theirs), scratch)
+        theirs.close()
+
+    def ask(self, job: dict[str, Any]) -> Outcome:
+        try:
+            self._connection.send(job)
+            return self._connection.recv()
+        except (EOFError, OSError):
+            return self._process.result()
+
+
+def _work(jobs: Connection) -> None:
+    with triton_hidden_without_a_gpu():
+        importlib.import_module("deepspeed")
+    classes = builders.list_builders()
+    while True:
+        job = jobs.recv()
+        outcome = attempt("real", lambda job=job: _verify(classes, **job))  # type: ignore[misc]
+        jobs.send(outcome)
+        if outcome[1]:
+            return
+
+
+def _verify(
+    classes: dict[str, Any], name: str, modules: dict[str, list[str]], record: dict[str, Any], runs: bool, lean: bool
+) -> str:
+    """`modules` has the module name and the library of the op and of those that it needs."""
+    info: Any = importlib.import_module("deepspeed.git_version_info")
+    info.accelerator_name = record["accelerator_name"]
+    info.torch_info.update(record["torch_info"])
+    for op, (module, library) in modules.items():
+        info.installed_ops[op] = True
+        _offer(module, library)
+    loaded = classes[name]().load(verbose=False)
+    module, library = modules[name]
+    if not os.path.samefile(sys.modules[module].__file__ or "", library):
+        raise ImportError(f"DeepSpeed loaded {sys.modules[module].__file__} instead")
+    if lean:
+        _refuse_unconverted_types(sys.modules[module])
+    return exercise.step(name, loaded, compare=True) if runs else "loaded"
+
+
+def _offer(module: str, library: str) -> None:
+    """Puts the library first on its package's path, in the folders that installing it would create."""
+    names, root = module.split("."), os.path.join(os.path.dirname(library), "as-installed")
+    package = sys.modules[names.pop(0)]
+    while len(names) > 1 and any(os.path.isdir(os.path.join(folder, names[0])) for folder in package.__path__):
+        package = importlib.import_module(f"{package.__name__}.{names.pop(0)}")
+    path = os.path.join(root, *names) + ".so"
+    if not os.path.exists(path):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.symlink(library, path)
+    package.__path__ = [root, *package.__path__]
+    importlib.invalidate_caches()
+
+
+def _refuse_unconverted_types(module: Any) -> None:
+    """pybind11 writes a C++ name into a signature when it has no conversion for the type. Calls would then fail."""
+    for owner in (module, *(member for member in vars(module).values() if isinstance(member, type))):
+        for name, member in vars(owner).items():
+            signatures = re.findall(rf"^(?:\d+\. )?{re.escape(name)}\(.*", getattr(member, "__doc__", None) or "", re.M)
+            if any("::" in signature for signature in signatures):
+                raise TypeError(f"no conversion from Python for a type in {signatures[0]}")
