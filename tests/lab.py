@@ -26,7 +26,7 @@ import sys, deepspeed
 from deepspeed.ops.op_builder.all_ops import ALL_OPS
 from deepspeed.accelerator import get_accelerator
 name = {"cpu_adam": "CPUAdam", "fused_adam": "FusedAdam", "async_io": "AsyncIO"}.get(sys.argv[1])
-(get_accelerator().create_op_builder(name + "Builder") if name else ALL_OPS[sys.argv[1]]).load()
+(get_accelerator().create_op_builder(name + "Builder") if name else ALL_OPS[sys.argv[1]]).load(verbose=True)
 """
 STEP = """
 import torch
@@ -37,8 +37,16 @@ DeepSpeedCPUAdam([weights]).step()
 """
 
 
+def snapshot(folder):
+    """Every name under it, with each file's mode and content."""
+    paths = sorted(folder.rglob("*"))
+    return {
+        str(path.relative_to(folder)): path.is_dir() or (path.stat().st_mode, hash(path.read_bytes())) for path in paths
+    }
+
+
 class Result:
-    """A run of `dsdoctor check --format json`."""
+    """A run of dsdoctor with `--format json`."""
 
     def __init__(self, done):
         assert "Traceback" not in done.stderr, done.stderr
@@ -76,7 +84,8 @@ class Result:
 class Lab:
     def __init__(self, stack, folder):
         self.folder, self.prefix, self.site = folder, stacks.ROOT / stack, stacks.site_packages(stack)
-        self.python = str(self.prefix / "bin" / "python")
+        self.stack, self.stack_python = stack, self.prefix / "bin" / "python"
+        self.python = str(self.stack_python)
         self.workdir, self.cache, self.home, self.tmp = (folder / name for name in ("work", "ext", "home", "tmp"))
         for each in (self.workdir, self.home, self.tmp):
             each.mkdir()
@@ -88,8 +97,8 @@ class Lab:
             "PYTHONDONTWRITEBYTECODE": "1",
             "LC_ALL": "C.UTF-8",
         }
-        if stack == "cuda":
-            self.env.update(DS_ACCELERATOR="cuda", TORCH_CUDA_ARCH_LIST="9.0", CUDA_HOME=str(stacks.TOOLKIT))
+        if stack in stacks.TOOLKITS:
+            self.env.update(DS_ACCELERATOR="cuda", TORCH_CUDA_ARCH_LIST="9.0", CUDA_HOME=str(stacks.TOOLKITS[stack]))
         if os.path.exists("/dev/nvidiactl"):  # These tests describe a machine without GPUs.
             self.env["CUDA_VISIBLE_DEVICES"] = ""
             if stack == "cpu":
@@ -142,6 +151,10 @@ class Lab:
         shutil.copytree(stacks.ROOT / "warm-cache", self.cache)
 
     def run(self, command, timeout=400, network=False):
+        isolated = self._isolated(command, network)
+        return subprocess.run(isolated, capture_output=True, text=True, timeout=timeout, start_new_session=True)
+
+    def _isolated(self, command, network=False):
         setup = self.setup if network else [*self.setup, "ip link set lo up"]
         # A nested user namespace drops root's right to ignore permissions.
         drop = ["unshare", "--user", "--map-user=1000", "--map-group=1000"] if self.unprivileged else []
@@ -150,10 +163,7 @@ class Lab:
         script = "\n".join(
             ["set -e", "PATH=$PATH:/usr/sbin:/sbin", *setup, f"cd {shlex.quote(str(self.workdir))}", inner]
         )
-        unshare = [*UNSHARE, *([] if network else ["--net"])]
-        return subprocess.run(
-            [*unshare, "sh", "-c", script], capture_output=True, text=True, timeout=timeout, start_new_session=True
-        )
+        return [*UNSHARE, *([] if network else ["--net"]), "sh", "-c", script]
 
     def must(self, command, **options):
         done = self.run(command, **options)
@@ -163,7 +173,7 @@ class Lab:
     def job(self, op="cpu_adam"):
         """The command of the real job: load an op, "step" the optimizer, or "train" on two ranks."""
         if op == "train":
-            return [self.prefix / "bin/deepspeed", "--num_gpus", "2", DATA / "train.py"]
+            return [self.python, "-m", "deepspeed.launcher.runner", "--num_gpus", "2", DATA / "train.py"]
         return [self.python, "-c", STEP] if op == "step" else [self.python, "-c", LOAD_OP, op]
 
     def assert_job_works(self, op="cpu_adam"):
@@ -175,8 +185,15 @@ class Lab:
         existed = self.cache.exists()
         if existed:
             subprocess.run(["cp", "-a", self.cache, kept], check=True)
-        done = self.run(["env", "MAX_JOBS=1", *self.job(op)])  # So that ninja stops at the first error.
-        assert done.returncode != 0 and saying in done.stdout + done.stderr, (done.stdout + done.stderr)[-3000:]
+        command, output = self._isolated(["timeout", "400", "env", "MAX_JOBS=2", *self.job(op)]), ""
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+        ) as job:
+            for line in job.stdout:
+                output += line
+                if saying and saying in output.partition("FAILED: ")[2]:
+                    job.kill()  # Ninja would wait for its other compilers before it says that the build has failed.
+        assert job.returncode not in (0, 124) and saying in output, output[-3000:]
         subprocess.run(["rm", "-rf", self.cache], check=True)
         if existed:
             kept.rename(self.cache)
@@ -190,6 +207,16 @@ class Lab:
     def check(self, *arguments):
         return Result(self.run([DSDOCTOR, "check", "--python", self.python, "--format", "json", *arguments]))
 
+    def build_ops(self, *arguments, timeout=400):
+        command = [DSDOCTOR, "build-ops", "--python", self.python, "--format", "json", *arguments]
+        return Result(self.run(command, timeout))
+
+    def use_own_deepspeed(self, name="venv"):
+        self.prefix = self.folder / name
+        self.python = str(stacks.venv_with_own_deepspeed(self.stack, self.prefix))
+        self.site = stacks.site_packages(self.prefix)
+        self._overlays.add(self.prefix)  # It is ours to change, and needs none.
+
     def apply(self, fix, network=False):
         """Paste a fix into a shell, and keep the variables that it leaves."""
         self.make_writable(self.prefix)
@@ -197,7 +224,10 @@ class Lab:
         self.env.update({name: value for name, value in os.environ.items() if network and name.startswith(lent)})
         if not network:
             self.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=str(stacks.ROOT / "wheels"))
-        output = self.must(["bash", "-ec", "{\n" + "\n".join(fix["commands"]) + "\n} >&2; env -0"], network=network)
+        define = f'dsdoctor() {{ {shlex.quote(DSDOCTOR)} "$@"; }}\n'
+        output = self.must(
+            ["bash", "-ec", define + "{\n" + "\n".join(fix["commands"]) + "\n} >&2; env -0"], network=network
+        )
         self.env = dict(entry.split("=", 1) for entry in output.split("\0") if entry)
 
     def assert_first_fix_works(self, result, *arguments, network=False):

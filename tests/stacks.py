@@ -1,6 +1,6 @@
 """Builds the real environments that the tests break. Run it once; each part is kept and shared.
 
-They take about 13 GB, under $DSDOCTOR_TEST_STACKS or ~/.cache/dsdoctor-tests.
+They take about 13 GB, under $DSDOCTOR_TEST_STACKS or ~/.cache/dsdoctor-tests. `--all` adds 5 GB for the thorough tests.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(os.environ.get("DSDOCTOR_TEST_STACKS") or Path.home() / ".cache" / "dsdoctor-tests")
 TOOLKIT = ROOT / "nvcc13" / "nvidia" / "cu13"
+TOOLKITS = {"cuda": TOOLKIT, "middle": ROOT / "nvcc12-whole"}
 WARM_OPS = ("CPUAdamBuilder", "FusedAdamBuilder", "ShareMemCommBuilder")
 
 
@@ -30,6 +31,14 @@ def venv(folder, python, first, deepspeed):
     subprocess.run([python, "-m", "venv", folder], check=True)
     pip(folder.name, "install", *first)
     pip(folder.name, "install", f"deepspeed=={deepspeed}")
+
+
+def venv_with_own_deepspeed(stack, folder):
+    """Its interpreter. It has a copy of the stack's DeepSpeed, and borrows all else."""
+    subprocess.run([ROOT / stack / "bin/python", "-m", "venv", "--without-pip", folder], check=True)
+    subprocess.run(["cp", "-a", *site_packages(stack).glob("deepspeed*"), site_packages(folder)], check=True)
+    (site_packages(folder) / "stack.pth").write_text(str(site_packages(stack)))
+    return folder / "bin/python"
 
 
 def conda(folder, *specs):
@@ -51,6 +60,17 @@ def whole_toolkit(folder):
         if not link.exists():
             link.symlink_to(library.name)
     (TOOLKIT / "lib64").symlink_to("lib")
+
+
+def whole_toolkit_12(folder):
+    """conda-forge's nvcc, with the libraries and headers that came with torch."""
+    for name in ("include", "lib64"):
+        (folder / name).mkdir(parents=True)
+    (folder / "bin").symlink_to(ROOT / "nvcc12/bin")
+    for part in (*(site_packages("middle") / "nvidia").glob("cu*"), *ROOT.glob("nvcc12/targets/*")):
+        for source, name in ((part / "include", "include"), (part / "lib", "lib64")):
+            if source.exists():
+                subprocess.run(["cp", "-rsf", f"{source}/.", folder / name], check=True)
 
 
 def wheels(folder):
@@ -92,6 +112,8 @@ PARTS = {
     "wheels": wheels,
     "warm-cache": warm_cache,
     "prebuilt": prebuilt_wheel,
+    "middle": lambda folder: venv(folder, sys.executable, ["torch==2.6.0", *CURRENT], "0.20.4"),
+    "nvcc12-whole": whole_toolkit_12,
 }
 
 
@@ -102,6 +124,7 @@ LANES = (
     ("python310", "old", "gcc9", "gcc16", "nvcc12", "libaio"),
     ("wheels",),
 )
+ONLY_FOR_THOROUGH_TESTS = ("middle", "nvcc12-whole")
 
 
 def is_built(name):
@@ -122,7 +145,7 @@ def main():
     *side_by_side, last = LANES
     with ThreadPoolExecutor() as pool:
         list(pool.map(build, side_by_side))
-    build(last)
+    build([*last, *(ONLY_FOR_THOROUGH_TESTS if "--all" in sys.argv else ())])
 
 
 if __name__ == "__main__":

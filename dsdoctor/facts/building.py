@@ -68,7 +68,7 @@ class Build:
     origin: str = ""  # "compiled" or "cache", once it is verified.
     lean: bool = False
     fell_back_at: str = ""  # The step at which the lean build failed.
-    seconds: float = 0
+    seconds: float = 0  # Of all its steps together.
     cpu: str = ""
     not_run_because: str = ""
 

@@ -64,6 +64,7 @@ def remove(deepspeed: Distribution) -> list[str]:
         ours = [op for op, note in notes.items() if deepspeed.package / note["library"] in files]
         record, listing = deepspeed.version_record, deepspeed.listing
         replaced = [path for path in files if receipt.had_original(path) and path not in (record, listing)]
+        receipt.track(())
         _forget_bytecode(deepspeed)
         if replaced and receipt.is_ours(record):
             receipt.replace([(record, VersionRecord(record.read_bytes()).with_ops([]))])

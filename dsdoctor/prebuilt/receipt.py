@@ -59,11 +59,13 @@ class Receipt:
         self._make_folder(self._folder)
         for path in paths:
             if self._name(path) not in self._files:
-                if original := _digest_of(path):
-                    self._backup(path).unlink(missing_ok=True)
-                    shutil.copy2(path, self._backup(path), follow_symlinks=False)
-                self._files[self._name(path)] = {"original": original, "ours": []}
+                self._files[self._name(path)] = {"original": _digest_of(path), "ours": []}
                 self._new_folders += (self._name(folder) for folder in path.parents if not folder.exists())
+        # Not only the new ones: a removal that was cut short has moved some originals back.
+        for path in filter(self.had_original, self.tracked):
+            if _digest_of(path) == self._entry(path)["original"] != _digest_of(self._backup(path)):
+                self._backup(path).unlink(missing_ok=True)
+                shutil.copy2(path, self._backup(path), follow_symlinks=False)
 
     def replace(self, steps: Sequence[tuple[Path, bytes]]) -> None:
         """Writes tracked files in this order. All that takes space is done first, so a full disk changes none."""

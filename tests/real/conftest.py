@@ -1,5 +1,7 @@
+import fcntl
 import functools
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,8 +17,9 @@ def pytest_collection_modifyitems(items):
 
 
 @functools.cache
-def obstacle():
-    if missing := [name for name in stacks.PARTS if not stacks.is_built(name)]:
+def obstacle(stack):
+    needed = [name for name in stacks.PARTS if name not in stacks.ONLY_FOR_THOROUGH_TESTS]
+    if missing := [name for name in (*needed, stack) if not stacks.is_built(name)]:
         return f"run tests/stacks.py to build {', '.join(missing)}"
     trial = subprocess.run([*UNSHARE, "--net", "true"], capture_output=True, text=True)
     return trial.returncode and f"private namespaces are not allowed here: {trial.stderr.strip()}"
@@ -25,11 +28,28 @@ def obstacle():
 def lab_on(stack):
     @pytest.fixture
     def fixture(tmp_path):
-        if reason := obstacle():
+        if reason := obstacle(stack):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
         return Lab(stack, tmp_path)
 
     return fixture
 
 
-cpu, cuda, old = lab_on("cpu"), lab_on("cuda"), lab_on("old")
+cpu, cuda, middle, old = map(lab_on, ("cpu", "cuda", "middle", "old"))
+
+
+@pytest.fixture
+def cached(cpu, tmp_path_factory):
+    """A DeepSpeed of its own, and an op cache that another venv has filled with the ops of training."""
+    run = tmp_path_factory.getbasetemp()
+    shared = (run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "op-cache"
+    with open(f"{shared}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not shared.exists():
+            first = Lab("cpu", tmp_path_factory.mktemp("first"))
+            first.use_own_deepspeed()
+            first.build_ops().assert_ready()
+            (first.home / ".cache").rename(shared)
+    shutil.copytree(shared, cpu.home / ".cache")
+    cpu.use_own_deepspeed()
+    return cpu

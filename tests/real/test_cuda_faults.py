@@ -31,6 +31,7 @@ def test_cuda_home_is_a_list(cuda):
     cuda.check(*FUSED_ADAM).assert_blocked_by("cuda.home-wrong", "a list")
 
 
+@pytest.mark.thorough
 def test_no_toolkit_and_the_download_without_root(cuda):
     del cuda.env["CUDA_HOME"]
     cuda.mount("-t", "tmpfs", "tmpfs", "/usr/local")
@@ -47,6 +48,7 @@ def test_toolkit_without_library_headers(cuda):
     result.assert_blocked_by("cuda.headers-missing", "cusparse.h")
 
 
+@pytest.mark.thorough
 def test_toolkit_without_the_unversioned_runtime(cuda):
     cuda.remove(stacks.TOOLKIT / "lib/libcudart.so")
     cuda.assert_job_fails("fused_adam", saying="-lcudart")
@@ -56,6 +58,7 @@ def test_toolkit_without_the_unversioned_runtime(cuda):
     cuda.check(*FUSED_ADAM).assert_ready()
 
 
+@pytest.mark.thorough
 def test_toolkit_without_cicc(cuda):
     cuda.remove(stacks.TOOLKIT / "nvvm/bin/cicc")
     cuda.assert_job_fails("fused_adam", saying="cicc")
@@ -78,11 +81,13 @@ def test_no_usable_architecture_list(cuda, listed, cause):
     cuda.check(*FUSED_ADAM).assert_blocked_by(cause, "TORCH_CUDA_ARCH_LIST")
 
 
+@pytest.mark.thorough
 def test_several_architectures(cuda):
     cuda.env["TORCH_CUDA_ARCH_LIST"] = "8.0;9.0+PTX"
     cuda.check("--ops", "fused_adam,fused_lamb,quantizer").assert_ready()
 
 
+@pytest.mark.thorough
 def test_gcc_too_new_for_nvcc(cuda):
     cuda.env["CC"] = str(next((stacks.ROOT / "gcc16/bin").glob("*-conda-linux-gnu-gcc")))
     cuda.assert_job_fails("fused_adam", saying="unsupported GNU version")
@@ -91,6 +96,7 @@ def test_gcc_too_new_for_nvcc(cuda):
     cuda.assert_first_fix_works(result, *FUSED_ADAM)
 
 
+@pytest.mark.thorough
 def test_cuda_op_with_a_cpu_torch(cpu):
     cpu.env.update(DS_ACCELERATOR="cuda", TORCH_CUDA_ARCH_LIST="9.0", CUDA_HOME=str(stacks.TOOLKIT))
     cpu.assert_job_fails("fused_adam")
@@ -140,6 +146,7 @@ def test_cpu_torch_on_a_machine_with_a_gpu(cpu):
     cpu.check().assert_ready()
 
 
+@pytest.mark.thorough
 def test_hanging_driver(cpu):
     fake_driver(cpu, "hang")
     result = cpu.check("--timeout", "15")

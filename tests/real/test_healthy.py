@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 import stacks
 
 CPU_ADAM = ("--ops", "cpu_adam")
@@ -142,6 +143,7 @@ def test_outdated_cached_op_is_rebuilt_by_the_job(cpu):
     cpu.assert_job_works()
 
 
+@pytest.mark.thorough
 def test_deep_builds_in_a_temporary_folder_and_compares_numbers(cpu):
     result = cpu.check("--ops", "cpu_lion", "--deep")
     result.assert_ready()
@@ -149,6 +151,7 @@ def test_deep_builds_in_a_temporary_folder_and_compares_numbers(cpu):
     assert not cpu.cache.exists() and not list(cpu.tmp.iterdir())
 
 
+@pytest.mark.thorough
 def test_all_ops_only_warns_of_optional_libraries(cpu):
     result = cpu.check("--ops", "all")
     result.assert_ready()

@@ -20,6 +20,7 @@ def test_stale_lock(cpu):
     cpu.assert_job_works()
 
 
+@pytest.mark.thorough
 def test_fresh_lock_in_the_default_cache_of_the_2023_stack(old):
     del old.env["TORCH_EXTENSIONS_DIR"]
     lock = old.home / ".cache/torch_extensions/py310_cu117/cpu_adam/lock"
@@ -62,6 +63,7 @@ def test_cache_path_is_a_file(cpu):
     cpu.check(*CPU_ADAM).assert_blocked_by("ops.cache-not-writable", "not a folder")
 
 
+@pytest.mark.thorough
 def test_full_cache(cpu):
     cpu.cache.mkdir()
     cpu.mount("-t", "tmpfs", "-o", "size=128k", "tmpfs", cpu.cache)
@@ -116,7 +118,8 @@ def test_prebuilt_for_another_torch(cuda):
     cuda.assert_job_fails(saying="PyTorch version mismatch")
     result = cuda.check(*CPU_ADAM)
     result.assert_blocked_by("ops.built-for-other-torch", "2.13", "2.14")
-    (command,) = result.findings[0]["fixes"][0]["commands"]
+    assert "dsdoctor build-ops" in result.findings[0]["fixes"][0]["commands"][0]
+    (command,) = result.findings[0]["fixes"][1]["commands"]
     assert all(flag in command for flag in ("DS_BUILD_CPU_ADAM=1", "--no-build-isolation", "--no-cache-dir"))
 
 

@@ -53,15 +53,17 @@ def test_old_deepspeed_with_new_torch(cpu):
     cpu.assert_first_fix_works(result, *CPU_ADAM)
 
 
+@pytest.mark.thorough
 def test_deepspeed_that_compiles_as_cxx17_with_torch_2_14(cuda):
     cuda.pip("install", "--no-deps", "deepspeed==0.16.9")
+    cuda.pip("uninstall", "triton")
+    cuda.assert_job_fails(saying="C++20")
+    cuda.check(*CPU_ADAM).assert_blocked_by("torch.too-new", "C++20")
     cuda.env["DS_ACCELERATOR"] = "cpu"
-    cuda.check(*CPU_ADAM).assert_ready()  # Its builder passes no standard, so torch's own applies.
-    cuda.use_libaio()
-    cuda.assert_job_fails("async_io", saying="C++20")
-    cuda.check("--ops", "async_io").assert_blocked_by("torch.too-new", "C++20")
+    cuda.check(*CPU_ADAM).assert_ready()  # This builder passes no standard, so torch's own applies.
 
 
+@pytest.mark.thorough
 def test_deepspeed_that_asks_triton_about_a_gpu_that_is_not_there(cuda):
     cuda.pip("install", "--no-deps", "deepspeed==0.16.9")
     cuda.assert_job_fails(saying="Found no NVIDIA driver")
@@ -138,6 +140,7 @@ def test_unknown_accelerator(cpu):
     result.assert_blocked_by("accelerator.invalid", "'gpu'")
 
 
+@pytest.mark.thorough
 def test_triton_cache_that_the_import_cannot_create(cuda):
     cuda.pip("install", "--no-deps", "deepspeed==0.16.9")
     gpu = "CUDA_Accelerator.is_triton_supported = lambda self: True"  # As on any GPU from Ampere on.

@@ -4,6 +4,7 @@ import glob
 import os
 import subprocess
 
+import pytest
 import stacks
 
 CPU_ADAM = ("--ops", "cpu_adam")
@@ -50,6 +51,7 @@ def test_gcc_without_its_cxx_part(cpu):
     cpu.check(*CPU_ADAM).assert_blocked_by("toolchain.cxx-missing", "cc1plus")
 
 
+@pytest.mark.thorough
 def test_no_assembler(cpu):
     cpu.remove("/usr/bin/as", *glob.glob("/usr/bin/*-linux-gnu-as"))
     cpu.assert_job_fails(saying="cannot execute")
@@ -133,6 +135,7 @@ def test_old_libstdcxx(cpu):
     cpu.assert_job_works()
 
 
+@pytest.mark.thorough
 def test_compiler_newer_than_the_systems_libstdcxx(cpu):
     cpu.env["CXX"] = conda_gcc(16)
     cpu.assert_job_fails(saying="not found (required by")
@@ -155,6 +158,7 @@ def test_no_libaio(cpu):
     assert result.op("pin_memory")["works"]
 
 
+@pytest.mark.thorough
 def test_libaio_must_be_found_by_the_compiler_the_linker_and_the_loader(cpu):
     without_libaio(cpu)
     prefix = stacks.ROOT / "libaio"
@@ -167,6 +171,7 @@ def test_libaio_must_be_found_by_the_compiler_the_linker_and_the_loader(cpu):
     cpu.check("--ops", "async_io").assert_ready()
 
 
+@pytest.mark.thorough
 def test_space_in_the_environments_path(cpu):
     link = cpu.folder / "my envs"
     link.symlink_to(cpu.prefix)
@@ -189,6 +194,7 @@ def test_independent_faults_show_in_one_run(cpu):
     ]
 
 
+@pytest.mark.thorough
 def test_deep_finds_what_only_compiling_shows(cpu):
     cpu.append(cpu.site / "deepspeed/ops/csrc/adam/cpu_adam.cpp", "int broken = undeclared;")
     assert cpu.check(*CPU_ADAM).op("cpu_adam")["state"] == "should build"

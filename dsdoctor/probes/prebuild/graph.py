@@ -33,9 +33,9 @@ class Build:
         self.plan, self.folder = plan, os.path.join(root, plan.name)
         self.library = os.path.join(self.folder, "op.so")
         self.failure: dict[str, Any] | None = None
-        self.link_output = ""
+        self.link_output, self.seconds = "", 0.0
         os.makedirs(self.folder)
-        sources = [self._one_unit(), *plan.cuda_sources] if plan.is_lean else plan.sources
+        sources = [self._one_unit(), *plan.cuda_sources] if plan.is_one_unit else plan.sources
         self.objects = {os.path.join(self.folder, f"{number}.o"): source for number, source in enumerate(sources)}
         self.unfinished = {*self.objects, self.library}
         self._write_ninja_file()
@@ -68,6 +68,7 @@ class Graph:
 
     def __init__(self, builds: list[Build], root: str, ninja: str, jobs: int) -> None:
         self._owners = {output: build for build in builds for output in build.unfinished}
+        self._root = root
         self.log: list[str] = []
         # Ninja starts edges in this order, so the longest builds do not come last.
         longest_first = sorted(builds, key=lambda build: -sum(map(_size, build.plan.sources)))
@@ -101,6 +102,11 @@ class Graph:
             else:
                 lines.append(line)
         self._process.wait()
+        for start, end, output in re.findall(
+            r"^(\d+)\t(\d+)\t\d+\t(.*)\t", procfs.read(self._root + "/.ninja_log"), re.M
+        ):
+            if output in self._owners:
+                self._owners[output].seconds += (int(end) - int(start)) / 1000
         for output, lines in steps.items():
             self._note_outcome(self._owners[output], output, lines)
         for build in self._owners.values():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import signal
-import time
 from typing import Any
 
 from .. import builders, channel, other_toolchain, processors, stack, tools, trial
@@ -118,7 +117,7 @@ class _Workshop:
 
     def _round(self, check_first: bool) -> bool:
         """Builds each pending op by its next plan. The check runs while the compilers start."""
-        root, started = self._new_folder(), time.monotonic()
+        root = self._new_folder()
         builds = [Build(op.plans[0], root) for op in self._pending()]
         graph = Graph(builds, root, self._ninja, self._request["jobs"])
         if check_first:
@@ -130,7 +129,6 @@ class _Workshop:
         for build in builds:
             self._report_progress(build)
         for build in graph.progress():
-            self._ops[build.plan.name].build["seconds"] = round(time.monotonic() - started, 1)
             if build in builds:
                 self._report_progress(build)
         self._log += graph.log
@@ -168,7 +166,7 @@ class _Workshop:
             return  # What it needs is built again first, and then it is too.
         failure = build.failure or self._verify(op, build.plan, build.library)
         if failure is None:
-            op.build["origin"] = "compiled"
+            op.build.update(origin="compiled", seconds=round(build.seconds, 1))
             if self._cache:
                 self._cache.add(build, {**self._note(build.plan), "lean": build.plan.is_lean})
             return

@@ -1,4 +1,4 @@
-"""The quicker way to build: a lean torch/extension.h, all C++ sources as one unit, and no debug information."""
+"""The quicker way to build: lean stand-ins for torch's two big headers, read once, and no debug information."""
 
 from __future__ import annotations
 
@@ -8,29 +8,24 @@ import os
 from .plan import Plan
 
 HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "lean")
-_TENSORS_ONLY: list[str] = []
-_WITH_OPERATORS = ["-DDSDOCTOR_WITH_OPERATORS"]
 # Only ops that tests/real/test_shortcuts.py compares with their stock builds.
-FLAGS = {
-    "async_io": _WITH_OPERATORS,
-    "cpu_adagrad": _TENSORS_ONLY,
-    "cpu_adam": _TENSORS_ONLY,
-    "cpu_lion": _TENSORS_ONLY,
-    "deepspeed_shm_comm": _WITH_OPERATORS,
-    "fused_adam": _TENSORS_ONLY,
-    "pin_memory": _WITH_OPERATORS,
-    "reflow_cpu_adam": _TENSORS_ONLY,
-    "reflow_cpu_lion": _TENSORS_ONLY,
-}
+OPS = (
+    "async_io", "cpu_adagrad", "cpu_adam", "cpu_lion", "deepspeed_shm_comm", "fused_adam", "pin_memory",
+    "reflow_cpu_adam", "reflow_cpu_lion",
+)  # fmt: skip
+_SOURCES_CLASH = ("async_io", "deepspeed_shm_comm")  # They define the same names, so they cannot be one unit.
 
 
 def lean(stock: Plan) -> Plan | None:
     # Older releases give the CPU optimizers a CUDA source too, which no test compares.
-    if stock.name not in FLAGS or (stock.cuda_sources and stock.name != "fused_adam"):
+    if stock.name not in OPS or (stock.cuda_sources and stock.name != "fused_adam"):
         return None
+    macros = ["-DDSDOCTOR_REGISTERS_OPERATORS"] if stock.name == "deepspeed_shm_comm" else []
     return dataclasses.replace(
         stock,
         is_lean=True,
-        cflags=["-I" + HEADERS, *FLAGS[stock.name], *stock.cflags],
+        is_one_unit=stock.name not in _SOURCES_CLASH,
+        cflags=["-I" + HEADERS, *macros, *stock.cflags],
         post_cflags=[flag for flag in stock.post_cflags if flag != "-g"],
+        cuda_cflags=["-I" + HEADERS, *stock.cuda_cflags] if stock.cuda_sources else [],
     )
