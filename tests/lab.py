@@ -143,6 +143,9 @@ class Lab:
     def put_first_on_path(self, folder):
         self.env["PATH"] = f"{folder}:{self.env['PATH']}"
 
+    def python_include(self):
+        return self.must([self.python, "-c", "import sysconfig; print(sysconfig.get_path('include'))"]).strip()
+
     def use_libaio(self):
         prefix = stacks.ROOT / "libaio"
         self.env.update(CPATH=f"{prefix}/include", LIBRARY_PATH=f"{prefix}/lib", LD_LIBRARY_PATH=f"{prefix}/lib")

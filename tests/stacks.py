@@ -119,12 +119,12 @@ PARTS = {
 
 # Downloading and compiling overlap. Within a lane, a part needs those before it.
 LANES = (
-    ("cpu", "warm-cache", "prebuilt"),
+    ("cpu", "warm-cache"),
     ("cuda", "nvcc13"),
     ("python310", "old", "gcc9", "gcc16", "nvcc12", "libaio"),
     ("wheels",),
 )
-ONLY_FOR_THOROUGH_TESTS = ("middle", "nvcc12-whole")
+ONLY_FOR_THOROUGH_TESTS = ("prebuilt", "middle", "nvcc12-whole")
 
 
 def is_built(name):

@@ -61,7 +61,7 @@ def _package(deepspeed: Distribution) -> Iterator[tuple[str, bytes]]:
 
 
 def _scripts(deepspeed: Distribution, installed: importlib.metadata.Distribution) -> Iterator[tuple[str, bytes]]:
-    site, generated = deepspeed.metadata.parent, installed.entry_points.names
+    site, generated = deepspeed.metadata.parent, installed.entry_points.select(group="console_scripts").names
     listed = [path for path in deepspeed.listed_files() if path.parent.name == "bin" and site not in path.parents]
     # `setup.py develop` lists nothing, and `pip install --target` moves them.
     paths = [path for path in listed if path.is_file()] or (deepspeed.package.parent / "bin").glob("d[se]*")

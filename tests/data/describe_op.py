@@ -82,7 +82,8 @@ def deepspeed_shm_comm(module):
     rank = 0 if os.fork() else 1
     torch.manual_seed(rank)
     module.initialize(2, rank)
-    for dtype in (torch.float32, torch.bfloat16):
+    has_half_kernels = module.vector_kernel_level() == 2
+    for dtype in (torch.float32, torch.bfloat16) if has_half_kernels else (torch.float32,):
         yield digest(torch.ops.deepspeed.inference_all_reduce(torch.randn(4096).to(dtype)))
     if rank:
         os._exit(0)

@@ -80,15 +80,15 @@ def test_pip_uninstalls_all_that_was_added(cached):
 def test_missing_header_is_found_before_anything_is_built(cpu):
     cpu.use_own_deepspeed()
     before = snapshot(cpu.site)
-    cpu.remove(subprocess.check_output(["/usr/bin/g++", "-print-file-name=include/omp.h"], text=True).strip())
-    result = cpu.build_ops("--ops", "cpu_adam,pin_memory")
-    result.assert_blocked_by("toolchain.openmp-missing", "omp.h")
-    assert result.op("pin_memory")["state"] == "left out" and snapshot(cpu.site) == before
+    cpu.remove(cpu.python_include() + "/Python.h")
+    result = cpu.build_ops(*CPU_ADAM)
+    result.assert_blocked_by("toolchain.python-headers-missing", "Python.h")
+    assert result.report["log"] is None and snapshot(cpu.site) == before
 
 
 def test_changed_header_misses_the_cache_and_its_error_is_shown_and_logged(cached):
     cached.append(cached.site / "deepspeed/ops/csrc/includes/simd.h", "int broken = undeclared;")
-    cached.env.update(CXXFLAGS="-Wfatal-errors -DPROXY=https://me:hunter2-password@proxy.invalid")
+    cached.env.update(CXXFLAGS="-Wfatal-errors -DMIRROR_URL=https://me:hunter2-password@proxy.invalid")
     result = cached.build_ops(*CPU_ADAM)
     result.assert_blocked_by("ops.build-failed", "simd.h", "undeclared")
     log = Path(result.report["log"]).read_text()
@@ -111,6 +111,7 @@ def test_cache_misses_when_the_binary_would_differ(cached, change):
     assert sources(cached.build_ops(*CPU_ADAM)) == {"cpu_adam": "none"}
 
 
+@pytest.mark.thorough
 def test_eight_builds_at_once(cached):
     before = snapshot(cached.site)
     each = f"{DSDOCTOR} build-ops --python {cached.python} --ops"

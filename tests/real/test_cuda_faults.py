@@ -25,6 +25,7 @@ def test_cuda_home_names_a_missing_folder(cuda):
     cuda.check(*FUSED_ADAM).assert_blocked_by("cuda.home-wrong", "/opt/cuda-gone")
 
 
+@pytest.mark.thorough
 def test_cuda_home_is_a_list(cuda):
     cuda.env["CUDA_HOME"] = f":{stacks.TOOLKIT}"
     cuda.assert_job_fails("fused_adam", saying="MissingCUDAException")
@@ -108,6 +109,7 @@ def test_op_that_the_cpu_accelerator_lacks(cpu):
     cpu.check("--ops", "quantizer").assert_blocked_by("ops.not-supported", "cpu")
 
 
+@pytest.mark.thorough
 def test_training_on_cuda_without_a_gpu(old):
     old.assert_job_fails("train")
     old.check().assert_blocked_by("accelerator.no-gpu")

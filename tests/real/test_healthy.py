@@ -12,6 +12,7 @@ def test_current_stack(cpu):
     result = cpu.check(*CPU_ADAM)
     result.assert_ready()
     assert result.op("cpu_adam")["state"] == "should build" and not result.ids("warn")
+    cpu.warm_cache()  # What this very job built, when the stacks were made.
     cpu.assert_job_works()
     assert cpu.check(*CPU_ADAM).op("cpu_adam")["source"] == "JIT cache"
 
@@ -34,7 +35,9 @@ def test_2023_stack_with_a_cuda_13_toolkit(old):
     assert old.check(*CPU_ADAM, "--deep").op("cpu_adam")["state"] == "loaded, numbers match torch"
 
 
-def test_cuda_build_without_a_gpu(cuda):
+def test_cuda_build_without_a_gpu_past_a_leftover_lock(cuda):
+    (cuda.cache / "fused_adam").mkdir(parents=True)
+    cuda.must(["touch", "-d", "2 days ago", cuda.cache / "fused_adam/lock"])
     result = cuda.check("--ops", "fused_adam")
     result.assert_ready()
     assert not result.ids("warn")
@@ -43,6 +46,7 @@ def test_cuda_build_without_a_gpu(cuda):
     assert (op["source"], op["proof"], op["gpu_code"]) == ("cached", "loaded", ["compute_90", "sm_90"])
 
 
+@pytest.mark.thorough
 def test_leftover_lock_on_a_torch_that_uses_flock_and_no_toolkit_for_a_cpu_op(cuda):
     cuda.env["CUDA_HOME"] = "/opt/cuda-gone"
     (cuda.cache / "cpu_adam").mkdir(parents=True)
@@ -67,6 +71,7 @@ def test_warm_cache_needs_no_compiler_or_headers(cpu):
     cpu.assert_job_works("step")
 
 
+@pytest.mark.thorough
 def test_prebuilt_op_needs_no_toolchain_or_cache(cpu):
     cpu.pip("install", "--force-reinstall", "--no-deps", *(stacks.ROOT / "prebuilt").glob("*.whl"))
     cpu.env.update(CXX="/gone/g++", TORCH_EXTENSIONS_DIR="/proc/none")

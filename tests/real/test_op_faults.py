@@ -112,6 +112,7 @@ def install_prebuilt(lab):
     lab.pip("install", "--force-reinstall", "--no-deps", *(stacks.ROOT / "prebuilt").glob("*.whl"))
 
 
+@pytest.mark.thorough
 def test_prebuilt_for_another_torch(cuda):
     install_prebuilt(cuda)
     cuda.env["DS_ACCELERATOR"] = "cpu"
@@ -123,6 +124,7 @@ def test_prebuilt_for_another_torch(cuda):
     assert all(flag in command for flag in ("DS_BUILD_CPU_ADAM=1", "--no-build-isolation", "--no-cache-dir"))
 
 
+@pytest.mark.thorough
 def test_prebuilt_for_another_accelerator_is_compiled_again(cuda):
     install_prebuilt(cuda)
     result = cuda.check(*CPU_ADAM)
@@ -130,6 +132,7 @@ def test_prebuilt_for_another_accelerator_is_compiled_again(cuda):
     assert result.ids("warn") == ["ops.prebuilt-ignored"] and result.op("cpu_adam")["source"] == "to compile"
 
 
+@pytest.mark.thorough
 def test_prebuilt_library_is_gone(cpu):
     install_prebuilt(cpu)
     cpu.must(["sh", "-c", f"rm {cpu.site}/deepspeed/ops/adam/cpu_adam_op*.so"])

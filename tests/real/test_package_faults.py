@@ -17,18 +17,21 @@ def test_pydantic_2_with_old_deepspeed(old):
     assert result.findings[0]["fixes"][0]["commands"][0].endswith("'pydantic<2'")
 
 
+@pytest.mark.thorough
 def test_pydantic_1_with_new_deepspeed(cpu):
     cpu.pip("install", "--no-deps", "pydantic<2")
     cpu.assert_job_fails(saying="pydantic")
     cpu.check().assert_blocked_by("deps.pydantic-mismatch", "pydantic 1")
 
 
+@pytest.mark.thorough
 def test_numpy_2_with_old_deepspeed(old):
     old.pip("install", "numpy>=2")
     old.assert_job_fails(saying="BUFSIZE")
     old.check(*CPU_ADAM).assert_blocked_by("deps.numpy-2", "numpy 2")
 
 
+@pytest.mark.thorough
 def test_new_setuptools_with_old_torch(old):
     old.pip("install", "setuptools>=70")
     old.assert_job_fails(saying="pkg_resources")
@@ -37,6 +40,7 @@ def test_new_setuptools_with_old_torch(old):
     assert "setuptools<70" in result.findings[0]["fixes"][0]["commands"][0]
 
 
+@pytest.mark.thorough
 def test_no_setuptools(cpu):
     cpu.pip("uninstall", "setuptools")
     cpu.assert_job_fails(saying="setuptools")
@@ -79,6 +83,7 @@ def test_missing_package(cpu, package):
     cpu.check(*CPU_ADAM).assert_blocked_by("deps.package-missing", package)
 
 
+@pytest.mark.thorough
 def test_missing_cpuinfo_stops_training_but_not_the_build(cpu):
     cpu.warm_cache()
     cpu.pip("uninstall", "py-cpuinfo")
@@ -98,15 +103,15 @@ def test_torch_lost_a_library(cpu):
     cpu.check().assert_blocked_by("deps.install-damaged", "torch", "libc10.so")
 
 
-def test_library_path_hides_a_library_of_torchs(cuda):
-    folder = cuda.folder / "old-cuda"
+def test_library_path_hides_a_library_of_torchs(old):
+    folder = old.folder / "old-cuda"
     folder.mkdir()
-    (folder / "libnvJitLink.so.13").symlink_to(next(stacks.ROOT.glob("libaio/lib/libaio.so.1")))
-    cuda.env["LD_LIBRARY_PATH"] = f"{folder}:/opt/harmless"
-    cuda.assert_job_fails(saying="libnvJitLink")
-    result = cuda.check(*CPU_ADAM)
-    result.assert_blocked_by("torch.cuda-libs-shadowed", folder / "libnvJitLink.so.13")
-    cuda.assert_first_fix_works(result, *CPU_ADAM)
+    (folder / "libcublasLt.so.11").symlink_to(next(stacks.ROOT.glob("libaio/lib/libaio.so.1")))
+    old.env["LD_LIBRARY_PATH"] = f"{folder}:/opt/harmless"
+    old.assert_job_fails(saying="libcublasLt")
+    result = old.check(*CPU_ADAM)
+    result.assert_blocked_by("torch.cuda-libs-shadowed", folder / "libcublasLt.so.11")
+    old.assert_first_fix_works(result, *CPU_ADAM)
 
 
 def test_import_that_segfaults(cpu):

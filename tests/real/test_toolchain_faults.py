@@ -14,10 +14,6 @@ def conda_gcc(version, program="g++"):
     return str(next((stacks.ROOT / f"gcc{version}/bin").glob(f"*-conda-linux-gnu-{program}")))
 
 
-def python_include(lab):
-    return lab.must([lab.python, "-c", "import sysconfig; print(sysconfig.get_path('include'))"]).strip()
-
-
 def gcc_says(option):
     return subprocess.check_output(["/usr/bin/g++", option], text=True).strip()
 
@@ -39,6 +35,7 @@ def test_cxx_names_nothing(cpu):
     cpu.assert_first_fix_works(result)
 
 
+@pytest.mark.thorough
 def test_cxx_names_nothing_on_the_2023_stack(old):
     old.env["CXX"] = "g++-99"
     old.assert_job_fails(saying="which")
@@ -58,6 +55,7 @@ def test_no_assembler(cpu):
     cpu.check(*CPU_ADAM).assert_blocked_by("toolchain.linker-missing", "assembler")
 
 
+@pytest.mark.thorough
 def test_no_linker(cpu):
     cpu.warm_cache()
     (cpu.cache / "cpu_adam/cpu_adam.so").unlink()
@@ -83,6 +81,7 @@ def test_broken_ninja_with_a_warm_cache(cpu):
     cpu.check(*CPU_ADAM).assert_blocked_by("toolchain.ninja-missing", "does not run")
 
 
+@pytest.mark.thorough
 def test_ninja_package_missing_on_the_2023_stack(old):
     old.remove(old.site / "ninja")
     old.assert_job_fails(saying="ninja not being installed")
@@ -90,17 +89,19 @@ def test_ninja_package_missing_on_the_2023_stack(old):
 
 
 def test_no_python_header(cpu):
-    cpu.remove(python_include(cpu) + "/Python.h")
+    cpu.remove(cpu.python_include() + "/Python.h")
     cpu.assert_job_fails(saying="Python.h")
     cpu.check(*CPU_ADAM).assert_blocked_by("toolchain.python-headers-missing", "Python.h")
 
 
+@pytest.mark.thorough
 def test_no_openmp_header(cpu):
     cpu.remove(gcc_says("-print-file-name=include/omp.h"))
     cpu.assert_job_fails(saying="omp.h")
     cpu.check(*CPU_ADAM).assert_blocked_by("toolchain.openmp-missing", "omp.h")
 
 
+@pytest.mark.thorough
 def test_no_c_library_headers(cpu):
     cpu.remove("/usr/include/features.h")
     cpu.assert_job_fails(saying="features.h")
@@ -152,7 +153,9 @@ def without_libaio(lab):
 def test_no_libaio(cpu):
     without_libaio(cpu)
     cpu.check(*CPU_ADAM).assert_ready()
-    cpu.assert_job_fails("async_io", saying="not being compatible")
+    # load() does the same, after a minute's work on pin_memory.
+    code = "from deepspeed.ops.op_builder import AsyncIOBuilder; AsyncIOBuilder().jit_load()"
+    assert "not being compatible" in cpu.run([cpu.python, "-c", code]).stderr
     result = cpu.check("--ops", "async_io")
     result.assert_blocked_by("ops.libaio-missing")
     assert result.op("pin_memory")["works"]
@@ -182,7 +185,7 @@ def test_space_in_the_environments_path(cpu):
 
 def test_independent_faults_show_in_one_run(cpu):
     cpu.env.update(CXX="/gone/g++", PATH=os.path.dirname(cpu.script("ninja", "exit 1")) + ":/usr/bin:/bin")
-    cpu.remove(python_include(cpu) + "/Python.h")
+    cpu.remove(cpu.python_include() + "/Python.h")
     (cpu.cache / "cpu_adam").mkdir(parents=True)
     (cpu.cache / "cpu_adam/lock").touch()
     cpu.assert_job_fails()

@@ -117,5 +117,6 @@ def _refuse_unconverted_types(module: Any) -> None:
     for owner in (module, *(member for member in vars(module).values() if isinstance(member, type))):
         for name, member in vars(owner).items():
             signatures = re.findall(rf"^(?:\d+\. )?{re.escape(name)}\(.*", getattr(member, "__doc__", None) or "", re.M)
-            if any("::" in signature for signature in signatures):
+            # Older torch gives its own conversion that name.
+            if any("::" in signature.replace("at::Tensor", "") for signature in signatures):
                 raise TypeError(f"no conversion from Python for a type in {signatures[0]}")
