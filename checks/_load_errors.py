@@ -39,6 +39,7 @@ def diagnose_load(facts: Facts, op: Op, failure: Failure) -> Finding:
     said = first_line(message.partition(": ")[2] or message, 200)
 
     if failure.step == "relink":
+        values["where"] = f"cached in {op.jit_folder}"
         return fail("ops.library-damaged", f"The object files in {op.jit_folder} are damaged.", evidence, values=values)
     if old := re.search(r"(/[^:]*libstdc\+\+\.so[^:]*): version .((?:GLIBCXX|CXXABI)_[\d.]+). not found", message):
         library = os.path.normpath(old[1])

@@ -13,6 +13,11 @@ OPS = (
     "async_io", "cpu_adagrad", "cpu_adam", "cpu_lion", "deepspeed_shm_comm", "fused_adam", "pin_memory",
     "reflow_cpu_adam", "reflow_cpu_lion",
 )  # fmt: skip
+_NEEDS_MORE = {
+    "async_io": ["-DDSDOCTOR_MAKES_TENSORS"],
+    "deepspeed_shm_comm": ["-DDSDOCTOR_MAKES_TENSORS", "-DDSDOCTOR_REGISTERS_OPERATORS"],
+    "pin_memory": ["-DDSDOCTOR_MAKES_TENSORS"],
+}
 _SOURCES_CLASH = ("async_io", "deepspeed_shm_comm")  # They define the same names, so they cannot be one unit.
 
 
@@ -20,12 +25,11 @@ def lean(stock: Plan) -> Plan | None:
     # Older releases give the CPU optimizers a CUDA source too, which no test compares.
     if stock.name not in OPS or (stock.cuda_sources and stock.name != "fused_adam"):
         return None
-    macros = ["-DDSDOCTOR_REGISTERS_OPERATORS"] if stock.name == "deepspeed_shm_comm" else []
     return dataclasses.replace(
         stock,
         is_lean=True,
         is_one_unit=stock.name not in _SOURCES_CLASH,
-        cflags=["-I" + HEADERS, *macros, *stock.cflags],
+        cflags=["-I" + HEADERS, *_NEEDS_MORE.get(stock.name, ()), *stock.cflags],
         post_cflags=[flag for flag in stock.post_cflags if flag != "-g"],
         cuda_cflags=["-I" + HEADERS, *stock.cuda_cflags] if stock.cuda_sources else [],
     )

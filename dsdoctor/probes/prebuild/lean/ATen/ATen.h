@@ -2,9 +2,13 @@
 // op is then built the stock way.
 #pragma once
 
+#include <ATen/core/Tensor.h>
+#ifdef __CUDACC__
 #include <ATen/DeviceGuard.h>
 #include <ATen/Dispatch.h>
-#include <ATen/core/Tensor.h>
+#endif
+#ifdef DSDOCTOR_MAKES_TENSORS
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/from_blob.h>
+#endif
