@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import inspect
 import mmap
 import os
 import struct
@@ -106,7 +107,8 @@ def _train(torch: Any, device: str, make_optimizer: Any) -> Any:
     optimizer = make_optimizer(weights)
     for _ in range(3):
         weights.grad = torch.randn(size, generator=generator).bfloat16().float().to(device)  # Reflow takes bf16.
-        optimizer.step()
+        with torch.no_grad():  # All that the wrappers do for us. torch's own would import its compiler too.
+            inspect.unwrap(type(optimizer).step)(optimizer)
     return weights.detach().cpu()
 
 

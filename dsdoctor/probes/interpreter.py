@@ -83,8 +83,10 @@ def _distributions(job_path: list[str]) -> dict[str, dict[str, Any]]:
             if name in found:
                 continue
             found[name] = {"version": match[2] or ""}
-            if name in DESCRIBED or not match[2]:
+            if name in DESCRIBED:
                 found[name].update(_read_metadata(os.path.join(folder, entry)))
+            elif not match[2]:  # Such as the project in the working folder, whose requirements are its own affair.
+                found[name]["version"] = _read_metadata(os.path.join(folder, entry)).get("version", "")
     return found
 
 

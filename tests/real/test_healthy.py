@@ -85,6 +85,8 @@ def test_users_files_that_hide_nothing_needed_are_never_run(cpu):
     cpu.warm_cache()
     for name in ("test.py", "utils.py", "train.py", "antigravity.py"):
         (cpu.workdir / name).write_text("open('ran', 'w')")
+    (cpu.workdir / "project.egg-info").mkdir()
+    (cpu.workdir / "project.egg-info/PKG-INFO").write_text("Version: 1\nRequires-Dist: not-installed\n")
     (cpu.workdir / "deepspeed").mkdir()
     (cpu.workdir / "deepspeed/config.json").write_text("{}")
     result = cpu.check(*CPU_ADAM)

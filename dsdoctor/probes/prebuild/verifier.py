@@ -71,8 +71,6 @@ def _work(jobs: Connection) -> None:
     with triton_hidden_without_a_gpu():
         importlib.import_module("deepspeed")
     classes = builders.list_builders()
-    if not jobs.poll(1):  # Something is compiling. Meanwhile, load what torch's optimizers import at their first step.
-        attempt("real", lambda: importlib.import_module("torch._dynamo"))
     while True:
         job = jobs.recv()
         outcome = attempt("real", lambda job=job: _verify(classes, **job))  # type: ignore[misc]
