@@ -71,6 +71,21 @@ def test_wheel_from_a_read_only_environment_trains_in_a_fresh_venv(cached):
     cached.must([cached.prefix / "bin/deepspeed", *cached.job("train")[3:]])
 
 
+def test_wheel_from_an_editable_checkout(cached):
+    checkout = cached.folder / "checkout"
+    checkout.mkdir()
+    (cached.site / "deepspeed").rename(checkout / "deepspeed")
+    (checkout / "deepspeed/ops/csrc").rename(checkout / "csrc")
+    (checkout / "deepspeed/ops/csrc").symlink_to("../../csrc")
+    (cached.site / "editable.pth").write_text(str(checkout))
+    before = snapshot(checkout)
+    cached.build_ops(*CPU_ADAM).assert_blocked_by("ops.install-not-writable", checkout)
+    with zipfile.ZipFile(cached.build_ops(*CPU_ADAM, "--wheel", ".", "--cpu", "native").report["wheel"]) as wheel:
+        assert "deepspeed/ops/csrc/adam/cpu_adam.cpp" in wheel.namelist()
+        assert "'cpu_adam': True" in wheel.read("deepspeed/git_version_info_installed.py").decode()
+    assert snapshot(checkout) == before
+
+
 def test_pip_uninstalls_all_that_was_added(cached):
     cached.build_ops().assert_ready()
     cached.pip("uninstall", "deepspeed")
@@ -240,3 +255,13 @@ def test_all_says_what_it_left_out(cached):
     assert result.op("reflow_cpu_lion")["state"].startswith("loaded, numbers match torch")
     listed = json.loads(cached.must([DSDOCTOR, "cache", "--format", "json"]))["entries"]
     assert {entry["op"] for entry in listed} == {op["name"] for op in result.report["ops"] if op["works"]}
+
+
+@pytest.mark.thorough
+def test_release_that_cannot_be_imported_without_a_gpu_builds_on_a_login_node(middle):
+    middle.pip("install", "--no-deps", "deepspeed==0.16.9")
+    del middle.env["DS_ACCELERATOR"], middle.env["TORCH_CUDA_ARCH_LIST"]
+    result = middle.build_ops("--ops", "cpu_adam,fused_lamb", "--arch", "a100")
+    result.assert_ready()
+    assert sources(result) == {"cpu_adam": "lean build", "fused_lamb": "stock build"}
+    assert result.op("cpu_adam")["state"].startswith("loaded, numbers match torch")

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -202,3 +203,21 @@ def test_deep_finds_what_only_compiling_shows(cpu):
     cpu.append(cpu.site / "deepspeed/ops/csrc/adam/cpu_adam.cpp", "int broken = undeclared;")
     assert cpu.check(*CPU_ADAM).op("cpu_adam")["state"] == "should build"
     cpu.check(*CPU_ADAM, "--deep").assert_blocked_by("ops.build-failed", "undeclared")
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba, and conda-forge")
+@pytest.mark.parametrize("missing", ["compiler", "Python.h", "libaio"])
+def test_route_without_root_through_conda_forge(cpu, missing):
+    cpu.script("micromamba", f'exec {shutil.which("micromamba")} "$@"')
+    cpu.put_first_on_path(cpu.folder / "bin")
+    ops = ("--ops", "async_io") if missing == "libaio" else CPU_ADAM
+    if missing == "libaio":
+        without_libaio(cpu)
+    else:
+        cpu.remove(
+            gcc_says("-print-prog-name=cc1plus") if missing == "compiler" else f"{cpu.python_include()}/Python.h"
+        )
+    fixes = cpu.check(*ops).findings[0]["fixes"]
+    cpu.apply(next(fix for fix in fixes if "conda-forge" in fix["title"]), network=True)
+    cpu.check(*ops).assert_ready()

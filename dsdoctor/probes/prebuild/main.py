@@ -60,7 +60,7 @@ class _Workshop:
         toolchain = tools.describe_toolchain(any(op.fact.get("uses_toolkit") for op in ops))
         channel.emit(toolchain=toolchain)
         if self._request["cache_dir"]:
-            self._cache = OpCache(self._request["cache_dir"], toolchain, self._scratch)
+            self._cache = OpCache(self._request["cache_dir"], toolchain)
         passed_check = self._build_all()
         facts = [op.fact for op in ops]
         channel.emit(ops=facts)

@@ -27,17 +27,16 @@ LARGEST_DIGESTED_LIBRARY = 1 << 20
 
 
 class OpCache:
-    def __init__(self, cache_dir: str, toolchain: dict[str, Any], scratch: str) -> None:
+    def __init__(self, cache_dir: str, toolchain: dict[str, Any]) -> None:
         import torch
 
-        self._store, self._scratch = store.folder_in(cache_dir), scratch
+        self._store = store.folder_in(cache_dir)
         self._roles: dict[str, str] = {  # The more specific first.
             "<lean>": shortcut.HEADERS,
             "<deepspeed>": os.path.dirname(sys.modules["deepspeed"].__file__ or ""),
             "<site>": os.path.dirname(os.path.dirname(torch.__file__)),
             "<python>": sysconfig.get_path("include"),
             "<prefix>": sys.prefix if sys.prefix not in ("/", "/usr", "/usr/local") else sysconfig.get_path("purelib"),
-            "<scratch>": scratch,
         }
         self._toolchain = toolchain
         self._torch = [str(torch.__version__), torch.version.git_version, torch.version.cuda]
@@ -82,7 +81,8 @@ class OpCache:
 
     def _ask_compiler(self, *command: str) -> str:
         """Its version, its configuration and what -march=native expands to, even behind a wrapper script."""
-        return self._by_role(tools.run([*command, "-###", "-E", "-x", "c++", os.devnull], self._scratch)[1])
+        # Its own path stays in, because conda's compilers write theirs into every library as an rpath.
+        return tools.run([*command, "-###", "-E", "-x", "c++", os.devnull], "/")[1]
 
     def _by_role(self, text: str) -> str:
         for role, folder in self._roles.items():
