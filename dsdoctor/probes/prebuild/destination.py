@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import re
 import sys
 import sysconfig
 import types
 from typing import Any, Iterator
 
 from .. import processors
+from .plan import Plan
+
+NO_GPU = "there is no GPU here"
 
 
 def choose(request: dict[str, Any]) -> dict[str, Any]:
@@ -47,6 +51,22 @@ def choose(request: dict[str, Any]) -> dict[str, Any]:
         "gpu_here": "sm_{}{}".format(*torch.cuda.get_device_capability(0)) if gpus else "",
         "wheel_tag": f"{python}-{python}{sys.abiflags}-{sysconfig.get_platform().replace('-', '_')}",
     }
+
+
+def why_not_run_here(plan: Plan, meant: dict[str, Any]) -> str:
+    lacking, gpu = processors.lacking_here(plan.cpu_features), meant["gpu_here"]
+    if lacking:
+        return f"this processor lacks {'avx512f' if 'avx512f' in lacking else lacking[0]}"
+    if plan.gpu_code and gpu not in [code.rstrip("af") for code in plan.gpu_code]:
+        return f"this GPU is {gpu}" if gpu else NO_GPU
+    return ""
+
+
+def only_fails_here(failure: dict[str, Any], plan: Plan, meant: dict[str, Any]) -> bool:
+    """Whether loading failed only because this is not the machine that the op is for."""
+    if failure.get("signal") == "SIGILL":
+        return bool(processors.lacking_here(plan.cpu_features))
+    return not meant["gpu_here"] and bool(re.search(r"libcuda\.so\S*: cannot open", failure["message"]))
 
 
 def record(accelerator: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import os
 import signal
 from typing import Any
 
-from .. import builders, channel, other_toolchain, processors, stack, tools, trial
+from .. import builders, channel, other_toolchain, stack, tools, trial
 from ..build_file import BuildFile
 from ..isolation import attempt
 from . import destination, selection
@@ -138,15 +138,21 @@ class _Workshop:
 
     def _check(self, builds: list[Build]) -> None:
         channel.stage("try the build commands")
-        failing = self._try([build.folder for build in builds])
+        failing = self._try(builds)
         # Only the stock commands can show what is wrong. They also explain why a builder refused.
         root = self._new_folder()
         doubted = [op for op in self._ops.values() if op.plans and (op.fact["failures"] or failing.get(op.name))]
-        for name, failures in self._try([Build(op.plans[-1], root).folder for op in doubted]).items():
+        for name, failures in self._try([Build(op.plans[-1], root) for op in doubted]).items():
             self._ops[name].fact["failures"] += failures
 
-    def _try(self, folders: list[str]) -> dict[str, trial.Failures]:
-        return trial.try_builds([BuildFile(folder, self._ninja) for folder in folders], self._scratch, False)
+    def _try(self, builds: list[Build]) -> dict[str, trial.Failures]:
+        failures = trial.try_builds([BuildFile(build.folder, self._ninja) for build in builds], self._scratch, False)
+        return {
+            plan.name: [
+                each for each in failures[plan.name] if not destination.only_fails_here(each, plan, self._meant)
+            ]
+            for plan in (build.plan for build in builds)
+        }
 
     def _write_stock_file(self, name: str, root: str) -> trial.Failures:
         def write() -> None:
@@ -183,24 +189,14 @@ class _Workshop:
         needed = (self._ops[name] for name in op.fact["needs"])
         modules = {each.name: [each.plans[0].module, each.library] for each in needed if each.library}
         modules[op.name] = [plan.module, library]
-        lacking = processors.lacking_here(self._note(plan)["cpu_features"])
-        gpu = self._meant["gpu_here"]
-        if lacking:
-            obstacle = f"this processor lacks {lacking[-1] if 'avx512f' not in lacking else 'avx512f'}"
-        elif plan.gpu_code and gpu not in [code.rstrip("af") for code in plan.gpu_code]:
-            obstacle = f"this GPU is {gpu}" if gpu else "there is no GPU here"
-        else:
-            obstacle = ""
+        obstacle = destination.why_not_run_here(plan, self._meant)
         proof, failure = self._verifier.verify(
             name=op.name, modules=modules, record=self._record, runs=not obstacle, lean=plan.is_lean
         )
         if failure:
-            is_expected = (lacking and failure.get("signal") == "SIGILL") or (
-                not gpu and "libcuda.so" in failure["message"]
-            )
-            if not is_expected:
+            if not destination.only_fails_here(failure, plan, self._meant):
                 return failure  # type: ignore[no-any-return]
-            obstacle = obstacle or "there is no GPU here"
+            obstacle = obstacle or destination.NO_GPU
         op.library, op.fact["proof"] = library, proof or ""
         op.build.update(lean=plan.is_lean, not_run_because=obstacle, cpu=plan.cpu)
         return None
@@ -210,7 +206,7 @@ class _Workshop:
             "torch": self._torch,
             "accelerator": self._meant["accelerator"],
             "cpu": plan.cpu,
-            "cpu_features": processors.features_of(plan.cpu) if plan.cpu else [],
+            "cpu_features": plan.cpu_features,
             "gpu_code": plan.gpu_code,
             "library": plan.library,
         }

@@ -44,6 +44,10 @@ class Plan:
         return [source for source in self.sources if not source.endswith(".cu")]
 
     @property
+    def cpu_features(self) -> list[str]:
+        return processors.features_of(self.cpu) if self.cpu else []
+
+    @property
     def gpu_code(self) -> list[str]:
         return sorted(set(re.findall(r"code=((?:sm|compute)_\w+)", " ".join(self.cuda_post_cflags))))
 
