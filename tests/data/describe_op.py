@@ -64,8 +64,9 @@ def reflow(module):
 
 def async_io(module):
     handle = module.aio_handle(1 << 16, 8, False, True, 1)
-    written, read = (handle.new_cpu_locked_tensor(1 << 18, torch.zeros(1)) for _ in range(2))
-    written.normal_()
+    # In bytes, because DeepSpeed 0.9.2 gets the length of any other type wrong.
+    written, read = (handle.new_cpu_locked_tensor(1 << 20, torch.zeros(1, dtype=torch.uint8)) for _ in range(2))
+    written.random_()
     assert handle.sync_pwrite(written, "swap") == handle.sync_pread(read, "swap") == 1 and written.equal(read)
     yield digest(read)
 

@@ -252,6 +252,7 @@ def test_all_says_what_it_left_out(cached):
     result = cached.build_ops("--ops", "all", timeout=900)
     result.assert_ready()
     assert result.op("deepspeed_ccl_comm")["state"] == "left out: ops.library-missing"
+    assert "stock build" not in sources(result).values()
     assert result.op("reflow_cpu_lion")["state"].startswith("loaded, numbers match torch")
     listed = json.loads(cached.must([DSDOCTOR, "cache", "--format", "json"]))["entries"]
     assert {entry["op"] for entry in listed} == {op["name"] for op in result.report["ops"] if op["works"]}

@@ -132,9 +132,12 @@ def _compile_flags(extension: Any, scratch: str) -> dict[str, list[str]]:
 
 
 def _python_flags() -> list[str]:
-    """Of the flags that Python was built with, those that make code faster. The others are for another compiler."""
+    """Of the flags that Python was built with, only the optimisation level, which some older builders rely on.
+
+    The others may be for another compiler, and -DNDEBUG would take out async_io's only checks on a failed write.
+    """
     flags = (sysconfig.get_config_var("CFLAGS") or "").split()
-    return [flag for flag in flags if re.fullmatch(r"-O[123]|-DNDEBUG", flag)]
+    return [flag for flag in flags if re.fullmatch(r"-O[123]", flag)]
 
 
 def _from_variables(*names: str) -> list[str]:
