@@ -55,11 +55,15 @@ def whole_toolkit(folder):
     wheels = [f"nvidia-{name}==13.0.*" for name in ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl")]
     pip("cuda", "install", "--no-deps", "--target", folder, *wheels)
     subprocess.run(["cp", "-rsf", f"{site_packages('cuda')}/nvidia/cu13/.", TOOLKIT], check=True)
-    for library in list(TOOLKIT.glob("lib/lib*.so.*")):
+    add_unversioned_links(TOOLKIT / "lib")
+    (TOOLKIT / "lib64").symlink_to("lib")
+
+
+def add_unversioned_links(folder):
+    for library in list(folder.glob("lib*.so.*")):
         link = library.with_name(library.name.partition(".so.")[0] + ".so")
         if not link.exists():
             link.symlink_to(library.name)
-    (TOOLKIT / "lib64").symlink_to("lib")
 
 
 def whole_toolkit_12(folder):
@@ -71,6 +75,7 @@ def whole_toolkit_12(folder):
         for source, name in ((part / "include", "include"), (part / "lib", "lib64")):
             if source.exists():
                 subprocess.run(["cp", "-rsf", f"{source}/.", folder / name], check=True)
+    add_unversioned_links(folder / "lib64")
 
 
 def wheels(folder):

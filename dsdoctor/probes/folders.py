@@ -10,6 +10,7 @@ from typing import Any
 from . import channel, procfs
 
 NETWORK_FILE_SYSTEMS = re.compile(r"nfs|cifs|smb|lustre|gpfs|beegfs|ceph|gluster|panfs|weka|afs|9p|virtiofs|fuse\.s")
+KERNEL_FILE_SYSTEMS = ("proc", "sysfs")  # They tell root that it may write, and then refuse.
 REWRITTEN_BY_A_BUILD = ("build.ninja", ".ninja_log", ".ninja_deps")
 
 
@@ -36,7 +37,7 @@ def _describe(path: str, mounts: dict[str, str]) -> dict[str, Any]:
         mount = os.path.dirname(mount)
     if not usable:
         obstacle = "is not a folder"
-    elif volume.f_flag & os.ST_RDONLY:
+    elif volume.f_flag & os.ST_RDONLY or mounts.get(mount) in KERNEL_FILE_SYSTEMS:
         obstacle = "is on a read-only file system"
     else:
         obstacle = "" if os.access(existing, os.W_OK | os.X_OK) else "is not writable by this user"
