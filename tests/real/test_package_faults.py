@@ -63,7 +63,8 @@ def test_deepspeed_that_compiles_as_cxx17_with_torch_2_14(cuda):
     cuda.pip("uninstall", "triton")
     with_a_gpu = "CUDAOpBuilder.build_for_cpu = property(lambda _: False, lambda *_: None)"
     cuda.append(
-        cuda.site / "deepspeed/ops/op_builder/builder.py", f"{with_a_gpu}; CUDAOpBuilder.nvcc_args = lambda _: []"
+        cuda.site / "deepspeed/ops/op_builder/builder.py",
+        f"{with_a_gpu}; CUDAOpBuilder.nvcc_args = lambda _: ['-arch=sm_90']",
     )
     cuda.assert_job_fails(saying="C++20")
     cuda.check(*CPU_ADAM).assert_blocked_by("torch.too-new", "C++20")

@@ -25,7 +25,8 @@ def describe(lab, op):
 def assert_lean_equals_stock(lab, op):
     lab.use_own_deepspeed()
     described = {}
-    for source, options in (("lean build", ()), ("stock build", ("--stock",))):
+    # With one compiler, the sources are one unit: the lean build that is least like the stock one.
+    for source, options in (("lean build", ("-j", "1")), ("stock build", ("--stock",))):
         result = lab.build_ops("--ops", op, *options, timeout=900)
         result.assert_ready()
         assert result.op(op)["source"] == source, result.op(op)

@@ -29,13 +29,14 @@ STATUS = "@finished "
 class Build:
     """One attempt at one op, in `root/<op>`."""
 
-    def __init__(self, plan: Plan, root: str) -> None:
+    def __init__(self, plan: Plan, root: str, has_idle_cores: bool = False) -> None:
         self.plan, self.folder = plan, os.path.join(root, plan.name)
         self.library = os.path.join(self.folder, "op.so")
         self.failure: dict[str, Any] | None = None
         self.link_output, self.seconds = "", 0.0
         os.makedirs(self.folder)
-        sources = [self._one_unit(), *plan.cuda_sources] if plan.is_one_unit else plan.sources
+        as_one = plan.can_be_one_unit and not has_idle_cores  # Side by side is more work, but is done sooner.
+        sources = [self._one_unit(), *plan.cuda_sources] if as_one else plan.sources
         self.objects = {os.path.join(self.folder, f"{number}.o"): source for number, source in enumerate(sources)}
         self.unfinished = {*self.objects, self.library}
         self._write_ninja_file()

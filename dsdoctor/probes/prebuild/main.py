@@ -86,11 +86,11 @@ class _Workshop:
 
     def _pending(self) -> list[Candidate]:
         def can_come(name: str) -> bool:
-            return bool(
-                self._ops[name].library or self._ops[name].is_pending or self._ops[name].fact["source"] == "python"
-            )
+            op = self._ops[name]
+            is_there = bool(op.library) or op.fact["source"] == "python"
+            return is_there or (op.is_pending and all(map(can_come, op.fact["needs"])))
 
-        return [op for op in self._ops.values() if op.is_pending and all(map(can_come, op.fact["needs"]))]
+        return [op for op in self._ops.values() if op.is_pending and can_come(op.name)]
 
     def _is_stopped(self) -> bool:
         asked = (op.fact for op in self._ops.values() if op.build["reason"] == "asked")
@@ -117,8 +117,9 @@ class _Workshop:
 
     def _round(self, check_first: bool) -> bool:
         """Builds each pending op by its next plan. The check runs while the compilers start."""
-        root = self._new_folder()
-        builds = [Build(op.plans[0], root) for op in self._pending()]
+        root, plans = self._new_folder(), [op.plans[0] for op in self._pending()]
+        has_idle_cores = sum(len(plan.sources) for plan in plans) <= self._request["jobs"]
+        builds = [Build(plan, root, has_idle_cores) for plan in plans]
         graph = Graph(builds, root, self._ninja, self._request["jobs"])
         if check_first:
             self._check(builds)

@@ -67,7 +67,7 @@ class OpCache:
         toolkit = self._toolchain.get("toolkit", {}) if plan.nvcc else {}
         programs = (self._toolchain.get("linker"), toolkit.get("nvcc"), toolkit.get("host_compiler"))
         identity = [
-            [store.FORMAT, plan.module, plan.is_one_unit, sysconfig.get_config_var("EXT_SUFFIX"), *self._torch],
+            [store.FORMAT, plan.module, plan.is_lean, sysconfig.get_config_var("EXT_SUFFIX"), *self._torch],
             # An rpath stays whole, because it is written into the library.
             [flag if "rpath" in flag else self._by_role(flag) for flag in flags if not flag.startswith("--threads")],
             [self._by_role(word) for word in (*plan.sources, *plan.nvcc, *searched)],

@@ -28,7 +28,7 @@ class Plan:
     ldflags: list[str]
     cpu: str  # The kind of processor that its code is for, or empty if any will do.
     is_lean: bool = False
-    is_one_unit: bool = False  # All its C++ sources are compiled as one.
+    can_be_one_unit: bool = False  # Its C++ sources may be compiled together, which reads the headers once.
 
     @property
     def library(self) -> str:

@@ -28,7 +28,7 @@ def lean(stock: Plan) -> Plan | None:
     return dataclasses.replace(
         stock,
         is_lean=True,
-        is_one_unit=stock.name not in _SOURCES_CLASH,
+        can_be_one_unit=stock.name not in _SOURCES_CLASH,
         cflags=["-I" + HEADERS, *_NEEDS_MORE.get(stock.name, ()), *stock.cflags],
         post_cflags=[flag for flag in stock.post_cflags if flag != "-g"],
         cuda_cflags=["-I" + HEADERS, *stock.cuda_cflags] if stock.cuda_sources else [],
