@@ -53,7 +53,11 @@ def test_wrong_usage_exits_2_and_says_why(run, arguments, said):
 
 def test_no_torch_says_what_to_install_in_any_encoding(run, empty_venv):
     done = run("check", PYTHONIOENCODING="ascii")
-    assert done.returncode == 1 and "pip install torch" in done.stdout and "the active venv" in done.stdout
+    assert (
+        done.returncode == 1
+        and "pip install torch" in done.stdout
+        and "the active venv" in " ".join(done.stdout.split())
+    )
 
 
 def test_output_file_is_private_and_stdout_is_empty(run, tmp_path):
