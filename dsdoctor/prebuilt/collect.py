@@ -106,10 +106,13 @@ class Building(_PackageWork):
         return Delivery({**made["record"], "torch": self._facts["torch"]["version"]}, made["libraries"], made["notes"])
 
     def _jobs_for_this_machine(self) -> int:
+        from dsdoctor.facts import Memory
+        from dsdoctor.records import from_json
+
         self._finish(self._first.pop("machine"))
         machine = self._facts.get("machine", {})
         memory = machine.get("memory")
-        usable = memory and min(memory["available"], memory["cgroup_limit"] or memory["available"])
+        usable = from_json(Memory, memory).usable if memory else None
         return default_jobs(machine.get("cores", 1), usable, self._env)
 
     def _hand_over(self, deepspeed: Distribution, delivery: Delivery, handover: dict[str, Any]) -> None:

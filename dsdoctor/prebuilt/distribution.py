@@ -70,11 +70,9 @@ class Distribution:
 
     def _rows(self) -> list[list[str]]:
         lines = os.fsdecode(self.listing.read_bytes()).splitlines() if self.listing.exists() else []
-        return [row for row in (csv.reader(lines) if self.listing.name == "RECORD" else map(_alone, lines)) if row]
-
-
-def _alone(line: str) -> list[str]:
-    return [line] if line else []
+        if self.listing.name != "RECORD":
+            return [[line] for line in lines if line]
+        return [row for row in csv.reader(lines) if row]
 
 
 def record_row(name: str, content: bytes | None) -> list[str]:

@@ -103,8 +103,7 @@ class _Trial:
         return None
 
     def preprocess(self, kind: str, sources: list[str], quickly: bool = False) -> dict[str, Any] | None:
-        with open(os.path.join(self.build.folder, f"sources.{kind}"), "wb") as stream:
-            stream.writelines(b'#include "%s"\n' % os.fsencode(source) for source in sources)
+        write_unit(os.path.join(self.build.folder, f"sources.{kind}"), sources)
         output = f"sources.{kind}.i"
         command = re.sub(
             r" (-MM?D -MF|--generate-dependencies-with-compile --dependency-output) \S+", "", self.commands[output]
@@ -138,7 +137,7 @@ class _Trial:
         inputs.note(_search_folders(command))
 
     def _note_libraries(self, trace: str) -> None:
-        libraries = re.findall(r"(/[^()\n]+)", trace)
+        libraries = parse_link_trace(trace)
         inputs.note([*libraries, *map(os.path.dirname, libraries), *_search_folders(self.commands["trial.so"])])
 
 
@@ -163,6 +162,18 @@ def _load_tiny(path: str) -> list[str]:
     if total != 4950:
         raise ArithmeticError(f"a sum that is 4950 came out as {total}")
     return [path for path in procfs.mapped_files() if ".so" in path]
+
+
+def write_unit(path: str, sources: list[str]) -> str:
+    """One source, at `path`, that includes these."""
+    with open(path, "wb") as stream:
+        stream.writelines(b'#include "%s"\n' % os.fsencode(source) for source in sources)
+    return path
+
+
+def parse_link_trace(trace: str) -> list[str]:
+    """The absolute paths in what the linker prints under -t."""
+    return re.findall(r"(/[^()\n]+)", trace)
 
 
 def parse_depfile(text: str) -> list[str]:

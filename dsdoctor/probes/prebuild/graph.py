@@ -35,8 +35,9 @@ class Build:
         self.failure: dict[str, Any] | None = None
         self.link_output, self.seconds = "", 0.0
         os.makedirs(self.folder)
-        as_one = plan.can_be_one_unit and not has_idle_cores  # Side by side is more work, but is done sooner.
-        sources = [self._one_unit(), *plan.cuda_sources] if as_one else plan.sources
+        sources = plan.sources
+        if plan.can_be_one_unit and not has_idle_cores:  # Side by side is more work, but is done sooner.
+            sources = [trial.write_unit(os.path.join(self.folder, "unit.cpp"), plan.cxx_sources), *plan.cuda_sources]
         self.objects = {os.path.join(self.folder, f"{number}.o"): source for number, source in enumerate(sources)}
         self.unfinished = {*self.objects, self.library}
         self._write_ninja_file()
@@ -44,14 +45,8 @@ class Build:
     def files_read(self) -> list[str]:
         """Every source, header and library that went into it."""
         headers = [path for output in self.objects for path in trial.parse_depfile(procfs.read(output + ".d"))]
-        linked = re.findall(r"(/[^()\n]+)", self.link_output)
+        linked = trial.parse_link_trace(self.link_output)
         return [path for path in {*headers, *linked} if os.path.isfile(path) and not path.startswith(self.folder)]
-
-    def _one_unit(self) -> str:
-        path = os.path.join(self.folder, "unit.cpp")
-        with open(path, "wb") as stream:
-            stream.writelines(b'#include "%s"\n' % os.fsencode(source) for source in self.plan.cxx_sources)
-        return path
 
     def _write_ninja_file(self) -> None:
         variables = ("cxx", "cflags", "post_cflags", "nvcc", "cuda_cflags", "cuda_post_cflags", "ldflags")

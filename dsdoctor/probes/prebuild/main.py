@@ -23,7 +23,7 @@ def run(request: dict[str, Any]) -> None:
     verifier = Verifier(scratch)
     cpu_info = stack.identify_cpu_early(scratch)
     torch = stack.import_torch()
-    if torch is None or not request["has_deepspeed"]:
+    if torch is None:
         return
     with triton_hidden_without_a_gpu():
         deepspeed = stack.import_or_report("deepspeed")
