@@ -17,7 +17,7 @@ NO_GPU_CAUSES = (
 )  # fmt: skip
 
 
-@check("accelerator.choice", "accelerator.no-gpu", "accelerator.cpu-fallback")
+@check("accelerator.choice", "accelerator.no-gpu", "accelerator.cpu-fallback", on_node=True)
 def choice(facts: Facts, job: Job, torch: Torch, deepspeed: DeepSpeed) -> Iterator[Finding]:
     """DeepSpeed picks an accelerator that the job can run on."""
     name, asked = deepspeed.accelerator, facts.variables.get("DS_ACCELERATOR") == deepspeed.accelerator
@@ -37,7 +37,7 @@ def choice(facts: Facts, job: Job, torch: Torch, deepspeed: DeepSpeed) -> Iterat
         yield ok(f"ROCm {torch.hip} as cuda ({why})" if torch.hip and name == "cuda" else f"{name} ({why})")
 
 
-@check("accelerator.gpu-access", *NO_GPU_CAUSES)
+@check("accelerator.gpu-access", *NO_GPU_CAUSES, on_node=True)
 def gpu_access(facts: Facts, job: Job, torch: Torch, machine: Machine) -> Iterator[Finding]:
     """Where the machine has GPUs, torch reaches them; if not, the cause."""
     gpus, accelerator = _gpus_present(facts), facts.deepspeed.accelerator if facts.deepspeed else "cuda"
@@ -55,7 +55,8 @@ def gpu_access(facts: Facts, job: Job, torch: Torch, machine: Machine) -> Iterat
     said = first_line(failure.message, 200) if failure else "torch finds none"
     for id, why in causes or [("accelerator.cpu-fallback", said)]:
         summary = f"{effect} although this machine has {gpus}: {why}."
-        yield problem(fail_if(job.trains), id, summary, failure.evidence if failure else ())
+        follows = ["launch.include-visible-devices"] * (id == "cuda.visible-devices")
+        yield problem(fail_if(job.trains), id, summary, failure.evidence if failure else (), follows=follows)
 
 
 def _gpus_present(facts: Facts) -> str:

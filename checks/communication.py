@@ -11,7 +11,7 @@ from dsdoctor.versions import numbers
 from .accelerator import NO_GPU_CAUSES
 
 
-@check("accelerator.backend", "torch.cpu-only-build", "torch.backend-missing", "torch.cuda-libs-shadowed")
+@check("accelerator.backend", "torch.cpu-only-build", "torch.backend-missing", "torch.cuda-libs-shadowed", on_node=True)
 def backend(facts: Facts, job: Job, torch: Torch, deepspeed: DeepSpeed) -> Iterator[Finding]:
     """torch has the communication backend that DeepSpeed will ask for."""
     name = deepspeed.backend
@@ -40,7 +40,7 @@ def backend(facts: Facts, job: Job, torch: Torch, deepspeed: DeepSpeed) -> Itera
         yield ok({"nccl": "RCCL", "ccl": "oneCCL"}.get(name, name))
 
 
-@check("accelerator.interface", "nccl.socket-interface")
+@check("accelerator.interface", "nccl.socket-interface", on_node=True)
 def interface(facts: Facts, job: Job, deepspeed: DeepSpeed, machine: Machine) -> Iterator[Finding]:
     """A network interface named for NCCL or gloo exists."""
     variable = f"{deepspeed.backend.upper()}_SOCKET_IFNAME"

@@ -9,6 +9,7 @@ from dsdoctor.findings import Finding, fail_if, ok, problem, warn
 from dsdoctor.knowledge.cuda import architecture, runs_on
 from dsdoctor.phrases import first_line, listing, size
 from dsdoctor.plugins import check
+from dsdoctor.ranks import used_devices
 
 from ._visible_devices import first_unusable_entry
 
@@ -17,12 +18,7 @@ OCCUPIED_SHARE, OCCUPIED_BYTES = 0.2, 2 << 30
 BUSY = re.compile(r"out of memory|busy or unavailable")
 
 
-def used_devices(facts: Facts) -> tuple[Device, ...]:
-    on_another = facts.deepspeed and facts.deepspeed.accelerator != "cuda"
-    return facts.devices.visible if facts.devices and not on_another else ()
-
-
-@check("accelerator.kernels", "cuda.no-kernel-image", "accelerator.device-failed", "driver.too-old")
+@check("accelerator.kernels", "cuda.no-kernel-image", "accelerator.device-failed", "driver.too-old", on_node=True)
 def kernels(facts: Facts, job: Job, torch: Torch) -> Iterator[Finding]:
     """A tiny kernel runs on every visible GPU."""
     devices = used_devices(facts)
@@ -63,7 +59,7 @@ def _selection(facts: Facts, devices: list[Device]) -> str:
     )
 
 
-@check("accelerator.occupancy", "accelerator.gpu-occupied")
+@check("accelerator.occupancy", "accelerator.gpu-occupied", on_node=True)
 def occupancy(facts: Facts, job: Job) -> Iterator[Finding]:
     """No other process holds much of a GPU's memory."""
     devices, occupied = used_devices(facts), {}
@@ -80,24 +76,26 @@ def occupancy(facts: Facts, job: Job) -> Iterator[Finding]:
         yield warn("accelerator.gpu-occupied", summary, occupied.values(), values={"working": _selection(facts, idle)})
 
 
-@check("accelerator.visible-devices", "cuda.visible-devices")
+@check("accelerator.visible-devices", "cuda.visible-devices", on_node=True)
 def visible_devices(facts: Facts, torch: Torch) -> Iterator[Finding]:
     """Every entry of CUDA_VISIBLE_DEVICES names a GPU."""
     value, devices = facts.variables.get("CUDA_VISIBLE_DEVICES"), used_devices(facts)
     unusable = first_unusable_entry(value or "", facts.nvidia)
+    if facts.job.launch and facts.job.launch.slots:
+        return  # The launcher sets it, and its slots are judged with the launch.
     if value and unusable and torch.cuda and 0 < len(devices) < len(value.split(",")):
         yield warn(
             "cuda.visible-devices", f"CUDA_VISIBLE_DEVICES={value!r} {unusable.reason}; torch sees {len(devices)}."
         )
 
 
-@check("accelerator.bf16", "config.bf16-unsupported")
+@check("accelerator.bf16", "config.bf16-unsupported", on_node=True)
 def bf16(facts: Facts, job: Job, deepspeed: DeepSpeed) -> Iterator[Finding]:
     """DeepSpeed accepts bf16 on this accelerator."""
     if not job.trains or deepspeed.bf16 is None or (deepspeed.accelerator == "cuda" and not deepspeed.has_gpu):
         return
     if deepspeed.bf16:
         yield ok("bf16")
-    else:
+    elif not job.config:
         where = listing(device.name for device in used_devices(facts)) or f"the {deepspeed.accelerator} accelerator"
         yield warn("config.bf16-unsupported", f"DeepSpeed refuses bf16 on {where}; a job that asks for it will stop.")

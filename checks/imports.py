@@ -1,6 +1,5 @@
 """torch and DeepSpeed are installed, and really import."""
 
-import os
 from collections.abc import Iterator
 
 from dsdoctor.facts import Facts, Packages
@@ -22,7 +21,7 @@ def installed(facts: Facts, packages: Packages) -> Iterator[Finding]:
             continue
         if name not in packages.installed:
             absent.append(name)
-        elif not found or os.path.dirname(found.path) != facts.target.workdir:
+        elif not found or not found.is_own:
             summary = f"{name} {packages.version(name)} is recorded as installed, but its files are gone."
             yield fail("deps.install-damaged", summary, values={"package": name})
     if "torch" in absent:

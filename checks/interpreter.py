@@ -1,9 +1,8 @@
 """The interpreter, and whether torch and DeepSpeed are there to import."""
 
-import os
 from collections.abc import Iterator
 
-from dsdoctor.facts import Machine, Packages, Python, Shadow, Target
+from dsdoctor.facts import Machine, Packages, Python, Shadow
 from dsdoctor.findings import Finding, fail, ok, unknown, warn
 from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
@@ -28,11 +27,10 @@ def platform(machine: Machine) -> Iterator[Finding]:
 
 
 @check("python.shadowing", "python.module-shadowed")
-def shadowing(packages: Packages, target: Target, shadows_used: tuple[Shadow, ...]) -> Iterator[Finding]:
+def shadowing(packages: Packages, shadows_used: tuple[Shadow, ...]) -> Iterator[Finding]:
     """No file of the user's hides torch, DeepSpeed or a module that they import."""
     for name, found in packages.modules.items():
-        in_workdir = os.path.dirname(found.path) == target.workdir
-        if not found.genuine and (not found.is_namespace or (in_workdir and name in packages.installed)):
+        if not found.genuine and (not found.is_namespace or (found.is_own and name in packages.installed)):
             summary = f"{found.path} hides the real {name}: the job would import it instead."
             yield fail("python.module-shadowed", summary, values={"path": found.path})
     for shadow in shadows_used:

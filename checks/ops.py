@@ -7,9 +7,9 @@ from dsdoctor.findings import Finding, fail, fail_if, problem, warn
 from dsdoctor.knowledge.cuda import architecture, runs_on
 from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
+from dsdoctor.ranks import used_devices
 
 from .accelerator import NO_GPU_CAUSES
-from .gpus import used_devices
 
 
 @check("ops.supported", "ops.not-supported", "ops.prebuilt-ignored")
@@ -29,7 +29,7 @@ def supported(deepspeed: DeepSpeed, ops: tuple[Op, ...]) -> Iterator[Finding]:
             yield warn("ops.prebuilt-ignored", summary, ops=[op.name], follows=NO_GPU_CAUSES)
 
 
-@check("ops.gpu-code", "cuda.no-kernel-image")
+@check("ops.gpu-code", "cuda.no-kernel-image", on_node=True)
 def gpu_code(facts: Facts, job: Job, ops: tuple[Op, ...]) -> Iterator[Finding]:
     """Each CUDA op holds, or will be compiled with, code for every visible GPU."""
     for op in ops:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from dsdoctor.facts import Companion, DeepSpeed, Facts, Job, Packages, Python, Torch
 from dsdoctor.findings import Finding, ok, warn
+from dsdoctor.knowledge.config import stage
 from dsdoctor.knowledge.deepspeed import incompatibilities
 from dsdoctor.phrases import first_line
 from dsdoctor.plugins import check
@@ -77,10 +78,11 @@ def frameworks(job: Job, python: Python, deepspeed: DeepSpeed, packages: Package
     if not job.trains:
         return
     transformers, version = packages.version("transformers"), deepspeed.version
-    if between(version, "0.16") and between(transformers, "4.46", "4.47.1"):
+    may_use_them = job.framework != "script" and (job.settings is None or stage(job.settings) >= 2)
+    if may_use_them and between(version, "0.16") and between(transformers, "4.46", "4.47.1"):
         summary = f"transformers {transformers} calls no_sync, which DeepSpeed {version} refuses under ZeRO 2 and 3."
         yield warn("deps.no-sync-conflict", summary)
-    if between(version, "0.15") and between(transformers, before="4.45"):
+    if may_use_them and between(version, "0.15") and between(transformers, before="4.45"):
         summary = f'transformers {transformers} makes "auto" ZeRO-3 sizes fractions, which DeepSpeed {version} refuses.'
         yield warn("config.fractional-bucket-size", summary)
     if incompatibilities(version, "python", python.version):

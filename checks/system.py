@@ -6,9 +6,8 @@ from dsdoctor.facts import Facts, Job, Machine
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
 from dsdoctor.phrases import size
 from dsdoctor.plugins import check
+from dsdoctor.ranks import ranks_per_node, used_devices
 from dsdoctor.versions import between
-
-from .gpus import used_devices
 
 GIB = 1 << 30
 TINY_SHM = 80 << 20  # Docker's 64 MiB, and about that.
@@ -18,14 +17,14 @@ LEAST_OPEN_FILES = 1024
 PLACES = {"wsl": "WSL"}
 
 
-@check("system.place")
+@check("system.place", on_node=True)
 def place(machine: Machine) -> Iterator[Finding]:
     """Which container, scheduler or subsystem this is, so that advice fits it."""
     for name in machine.places:
         yield ok(PLACES.get(name, name.capitalize()))
 
 
-@check("system.shm", "system.shm-too-small", "system.shm-leftovers")
+@check("system.shm", "system.shm-too-small", "system.shm-leftovers", on_node=True)
 def shared_memory(facts: Facts, machine: Machine) -> Iterator[Finding]:
     """/dev/shm has room, and is not filled by what dead jobs left."""
     shm = machine.shm
@@ -34,10 +33,12 @@ def shared_memory(facts: Facts, machine: Machine) -> Iterator[Finding]:
     free = shm.free if shm and shm.writable else 0
     left = sum(shm.leftovers.values()) if shm else 0
     unlimited = shm and shm.writable and shm.size == 0
-    fatal = free < TINY_SHM and not unlimited and _nccl_ranks_need_shm(facts, machine)
-    effect = (
-        "too little for NCCL between this machine's GPUs" if fatal else "which DataLoader workers and NCCL can exhaust"
+    workers = facts.job.loader_workers
+    user = (
+        f"the job's {workers} DataLoader worker{'s' * (workers > 1)}" if workers else "NCCL between this machine's GPUs"
     )
+    fatal = free < TINY_SHM and not unlimited and (workers or _nccl_ranks_need_shm(facts, machine))
+    effect = f"too little for {user}" if fatal else "which DataLoader workers and NCCL can exhaust"
     if shm and left and (left >= GIB or (free < GIB and left >= shm.size // 10)):
         summary = f"/dev/shm holds {size(left)} left by dead jobs, and has {size(free)} free."
         values = {"files": "\0".join(shm.leftovers)}
@@ -58,7 +59,11 @@ def shared_memory(facts: Facts, machine: Machine) -> Iterator[Finding]:
 def _nccl_ranks_need_shm(facts: Facts, machine: Machine) -> bool:
     """With no launch command, a rank runs on each visible GPU."""
     torch, variables = facts.torch, facts.variables
-    if not (facts.job.trains and torch and len(used_devices(facts)) > 1) or variables.get("NCCL_SHM_DISABLE") == "1":
+    gpus = len(used_devices(facts))
+    if (
+        not (facts.job.trains and torch and min(gpus, ranks_per_node(facts) or gpus) > 1)
+        or variables.get("NCCL_SHM_DISABLE") == "1"
+    ):
         return False
     nccl = (facts.devices and facts.devices.nccl) or torch.nccl
     prefers_host_memory = (
@@ -69,7 +74,7 @@ def _nccl_ranks_need_shm(facts: Facts, machine: Machine) -> bool:
     return bool(not prefers_host_memory or blocked or variables.get("NCCL_CUMEM_HOST_ENABLE") == "0")
 
 
-@check("system.memory", "system.host-oom", "toolchain.compiler-killed")
+@check("system.memory", "system.host-oom", "toolchain.compiler-killed", on_node=True)
 def memory(facts: Facts, job: Job, machine: Machine) -> Iterator[Finding]:
     """RAM, within the cgroup's limit, is enough to compile the ops and start a rank."""
     ram = machine.memory
@@ -95,7 +100,7 @@ def memory(facts: Facts, job: Job, machine: Machine) -> Iterator[Finding]:
         yield ok(f"RAM {size(ram.usable)} {'(cgroup limit)' if limited else 'available'}")
 
 
-@check("system.limits", "system.open-files-limit", "system.memlock-limit")
+@check("system.limits", "system.open-files-limit", "system.memlock-limit", on_node=True)
 def limits(job: Job, machine: Machine) -> Iterator[Finding]:
     """The limits on open files and, with InfiniBand, on locked memory are high enough."""
     files, memlock = machine.open_files, machine.memlock

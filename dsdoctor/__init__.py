@@ -3,6 +3,7 @@
 from importlib import import_module
 
 __version__ = "0.1.0"
+DEFAULT_PATIENCE = 120  # Seconds that a stage of `smoke` may make no progress.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from dsdoctor.findings import Finding, Fix, Safety, Status
     from dsdoctor.prebuilt.api import build_ops, remove_ops
     from dsdoctor.report import Report, Verdict
+    from dsdoctor.smoketest.api import smoke
 
 __all__ = [
     "Finding",
@@ -24,11 +26,12 @@ __all__ = [
     "build_ops",
     "check",
     "remove_ops",
+    "smoke",
 ]
 
 if not TYPE_CHECKING:
     _HOMES = {"check": "api", "NotReady": "errors", "UsageError": "errors", "Report": "report", "Verdict": "report"}
-    _HOMES.update(build_ops="prebuilt.api", remove_ops="prebuilt.api")
+    _HOMES.update(build_ops="prebuilt.api", remove_ops="prebuilt.api", smoke="smoketest.api")
 
     def __getattr__(name):
         # On first use, so that `dsdoctor --help` imports none of it.

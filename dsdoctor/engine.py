@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from dsdoctor import locations
+from dsdoctor import allowances, locations
 from dsdoctor.facts import Facts, Op
 from dsdoctor.findings import Finding, Status, problem
 from dsdoctor.phrases import first_line, listing
@@ -23,8 +23,11 @@ def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selec
     findings = [_broken(name, name, error, redactor) for name, error in registry.broken.items()]
     if not registry.checks:
         findings.append(_broken("dsdoctor.checks", "dsdoctor.checks", LookupError("no checks are installed"), redactor))
-    not_run = []
-    for check in registry.checks:
+    job, not_run = facts.job, []
+    for check in (check for check in registry.checks if allowances.applies(check, job)):
+        if check.on_node and job.elsewhere:
+            findings.append(allowances.skipped_elsewhere(check, job))
+            continue
         if any(getattr(facts, name, facts) is None for name in check.needs):
             not_run.append(check)
             continue
@@ -34,12 +37,14 @@ def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selec
             findings.append(_broken(f"The check {check.name}", check.function.__module__, error, redactor))
 
     findings = _ordered(_demote_consequences(_merged(findings)))
+    obstacles = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
+    findings = _ordered(allowances.tempered(finding, job) for finding in findings)
     causes = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
     ops = tuple(_state_of(op, facts.ops or (), causes) for op in facts.ops or ())
     findings += _blocked_ops(ops)
     # An error of ours may have hidden what was asked about, so --only keeps it.
     findings = [each for each in findings if selection.wants(each) or each.status is Status.UNKNOWN]
-    findings += (_not_judged(check, causes, selection) for check in not_run if selection.asks_about(check))
+    findings += (_not_judged(check, obstacles, selection) for check in not_run if selection.asks_about(check))
     findings = [each for each in findings if not selection.skips(each)]
     situation = situation_of(facts, redactor.text(locations.data_dir()))
     findings = _ordered(_with_fixes(findings, registry, situation, redactor))
@@ -118,7 +123,11 @@ def _with_fixes(
 ) -> Iterator[Finding]:
     for finding in findings:
         recipe = registry.recipes.get(finding.id)
-        if recipe and finding.status not in (Status.PASS, Status.SKIP):
+        if (
+            recipe
+            and finding.status is not Status.PASS
+            and (finding.status is not Status.SKIP or finding.area == "job")
+        ):
             try:
                 fixes = recipe.function(replace(situation, values=finding.values, ops=finding.ops))
                 finding = replace(finding, fixes=tuple(filter(None, fixes)))

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
 
+from dsdoctor.job import Location
+
 
 class Status(str, Enum):
     """In the order in which findings are reported."""
@@ -40,6 +42,8 @@ class Finding:
     ops: tuple[str, ...] = ()  # The ops that it is about.
     follows: tuple[str, ...] = ()  # Problem ids that, if they fail too, make this one a mere consequence.
     values: Mapping[str, str] = field(default_factory=dict)  # What the recipe needs to know.
+    location: Location | None = None  # In the user's files.
+    needs_environment: bool = False  # Though about the job, it holds only for this interpreter and these variables.
     area: str = ""  # Filled in by the engine, as are the next two.
     check: str = ""
     fixes: tuple[Fix, ...] = ()
@@ -54,8 +58,11 @@ def problem(
     ops: Iterable[str] = (),
     follows: Iterable[str] = (),
     values: Mapping[str, str] | None = None,
+    at: Location | None = None,
+    needs_environment: bool = False,
 ) -> Finding:
-    return Finding(id, status, summary, tuple(filter(None, evidence)), tuple(ops), tuple(follows), values or {})
+    shown = tuple(filter(None, evidence))
+    return Finding(id, status, summary, shown, tuple(ops), tuple(follows), values or {}, at, needs_environment)
 
 
 fail = partial(problem, Status.FAIL)

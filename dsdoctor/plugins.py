@@ -15,7 +15,8 @@ from dsdoctor.situation import Situation
 
 GROUP = "dsdoctor.plugins"
 # A fault in one area tends to cause faults in those after it. A plugin's own areas come last.
-AREAS = ("python", "packages", "accelerator", "toolchain", "ops", "system")
+JOB_AREAS = ("job", "launch", "config", "model")
+AREAS = ("python", "packages", "accelerator", "toolchain", "ops", *JOB_AREAS, "system", "smoke")
 
 CheckFunction = Callable[..., Iterable[Finding]]
 RecipeFunction = Callable[[Situation], Iterable[Fix | None]]
@@ -29,6 +30,7 @@ class Check:
     function: CheckFunction
     needs: tuple[str, ...]
     takes: tuple[str, ...]
+    on_node: bool = False
 
     @property
     def area(self) -> str:
@@ -42,11 +44,12 @@ class Recipe:
     function: RecipeFunction
 
 
-def check(name: str, *problems: str) -> Callable[[CheckFunction], Check]:
+def check(name: str, *problems: str, on_node: bool = False) -> Callable[[CheckFunction], Check]:
     """Declare a check named `area.what`, which may report `problems`.
 
     Its parameters are fields of `Facts`, or `facts` for the whole. If one without a default was not observed, the
-    check is skipped, naming the fault that is to blame.
+    check is skipped, naming the fault that is to blame. With `on_node`, it is about the machine that the job runs on,
+    and is skipped when that is another.
     """
 
     def declare(function: CheckFunction) -> Check:
@@ -54,7 +57,7 @@ def check(name: str, *problems: str) -> Callable[[CheckFunction], Check]:
         if unknown := set(parameters) - {"facts", *(each.name for each in fields(Facts))}:
             raise TypeError(f"check {name} asks for {', '.join(sorted(unknown))}, which Facts does not have")
         needs = tuple(key for key, parameter in parameters.items() if parameter.default is parameter.empty)
-        return Check(name, _summary(function), problems, function, needs, tuple(parameters))
+        return Check(name, _summary(function), problems, function, needs, tuple(parameters), on_node)
 
     return declare
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
 from enum import Enum
 from types import UnionType
@@ -44,4 +45,6 @@ def to_json(record: Any) -> Any:
         return {field.name: to_json(getattr(record, field.name)) for field in dataclasses.fields(record)}
     if isinstance(record, Mapping):
         return {key: to_json(value) for key, value in record.items()}
+    if isinstance(record, float) and not math.isfinite(record):
+        return str(record)  # JSON has no such number.
     return [to_json(item) for item in record] if isinstance(record, tuple | list) else record

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 MASK = "***"
@@ -23,17 +24,23 @@ _TOKEN_SHAPES = re.compile(
 # A name and what leads to its value: NAME=, --flag, "name":
 _NAMES = re.compile(r"""(?<![\w-])(?:([\w-]+)=|(--[\w-]+) +(?!-)|([\w-]+)["']: *(?=["']))""")
 _VALUE = re.compile(r""""[^"\n]*"|'[^'\n]*'|[^\s&"']+""")
+_PLAIN_WORD = re.compile(r"[a-z_]{1,24}")
+_FLAG = re.compile(r"--[\w.-]+")
 
 
+@functools.lru_cache(4096)
 def is_secret_name(name: str) -> bool:
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     return any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
 
 
 class Redactor:
-    def __init__(self, env: Mapping[str, str]) -> None:
+    def __init__(self, env: Mapping[str, str], named: Iterable[tuple[str, str]] = ()) -> None:
+        """`named` are a job's other variables, its flags and its config's keys, with their values."""
+        # `--input_key messages` is masked where it stands, but that word is not hunted through paths and sentences.
+        named = [(name, value) for name, value in named if not _PLAIN_WORD.fullmatch(value)]
         # SSH_AUTH_SOCK or TLS_KEY may name a file: the secret is inside it.
-        secrets = {value for name, value in env.items() if is_secret_name(name) and not os.path.exists(value)}
+        secrets = {value for name, value in (*env.items(), *named) if is_secret_name(name) and not _is_file(value)}
         self._values = sorted((value for value in secrets if len(value) >= SHORTEST_SECRET), key=len, reverse=True)
 
     def text(self, text: str) -> str:
@@ -47,8 +54,25 @@ class Redactor:
         if isinstance(data, str):
             return self.text(data)
         if isinstance(data, dict):
-            return {self.text(key): self.tree(value) for key, value in data.items()}
-        return [self.tree(item) for item in data] if isinstance(data, list) else data
+            return {self._key(key): self._value(key, value) for key, value in data.items()}
+        if isinstance(data, list):
+            flags = [item if isinstance(item, str) and _FLAG.fullmatch(item) else "" for item in data]
+            return [
+                self._value("" if own else flag, item)
+                for flag, own, item in zip(["", *flags], flags, data, strict=False)
+            ]
+        return data
+
+    def _key(self, key: str) -> str:
+        """A password such as "python" must not rename our own fields."""
+        return key if _PLAIN_WORD.fullmatch(key) else self.text(key)
+
+    def _value(self, name: str, value: Any) -> Any:
+        return MASK if isinstance(value, str) and is_secret_name(name) else self.tree(value)
+
+
+def _is_file(value: str) -> bool:
+    return "/" in value and os.path.exists(value)
 
 
 def _mask_named_values(text: str) -> str:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
 from dsdoctor.errors import NotReady
 from dsdoctor.facts import Facts, Op
 from dsdoctor.findings import Finding, Status
+from dsdoctor.memory import Estimate, estimates
 from dsdoctor.phrases import listing
 from dsdoctor.records import to_json
+from dsdoctor.tables import Table, memory_table
 
 SCHEMA = 1
 SOURCES = {"prebuilt": "prebuilt", "cached": "JIT cache", "jit": "to compile", "python": "Python", "absent": "none"}
@@ -63,24 +66,68 @@ class Report:
         return tuple(each for each in self.findings if each.status not in (Status.PASS, Status.SKIP))
 
     @property
+    def advised(self) -> tuple[Finding, ...]:
+        """The problems, and what was skipped but can be judged another way."""
+        return tuple(each for each in self.findings if each.fixes or each.status not in (Status.PASS, Status.SKIP))
+
+    @property
     def cause(self) -> Finding | None:
         """The thing to mend first, unless the verdict is `ready`."""
-        return None if self.verdict is Verdict.READY else self.problems[0]
+        return None if self.verdict is Verdict.READY else next(iter(self.problems), None)
 
     @property
     def headline(self) -> str:
-        if self.cause:
-            return self.cause.summary
-        hides_a_fault = not self.facts.job.all_ops and not all(op.works for op in self.ops)
+        return " ".join(filter(None, [self.cause.summary if self.cause else self._all_clear, self._not_judged]))
+
+    @property
+    def _not_judged(self) -> str:
+        job, unseen = self.facts.job, []
+        if job.is_static and not self.cause:
+            unseen.append("the environment, the machine and the data (--static)")
+        elif job.elsewhere and not job.is_static:
+            unseen.append(f"hardware, port and /dev/shm, as the job runs {job.elsewhere}")
+        elif job.launch and (job.launch.nodes or 1) > 1 and not self.cause:
+            unseen.append("the other nodes")
+        if not job.is_static and (hidden := [f"`{gap.text}`" for gap in job.gaps if gap.kind == "environment"]):
+            unseen.append(f"what depends on {listing(hidden)}")
+        return f"Not judged: {'; '.join(unseen)}." if unseen else ""
+
+    @property
+    def _all_clear(self) -> str:
+        job = self.facts.job
+        if job.is_static:
+            return "Nothing in the config or the command stops the job."
+        if job.elsewhere or job.has_gap("environment"):
+            return "Nothing that can be judged from here stops the job."
+        hides_a_fault = not job.all_ops and not all(op.works or op.name in job.possible_ops for op in self.ops)
         if hides_a_fault or not self.facts.deepspeed:
             return "Nothing that was selected fails; other findings were left out."
-        if self.facts.job.trains:
+        if job.trains:
             return f"Training should start here, on the {self.facts.deepspeed.accelerator} accelerator."
         return f"{listing(op.name for op in self.ops if op.works)} should load here."
 
     @property
+    def memory(self) -> tuple[Estimate, ...]:
+        """For the job's model, in each ZeRO stage and offload."""
+        return estimates(self.facts)
+
+    @property
+    def tables(self) -> list[Table]:
+        return [memory_table(self.memory)] if self.memory else []
+
+    @property
     def footnotes(self) -> dict[str, str]:
         return {"Target": f"{self.facts.target.python} ({self.facts.target.chosen_by})"}
+
+    def joined_with(self, others: Sequence[Report]) -> Report:
+        """For a script with several launches: the worst one's report, with the problems of all."""
+        if not others:
+            return self
+        reports = [self, *others]
+        worst = min(reports, key=lambda each: [Verdict.BLOCKED, Verdict.UNKNOWN, Verdict.READY].index(each.verdict))
+        findings = [*worst.findings, *(finding for report in reports for finding in report.problems)]
+        distinct = {(each.id, each.summary): each for each in findings}.values()
+        return replace(worst, findings=tuple(sorted(distinct, key=lambda each: list(Status).index(each.status))))
 
     def raise_unless_ready(self) -> None:
         if self.verdict is not Verdict.READY:
@@ -88,11 +135,12 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         """The document that `--format json` prints."""
-        fields = ("id", "status", "summary", "evidence", "fixes", "area", "check", "ops")
+        fields = ("id", "status", "summary", "evidence", "fixes", "area", "check", "ops", "location")
         return {
             "schema": SCHEMA,
             "verdict": self.verdict.value,
             "findings": [{name: to_json(getattr(each, name)) for name in fields} for each in self.findings],
             "ops": to_json(self.ops),
+            "memory": to_json(self.memory),
             "facts": to_json(self.facts),
         }

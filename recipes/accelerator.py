@@ -155,12 +155,11 @@ def driver_hangs(here: Situation) -> Iterator[Fix]:
     )
 
 
-@recipe("config.bf16-unsupported")
-def bf16_unsupported(here: Situation) -> Iterator[Fix]:
-    """The device has no bf16. Use fp16, in the script's arguments as well as the config, and turn tf32 off."""
+@recipe("accelerator.too-few-gpus")
+def too_few_gpus(here: Situation) -> Iterator[Fix]:
+    """The job can use fewer GPUs than --min-gpus asks for."""
     yield manual(
-        "Find where the job asks for bf16, and use fp16 there",
-        "grep -rnE 'bf16|bfloat16|tf32' --include='*.json' --include='*.sh' --include='*.yaml' .",
+        "See which GPUs this node has, and which the job is given", "nvidia-smi -L", "printenv CUDA_VISIBLE_DEVICES"
     )
 
 

@@ -8,6 +8,7 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
 from ._commands import as_root, confirm, manual, safe
+from .model import another_mode
 from .ops import move_cache
 
 
@@ -44,8 +45,9 @@ def shm_leftovers(here: Situation) -> Iterator[Fix]:
 
 
 @recipe("system.host-oom")
-def host_oom(here: Situation) -> Iterator[Fix]:
+def host_oom(here: Situation) -> Iterator[Fix | None]:
     """The kernel kills a rank that exceeds the RAM or the cgroup's limit. Offloading more makes it worse."""
+    yield another_mode(here)
     if "kubernetes" in here.places:
         yield manual("Raise the container's limit", "resources: {limits: {memory: 32Gi}}")
     elif runtime := _container_runtime(here):
@@ -59,8 +61,9 @@ def host_oom(here: Situation) -> Iterator[Fix]:
 
 @recipe("system.disk-full")
 def disk_full(here: Situation) -> Iterator[Fix]:
-    """There is no space or quota left where ops are built."""
-    yield move_cache(here)
+    """There is no space or quota left where ops are built, or where checkpoints go."""
+    if not here["checkpoints"]:
+        yield move_cache(here)
     yield manual("See what is full", join(["df", "-h", here["folder"]]), join(["df", "-i", here["folder"]]))
 
 

@@ -99,9 +99,11 @@ class Lab:
         }
         if stack in stacks.TOOLKITS:
             self.env.update(DS_ACCELERATOR="cuda", TORCH_CUDA_ARCH_LIST="9.0", CUDA_HOME=str(stacks.TOOLKITS[stack]))
+        if stack in ("hf", "older"):  # They borrow its programs too.
+            self.env["PATH"] = self.env["PATH"].replace(":", f":{stacks.ROOT}/cpu/bin:", 1)
         if os.path.exists("/dev/nvidiactl"):  # These tests describe a machine without GPUs.
             self.env["CUDA_VISIBLE_DEVICES"] = ""
-            if stack == "cpu":
+            if stack in ("cpu", "hf", "older"):
                 self.env["DS_ACCELERATOR"] = "cpu"
         self.setup = ["mount -t tmpfs tmpfs /dev/shm"]
         self.unprivileged = False
@@ -139,6 +141,12 @@ class Lab:
         path.write_text(f"#!/bin/sh\n{body}\n")
         path.chmod(0o755)
         return str(path)
+
+    def write(self, name, content):
+        path = self.workdir / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
+        return path
 
     def put_first_on_path(self, folder):
         self.env["PATH"] = f"{folder}:{self.env['PATH']}"

@@ -41,6 +41,20 @@ def venv_with_own_deepspeed(stack, folder):
     return folder / "bin/python"
 
 
+def on_the_cpu_stack(folder, *requirements):
+    """A venv that borrows torch, and what else it does not install itself."""
+    subprocess.run([ROOT / "cpu/bin/python", "-m", "venv", "--without-pip", folder], check=True)
+    (site_packages(folder) / "stack.pth").write_text(str(site_packages("cpu")))
+    pip(folder.name, "install", *requirements)
+
+
+def older_deepspeed(folder):
+    """An older release that trains on the CPU, with its ops built."""
+    on_the_cpu_stack(folder, "--no-deps", "-f", ROOT / "wheels", "deepspeed==0.16.9")
+    build_ops = [sys.executable, "-m", "dsdoctor", "build-ops", "--no-cache", "--python", folder]
+    subprocess.run(build_ops, env={**os.environ, "DS_ACCELERATOR": "cpu"}, check=True, cwd="/")
+
+
 def conda(folder, *specs):
     from rattler import VirtualPackage, install, solve
 
@@ -116,6 +130,8 @@ PARTS = {
     "libaio": lambda folder: conda(folder, "libaio"),
     "wheels": wheels,
     "warm-cache": warm_cache,
+    "hf": lambda folder: on_the_cpu_stack(folder, "transformers==5.27.1", "accelerate==1.16.0"),
+    "older": older_deepspeed,
     "prebuilt": prebuilt_wheel,
     "middle": lambda folder: venv(folder, sys.executable, ["torch==2.6.0", *CURRENT], "0.20.4"),
     "nvcc12-whole": whole_toolkit_12,
@@ -124,10 +140,10 @@ PARTS = {
 
 # Downloading and compiling overlap. Within a lane, a part needs those before it.
 LANES = (
-    ("cpu", "warm-cache"),
+    ("cpu", "warm-cache", "hf"),
     ("cuda", "nvcc13"),
     ("python310", "old", "gcc9", "gcc16", "nvcc12", "libaio"),
-    ("wheels",),
+    ("wheels", "older"),
 )
 ONLY_FOR_THOROUGH_TESTS = ("prebuilt", "middle", "nvcc12-whole")
 

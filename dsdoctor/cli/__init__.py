@@ -8,9 +8,9 @@ import os
 import sys
 
 import dsdoctor
-from dsdoctor.cli import build_ops, cache, check, listing
+from dsdoctor.cli import build_ops, cache, check, listing, smoke
 
-COMMANDS = {"check": check, "build-ops": build_ops, "cache": cache, "list": listing}
+COMMANDS = {"check": check, "smoke": smoke, "build-ops": build_ops, "cache": cache, "list": listing}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -28,12 +28,34 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _complete(options: argparse.Namespace, others: list[str], command: list[str] | None) -> None:
+    """Adds the launch command, and then the defaults: the project's, and our own."""
+    takes_job = getattr(options, "takes_job", False)
+    if others or (command is not None and not takes_job):
+        # Only the first: the rest may be a launch command with secrets in it.
+        hint = "; a launch command goes after --" if takes_job else ""
+        raise dsdoctor.UsageError(f"unrecognized argument {(others or ['--'])[0].partition('=')[0]}{hint}")
+    if command == [] and not options.script:
+        raise dsdoctor.UsageError("there is no launch command after --")
+    options.command, options.cwd = command, None
+    if takes_job:
+        from dsdoctor.cli.project import apply_defaults
+
+        apply_defaults(options)
+    for name, value in (("format", "text"), ("timeout", getattr(options, "usual_timeout", None))):
+        if getattr(options, name, None) is None:
+            setattr(options, name, value)
+
+
 def main(arguments: list[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    options = build_parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options, others = build_parser().parse_known_args(arguments[:end])
     try:
+        _complete(options, others, arguments[end + 1 :] if end < len(arguments) else None)
         return int(options.run(options))
     except dsdoctor.UsageError as error:
         from dsdoctor.redact import Redactor

@@ -6,8 +6,9 @@ import argparse
 
 import dsdoctor
 from dsdoctor.cli.common import add_common_arguments, refuse_unwritable, write_report
+from dsdoctor.cli.job import JOB_OPTIONS, add_job_arguments, job_options
 
-BUILD_OPTIONS = ("ops", "jobs", "arch", "cpu", "wheel", "stock")
+BUILD_OPTIONS = ("ops", "jobs", "arch", "cpu", "wheel", "stock", *JOB_OPTIONS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="these ops, or all (default: training's, and any already prebuilt)",
     )
+    add_job_arguments(parser)
     parser.add_argument("-j", "--jobs", type=int, metavar="N", help="compilers at once (default: by cores and memory)")
     parser.add_argument("--arch", metavar="LIST", help="the GPUs to build for, such as 8.0,9.0+PTX or a100,h100")
     parser.add_argument("--cpu", metavar="KIND", help="the processor to build for: native, avx512, avx2 or baseline")
@@ -48,5 +50,7 @@ def run(options: argparse.Namespace) -> int:
             timeout=options.timeout,
             on_stage=progress.set_stage,
             on_progress=progress.set_steps,
+            cwd=options.cwd,
+            **job_options(options),
         )
     return write_report(report, options)

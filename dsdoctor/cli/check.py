@@ -1,4 +1,4 @@
-"""Judge whether training starts here, or whether the named ops build and load."""
+"""Judge whether the job starts here, or whether the named ops build and load."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ import argparse
 
 import dsdoctor
 from dsdoctor.cli.common import add_common_arguments, refuse_unwritable, write_report
+from dsdoctor.cli.job import add_job_arguments, job_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ops", action="append", metavar="A,B", help="judge only whether these ops, or all, load")
+    add_job_arguments(parser)
     parser.add_argument("--deep", action="store_true", help="really build each op, in a temporary folder")
-    parser.add_argument("--strict", action="store_true", help="let warnings block")
+    switch = argparse.BooleanOptionalAction
+    parser.add_argument("--static", action=switch, help="judge only the config and the command, as on a CI runner")
+    parser.add_argument("--strict", action=switch, help="let warnings block")
+    parser.add_argument("--min-gpus", type=int, metavar="N", help="block unless the job can use this many GPUs here")
     for flag, verb in (("--only", "report only"), ("--skip", "leave out")):
-        parser.add_argument(
-            flag, action="append", default=[], metavar="ID,..", help=f"{verb} these ids, checks or areas"
-        )
+        parser.add_argument(flag, action="append", metavar="ID,..", help=f"{verb} these ids, checks or areas")
     parser.add_argument("--no-cache", action="store_true", help="neither read nor write cached results")
     add_common_arguments(parser)
 
@@ -29,11 +32,15 @@ def run(options: argparse.Namespace) -> int:
             options.ops and ",".join(options.ops),
             python=options.python,
             deep=options.deep,
-            strict=options.strict,
-            only=options.only,
-            skip=options.skip,
+            static=bool(options.static),
+            strict=bool(options.strict),
+            min_gpus=options.min_gpus or 0,
+            only=options.only or (),
+            skip=options.skip or (),
+            cwd=options.cwd,
             timeout=options.timeout,
             cache=not options.no_cache,
             on_stage=progress.set_stage,
+            **job_options(options),
         )
     return write_report(report, options)

@@ -16,17 +16,22 @@ if TYPE_CHECKING:
     from typing import TextIO
 
 
-def add_common_arguments(parser: argparse.ArgumentParser) -> None:
+FORMATS = ("text", "json", "markdown", "junit", "github")
+
+
+def add_common_arguments(parser: argparse.ArgumentParser, timeout: tuple[int, str] = (300, "for each probe")) -> None:
     parser.add_argument(
         "--python", metavar="PATH", help="the interpreter to examine (default: the active environment's)"
     )
     add_output_arguments(parser)
-    parser.add_argument("--timeout", type=float, default=300, metavar="S", help="seconds for each probe (default: 300)")
+    parser.add_argument("--timeout", type=float, metavar="S", help=f"seconds {timeout[1]} (default: {timeout[0]})")
+    parser.set_defaults(usual_timeout=timeout[0])
     parser.add_argument("-v", "--verbose", action="store_true", help="show every finding, with its evidence")
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=("text", "json", "markdown"), default="text")
+    # The formats for CI are of verdicts, which only a command that takes a job reaches.
+    parser.add_argument("--format", choices=FORMATS if parser.get_default("takes_job") else FORMATS[:3])
     parser.add_argument("--output", metavar="FILE", help="write there instead of to standard output")
 
 

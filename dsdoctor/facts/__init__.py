@@ -27,14 +27,16 @@ from dsdoctor.facts.software import (
     Torch,
     UnmetRequirement,
 )
+from dsdoctor.facts.training import ConfigTrial, Model, Premises, Rejection, SmokeRun
 from dsdoctor.job import Job
 from dsdoctor.target import Target
 
 __all__ = [
-    "Alternatives", "Build", "Companion", "DeepSpeed", "Destination", "Device", "Devices", "Distribution", "Facts",
-    "Failure", "Folder", "Gpu", "Handover", "Interruption", "Job", "Limit", "LoaderConflict", "Lock", "Machine",
-    "Memory", "Nvidia", "Op", "Packages", "PrebuiltRecord", "Python", "Shadow", "SharedMemory", "Target", "Tool",
-    "Toolchain", "Toolkit", "Torch", "UnmetRequirement",
+    "Alternatives", "Build", "Companion", "ConfigTrial", "DeepSpeed", "Destination", "Device", "Devices",
+    "Distribution", "Facts", "Failure", "Folder", "Gpu", "Handover", "Interruption", "Job", "Limit", "LoaderConflict",
+    "Lock", "Machine", "Memory", "Model", "Nvidia", "Op", "Packages", "PrebuiltRecord", "Premises", "Python",
+    "Rejection", "Shadow", "SharedMemory", "SmokeRun", "Target", "Tool", "Toolchain", "Toolkit", "Torch",
+    "UnmetRequirement",
 ]  # fmt: skip
 
 
@@ -66,3 +68,7 @@ class Facts:
     folders: Mapping[str, Folder] | None = None
     destination: Destination | None = None
     handover: Handover | None = None
+    config_trial: ConfigTrial | None = None
+    premises: Premises | None = None
+    model: Model | None = None
+    smoke: SmokeRun | None = None

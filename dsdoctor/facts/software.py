@@ -26,6 +26,7 @@ class ModuleLocation:
     path: str
     genuine: bool
     is_namespace: bool = False
+    is_own: bool = False  # In the job's working folder, or beside its script.
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ class DeepSpeed:
     path: str = ""
     has_gpu: bool = False
     bf16: bool | None = None
+    fp16: bool | None = None
+    slots: int | None = None  # The devices that its launcher counts on the CPU accelerator.
     creates_triton_cache: bool = False
 
 

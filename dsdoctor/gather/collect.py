@@ -8,18 +8,19 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from dsdoctor import locations
 from dsdoctor.errors import UsageError
 from dsdoctor.gather.cache import ProbeCache
+from dsdoctor.gather.job_probes import config_request, ops_request, premises_request
 from dsdoctor.gather.runner import RunningProbe
-from dsdoctor.job import Job
 from dsdoctor.knowledge import deepspeed
-from dsdoctor.redact import MASK, Redactor, is_secret_name
-from dsdoctor.target import Target
+from dsdoctor.plan import Plan
+from dsdoctor.records import to_json
+from dsdoctor.redact import MASK, is_secret_name
 
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 REPORTED_VARIABLES = re.compile(
@@ -41,18 +42,20 @@ class Settings:
 class Collection(contextlib.ExitStack):
     """Entering starts the first probes, `finish` runs the rest, and leaving stops any that still run."""
 
-    def __init__(self, job: Job, target: Target, env: Mapping[str, str], settings: Settings) -> None:
+    def __init__(self, plan: Plan, settings: Settings) -> None:
         super().__init__()
-        self._job, self._target, self._env, self._settings = job, target, env, settings
-        self._redactor = Redactor(env)
+        self._plan, self._settings = plan, settings
+        self._job, self._target, self._env, self._redactor = plan.job, plan.target, plan.env, plan.redactor
         self._facts: dict[str, Any] = {"interruptions": []}
         self._first: dict[str, RunningProbe] = {}
 
     def __enter__(self) -> Collection:
-        self._first["interpreter"] = self._start("interpreter", in_target=True)
+        self._first["interpreter"] = self._start(
+            "interpreter", in_target=True, import_folders=self._plan.import_folders
+        )
         if sys.platform == "win32":
             self._facts["machine"] = {"host": os.environ.get("COMPUTERNAME", ""), "os": sys.platform}
-        else:
+        elif not self._job.is_static:
             pynvml = importlib.util.find_spec("pynvml")
             self._first.update(
                 machine=self._start("machine"), nvml=self._start("nvml", pynvml=pynvml and pynvml.origin)
@@ -70,21 +73,43 @@ class Collection(contextlib.ExitStack):
             for name, value in sorted(self._env.items())
             if REPORTED_VARIABLES.fullmatch(name)
         }
-        observed = {"job": vars(self._job), "target": vars(self._target), "variables": variables, **self._facts}
+        observed = {"job": to_json(self._job), "target": vars(self._target), "variables": variables, **self._facts}
         return dict(self._redactor.tree(observed))
 
     def _work(self) -> None:
-        if self._is_genuine("torch") and sys.platform != "win32":
+        of_job = self._start_job_probes() if self._job.is_described and sys.platform != "win32" else []
+        has_work = not self._job.is_static or (self._is_genuine("deepspeed") and config_request(self._job))
+        if self._is_genuine("torch") and sys.platform != "win32" and has_work:
             self._examine_stack()
+        for probe in of_job:
+            self._finish(probe)
 
-    def _start(self, probe: str, in_target: bool = False, unset: tuple[str, ...] = (), **request: Any) -> RunningProbe:
+    def _start_job_probes(self) -> list[RunningProbe]:
+        job, search_path = self._job, self._facts.get("python", {}).get("path", [])
+        probes = [self._start("premises", **premises_request(job, self._target.workdir, search_path))]
+        if job.model and (job.model.option == "--model" or not job.is_static):
+            probes.append(self._start("model", model=job.model.value))
+        return probes
+
+    def _assume_the_nodes_gpus(self) -> None:
+        """On a login node DeepSpeed would pick the CPU, and then need other ops than the job will."""
+        installed = self._facts["packages"]["installed"]
+        is_for_cuda = "+cu" in installed.get("torch", {}).get("version", "") or any(
+            name.startswith(("nvidia-cuda-runtime", "pytorch-cuda")) for name in installed
+        )
+        if self._job.elsewhere and self._job.wants_gpus and is_for_cuda:
+            self._env = {"DS_ACCELERATOR": "cuda", **self._env}
+
+    def _start(
+        self, probe: str, in_target: bool = False, unset: tuple[str, ...] = (), timeout: float = 0, **request: Any
+    ) -> RunningProbe:
         # Probes of the machine use our interpreter, so they work however broken the target is.
         python = [self._target.python] if in_target else [sys.executable, "-I", "-S", "-B"]
         env = {name: value for name, value in self._env.items() if name not in unset}
         settings, request = self._settings, {"probe": probe, **request}
         listeners = (settings.on_stage if "scratch_in" in request else None, settings.on_progress)
         return self.enter_context(
-            RunningProbe(python, request, env, self._target.workdir, settings.timeout, *listeners)
+            RunningProbe(python, request, env, self._target.workdir, timeout or settings.timeout, *listeners)
         )
 
     def _finish(self, probe: RunningProbe) -> None:
@@ -109,18 +134,22 @@ class Collection(contextlib.ExitStack):
                 kind = f"op (in DeepSpeed {self._deepspeed_version()})" if name in deepspeed.KNOWN_OPS else "op"
                 raise UsageError.unknown(kind, name, known)
 
+    def _scratch_places(self) -> list[str]:
+        return [self._env.get("TMPDIR") or "/tmp", "/tmp", "/var/tmp", locations.cache_dir(), "/dev/shm"]
+
     def _stack_request(self) -> dict[str, Any]:
-        packages, job = self._facts["packages"], self._job
-        workdir = os.path.realpath(self._target.workdir)
-        checkouts = [found for found in packages["modules"].values() if os.path.dirname(found["path"]) == workdir]
+        packages = self._facts["packages"]
+        self._assume_the_nodes_gpus()
         return {
-            "scratch_in": [self._env.get("TMPDIR") or "/tmp", "/tmp", "/var/tmp", locations.cache_dir(), "/dev/shm"],
+            "scratch_in": self._scratch_places(),
             "has_deepspeed": self._is_genuine("deepspeed"),
-            "from_workdir": [os.path.basename(found["path"]) for found in checkouts if found["genuine"]],
+            "checkouts": [
+                found["path"] for found in packages["modules"].values() if found["genuine"] and found["is_own"]
+            ],
             "shadows": packages["shadows"],
-            "ops": job.ops,
-            "all_ops": job.all_ops,
-            "implied_ops": deepspeed.training_ops(self._deepspeed_version()) if job.trains else {},
+            **ops_request(self._job, self._deepspeed_version()),
+            "config": config_request(self._job),
+            "static": self._job.is_static,
             "deep": self._settings.deep,
             "data_dir": locations.data_dir(),
         }
@@ -137,7 +166,8 @@ class Collection(contextlib.ExitStack):
         # GPUs are always tried afresh, and a cached result holds only for the same GPUs.
         self._finish_first()
         has_gpu_signs = facts.get("machine", {}).get("gpu_signs") or facts.get("nvidia")
-        tries_devices = has_gpu_signs or (entry and entry["facts"]["deepspeed"]["has_gpu"])
+        is_here = not (self._job.is_static or self._job.elsewhere)
+        tries_devices = is_here and (has_gpu_signs or (entry and entry["facts"]["deepspeed"]["has_gpu"]))
         if tries_devices:
             self._try_devices(request)
         if entry and folders and entry["gpus"] == self._gpu_identity():
@@ -148,7 +178,7 @@ class Collection(contextlib.ExitStack):
         stack = stack or self._start_stack(request)
         self._finish(stack)
         folders = self._start_folders(stack.facts)
-        if not tries_devices and facts.get("deepspeed", {}).get("has_gpu"):
+        if is_here and not tries_devices and facts.get("deepspeed", {}).get("has_gpu"):
             self._try_devices(request)
         self._retry_without_loader_variables()
         if facts.pop("inputs", None) and self._settings.use_cache and not facts["interruptions"]:
@@ -170,7 +200,7 @@ class Collection(contextlib.ExitStack):
         entry = {**observed.pop("inputs"), "facts": observed, "gpus": self._gpu_identity()}
         text = json.dumps(entry, ensure_ascii=False)
         # A redacted path could not be watched, so a result that holds a secret is not kept at all.
-        if _is_reusable(observed) and self._redactor.text(text) == text:
+        if _is_reusable(observed, self._job.is_static) and self._redactor.text(text) == text:
             cache.store(entry)
 
     def _try_devices(self, request: dict[str, Any]) -> None:
@@ -194,9 +224,12 @@ class Collection(contextlib.ExitStack):
         return self._start("folders", paths=paths)
 
 
-def _is_reusable(stack: dict[str, Any]) -> bool:
+def _is_reusable(stack: dict[str, Any], is_static: bool) -> bool:
     """Failures are never cached. Nor is another vendor's accelerator, whose devices no fresh probe looks at."""
-    if "ops" not in stack or stack["shadows_used"] or stack["deepspeed"]["accelerator"] not in ("cpu", "cuda"):
+    is_whole = "ops" in stack or (is_static and "config_trial" in stack)
+    if not is_whole or stack["shadows_used"] or stack["deepspeed"]["accelerator"] not in ("cpu", "cuda"):
         return False
-    failures = [op["failures"] for op in stack["ops"]] + [each["failure"] for each in stack["companions"].values()]
+    failures = [op["failures"] for op in stack.get("ops", ())]
+    failures += (each["failure"] for each in stack["companions"].values())
+    failures += map(stack.get("config_trial", {}).get, ("failure", "rejections"))
     return not any(failures) and not stack["torch"]["numpy_failure"]

@@ -8,6 +8,7 @@ from dsdoctor.versions import between, major_minor, numbers
 
 OLDEST_SUPPORTED = "0.9.2"
 OLDEST_TORCH = "1.13"
+USUAL_OPTIMIZER_OPS = ("cpu_adam", "fused_adam")
 
 # For when no DeepSpeed is installed to ask.
 KNOWN_OPS = (
@@ -98,9 +99,12 @@ def requirement_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORT
 
 def training_ops(version: str) -> dict[str, dict[str, str]]:
     """The ops that a training job may load, each with the accelerator and backend that it is limited to."""
+    return {**{name: {} for name in USUAL_OPTIMIZER_OPS}, **runtime_ops(version)}
+
+
+def runtime_ops(version: str) -> dict[str, dict[str, str]]:
+    """Those of them that it loads whatever its optimizer."""
     return {
-        "cpu_adam": {},
-        "fused_adam": {},
         "deepspeed_shm_comm": {"accelerator": "cpu"},
         "deepspeed_ccl_comm": {"accelerator": "cpu", "backend": "ccl"},
         **({"utils": {}} if between(version, before="0.9.5") else {}),

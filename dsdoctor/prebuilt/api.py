@@ -5,21 +5,22 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dsdoctor.api import DEFAULT_TIMEOUT, job_for, validate_timeout
+from dsdoctor.api import DEFAULT_TIMEOUT, observe, validate_timeout
 from dsdoctor.errors import UsageError
 from dsdoctor.gather.collect import Collection, Settings
 from dsdoctor.job import Job
+from dsdoctor.plan import JobOptions, Plan, StrPath, job_for, make_plans
 from dsdoctor.prebuilt.collect import Building, Removal
 from dsdoctor.prebuilt.options import Options
-from dsdoctor.redact import Redactor
-from dsdoctor.target import Target, choose_target, working_folder
+from dsdoctor.target import working_folder
 
 if TYPE_CHECKING:
-    from dsdoctor.report import Report
+    from typing_extensions import Unpack
 
-StrPath = str | os.PathLike[str]
+    from dsdoctor.report import Report
 
 
 def build_ops(
@@ -37,18 +38,18 @@ def build_ops(
     cwd: StrPath | None = None,
     on_stage: Callable[[str], None] | None = None,
     on_progress: Callable[[str, int, int], None] | None = None,
+    **job: Unpack[JobOptions],
 ) -> Report:
     """Build `ops` and install them as prebuilt, or put them in a wheel in the folder `wheel`. It prints nothing.
 
     The arguments are the options of `dsdoctor build-ops`. Raises `UsageError` for a wrong one, and when it is not clear
     which machine is meant.
     """
-    env = dict(os.environ if env is None else env)
-    target = _target(python, env, cwd, timeout)
-    folder = None if wheel is None else os.path.abspath(os.path.join(target.workdir, os.path.expanduser(wheel)))
+    plan = _plan(job_for(ops), job, python, env, cwd, timeout)
+    folder = None if wheel is None else os.path.abspath(os.path.join(working_folder(cwd), os.path.expanduser(wheel)))
     options = Options(jobs, arch, cpu, folder, stock)
     settings = Settings(timeout, use_cache=cache, on_stage=on_stage, on_progress=on_progress)
-    return _report(Building(job_for(ops), target, env | options.variables(), settings, options), env)
+    return _report(Building(replace(plan, env=plan.env | options.variables()), settings, options), plan)
 
 
 def remove_ops(
@@ -59,25 +60,38 @@ def remove_ops(
     cwd: StrPath | None = None,
 ) -> Report:
     """Put DeepSpeed back as it was before `build_ops`, unless someone else has changed those files since."""
-    env = dict(os.environ if env is None else env)
-    return _report(Removal(Job(), _target(python, env, cwd, timeout), env, Settings(timeout)), env)
+    plan = _plan(Job(), {}, python, env, cwd, timeout)
+    return _report(Removal(plan, Settings(timeout)), plan)
 
 
-def _target(python: StrPath | None, env: Mapping[str, str], cwd: StrPath | None, timeout: float) -> Target:
+def _plan(
+    job: Job,
+    options: JobOptions,
+    python: StrPath | None,
+    env: Mapping[str, str] | None,
+    cwd: StrPath | None,
+    timeout: float,
+) -> Plan:
+    """Of a script's launches, the first, with the ops of them all."""
     if sys.platform != "linux":
         raise UsageError("build-ops works only on Linux")
     validate_timeout(timeout)
-    return choose_target(None if python is None else os.fspath(python), env, working_folder(cwd))
+    plans = make_plans(job, options, python, dict(os.environ if env is None else env), working_folder(cwd))
+    first = plans[0]
+    for gap in (gap for gap in first.job.gaps if gap.kind == "environment" and python is None):
+        raise UsageError(
+            first.redactor.text(
+                f"`{gap.text}` may change the environment that the ops are for; load it, and give --python"
+            )
+        )
+    for remark in first.job.config.remarks if first.job.config and first.job.config.written is None else ():
+        raise UsageError(first.redactor.text(f"cannot learn the ops from {first.job.config.location}: {remark.text}"))  # type: ignore[union-attr]
+    needed = dict.fromkeys(name for plan in plans for name in (*plan.job.needed_ops, *plan.job.possible_ops))
+    return replace(first, job=replace(first.job, needed_ops=tuple(needed), possible_ops=(), gaps=()))
 
 
-def _report(work: Collection, env: Mapping[str, str]) -> Report:
-    with work:
-        # The code that judges is imported while the first probes run.
-        from dsdoctor.facts import Facts
-        from dsdoctor.plugins import load_plugins
-        from dsdoctor.prebuilt.report import judge_build
-        from dsdoctor.records import from_json
+def _report(work: Collection, plan: Plan) -> Report:
+    facts, registry = observe(work)
+    from dsdoctor.prebuilt.report import judge_build
 
-        registry = load_plugins()
-        facts = from_json(Facts, work.finish())
-    return judge_build(facts, registry, Redactor(env))
+    return judge_build(facts, registry, plan.redactor)

@@ -6,17 +6,16 @@ import contextlib
 import errno
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dsdoctor import locations
 from dsdoctor.errors import UsageError
 from dsdoctor.gather.collect import Collection, Settings
-from dsdoctor.job import Job
+from dsdoctor.plan import Plan
 from dsdoctor.prebuilt.distribution import Distribution, Obstacle
 from dsdoctor.prebuilt.options import Options, default_jobs
-from dsdoctor.target import Target
 
 if TYPE_CHECKING:
     from dsdoctor.prebuilt.install import Delivery
@@ -65,8 +64,8 @@ class Removal(_PackageWork):
 
 
 class Building(_PackageWork):
-    def __init__(self, job: Job, target: Target, env: Mapping[str, str], settings: Settings, options: Options) -> None:
-        super().__init__(job, target, env, settings)
+    def __init__(self, plan: Plan, settings: Settings, options: Options) -> None:
+        super().__init__(plan, settings)
         self._options = options
 
     def _work(self) -> None:
@@ -84,6 +83,7 @@ class Building(_PackageWork):
         options = self._options
         request = {
             **self._stack_request(),
+            "keeps_all": not (self._job.ops or self._job.all_ops),
             "jobs": options.jobs or self._jobs_for_this_machine(),
             "arch_given": options.arch is not None,
             "cpu": options.cpu,

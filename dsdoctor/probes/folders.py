@@ -17,7 +17,7 @@ REWRITTEN_BY_A_BUILD = ("build.ninja", ".ninja_log", ".ninja_deps")
 def run(request: dict[str, Any]) -> None:
     channel.stage("look at the cache folders")
     mounts = parse_mounts(procfs.read("/proc/self/mounts"))
-    channel.emit(folders={path: _describe(path, mounts) for path in request["paths"]})
+    channel.emit(folders={path: describe(path, mounts) for path in request["paths"]})
 
 
 def parse_mounts(table: str) -> dict[str, str]:
@@ -26,7 +26,7 @@ def parse_mounts(table: str) -> dict[str, str]:
     return {re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), row[1]): row[2] for row in rows if len(row) > 2}
 
 
-def _describe(path: str, mounts: dict[str, str]) -> dict[str, Any]:
+def describe(path: str, mounts: dict[str, str]) -> dict[str, Any]:
     existing = path
     while not os.path.lexists(existing):
         existing = os.path.dirname(existing)

@@ -9,7 +9,7 @@ from typing import Iterable
 from . import procfs
 
 # What torch, DeepSpeed and the compilers look for on PATH.
-PROGRAMS = ("as", "c++", "cc", "ccache", "g++", "gcc", "ld", "ninja", "nvcc", "sccache", "sh", "which")
+PROGRAMS = ("as", "c++", "cc", "ccache", "g++", "gcc", "ld", "ninja", "numactl", "nvcc", "sccache", "sh", "which")
 SEARCH_PATH_VARIABLES = ("LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 SYSTEM_PATHS = ("/etc/ld.so.cache", "/etc/ld.so.preload", "/usr/include", "/usr/local/include", "/usr/local/cuda")
 

@@ -19,15 +19,18 @@ DESCRIBED = ("torch", "deepspeed", "torchvision", "torchaudio", "transformers", 
 
 
 def run(request: dict[str, Any]) -> None:
-    job_path = request["job_path"]
-    modules = {name: _locate(name, job_path) for name in HALLMARKS}
+    job_path, workdir = request["job_path"], os.getcwd()
+    own_folders = request.get("import_folders") or [workdir]
+    if job_path[:1] == [workdir]:  # Unless PYTHONSAFEPATH keeps them off the path.
+        job_path = [*own_folders, *job_path[1:]]
+    modules = {name: _locate(name, job_path, own_folders) for name in HALLMARKS}
     deepspeed = modules["deepspeed"]
     channel.emit(
         python=_describe_python(job_path),
         packages={
             "modules": {name: found for name, found in modules.items() if found},
             "installed": _distributions(job_path),
-            "shadows": _shadows(job_path, request["preloaded"]),
+            "shadows": [each for folder in own_folders for each in _shadows(folder, job_path, request["preloaded"])],
             "op_names": _op_names(deepspeed["path"]) if deepspeed and deepspeed["genuine"] else [],
         },
     )
@@ -53,7 +56,7 @@ def _describe_python(job_path: list[str]) -> dict[str, Any]:
     }
 
 
-def _locate(name: str, job_path: list[str]) -> dict[str, Any] | None:
+def _locate(name: str, job_path: list[str], own_folders: list[str]) -> dict[str, Any] | None:
     own_path, sys.path = sys.path, job_path
     try:
         spec = importlib.util.find_spec(name)
@@ -62,13 +65,13 @@ def _locate(name: str, job_path: list[str]) -> dict[str, Any] | None:
     if spec is None:
         return None
     if spec.submodule_search_locations is None:
-        return {"path": spec.origin, "genuine": False, "is_namespace": False}
+        return {"path": spec.origin, "genuine": False}
     folder = next(iter(spec.submodule_search_locations))
     parent = os.path.dirname(folder)
     hides_another = PathFinder.find_spec(name, [entry for entry in job_path if entry != parent]) is not None
-    suspect = not parent.endswith("-packages") and (hides_another or parent == os.getcwd())
+    suspect = not parent.endswith("-packages") and (hides_another or parent in own_folders)
     genuine = spec.origin is not None and (not suspect or os.path.exists(os.path.join(folder, HALLMARKS[name])))
-    return {"path": folder, "genuine": genuine, "is_namespace": spec.origin is None}
+    return {"path": folder, "genuine": genuine, "is_namespace": spec.origin is None, "is_own": parent in own_folders}
 
 
 def _distributions(job_path: list[str]) -> dict[str, dict[str, Any]]:
@@ -105,9 +108,8 @@ def _read_metadata(folder: str) -> dict[str, Any]:
     }
 
 
-def _shadows(job_path: list[str], preloaded: list[str]) -> list[dict[str, str]]:
-    """Modules in the working folder that hide an installed or standard one."""
-    workdir = os.getcwd()
+def _shadows(workdir: str, job_path: list[str], preloaded: list[str]) -> list[dict[str, str]]:
+    """Modules in one of the job's own folders that hide an installed or standard one."""
     if workdir in sys.path or workdir not in map(os.path.realpath, job_path):
         return []
     found = []

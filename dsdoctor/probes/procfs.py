@@ -56,3 +56,8 @@ def open_files(pid: int) -> set[str]:
 
 def mapped_files(pid: int | str = "self") -> set[str]:
     return {line[line.index("/") :] for line in read(f"/proc/{pid}/maps").splitlines() if "/" in line}
+
+
+def ticks(pid: int) -> int:
+    """The processor time that it has used."""
+    return sum(map(int, read(f"/proc/{pid}/stat").rpartition(")")[2].split()[11:13]))

@@ -17,13 +17,13 @@ from . import procfs
 
 
 class CheckoutFinder:
-    """Lets a real torch or DeepSpeed checkout, and nothing else, be imported from the working folder."""
+    """Lets a real torch or DeepSpeed checkout, and nothing else, be imported from the job's own folders."""
 
-    def __init__(self, names: list[str]) -> None:
-        self._names = names
+    def __init__(self, checkouts: list[str]) -> None:
+        self._folders = {os.path.basename(path): os.path.dirname(path) for path in checkouts}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [os.getcwd()]) if name in self._names else None
+        return PathFinder.find_spec(name, [self._folders[name]]) if name in self._folders else None
 
 
 class ShadowWatch:

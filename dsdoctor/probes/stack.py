@@ -21,27 +21,38 @@ COMPANIONS = ("torchvision", "torchaudio", "triton")
 def run(request: dict[str, Any]) -> None:
     scratch = request["scratch"]
     prepare_imports(request)
-    cpu_info = identify_cpu_early(scratch)
+    cpu_info = None if request["static"] else identify_cpu_early(scratch)
     watch = ShadowWatch(request["shadows"])
     if import_torch() is None:
         return
     companions = {
         name: Forked(f"import {name}", functools.partial(_import_companion, name), scratch)
-        for name in COMPANIONS
+        for name in (() if request["static"] else COMPANIONS)
         if importlib.import_module("importlib.util").find_spec(name)
     }
     deepspeed = import_or_report("deepspeed") if request["has_deepspeed"] else None
     channel.emit(shadows_used=watch.finish())
     if deepspeed is not None and report_deepspeed(deepspeed, scratch):
-        remember_cpu_info(cpu_info)
-        importlib.import_module(".ops", __package__).examine(request)
+        trial = request["config"] and Forked("config", functools.partial(_try_config, request["config"]), scratch)
+        if cpu_info:
+            remember_cpu_info(cpu_info)
+            importlib.import_module(".ops", __package__).examine(request)
+        if trial:
+            channel.stage("try the config")
+            learnt, failure = trial.result()
+            inputs.note(learnt.pop("inputs") if learnt else ())
+            channel.emit(config_trial=learnt or {"failure": failure})
     _report_companions(companions)
     channel.emit(inputs=inputs.collect(scratch))
 
 
+def _try_config(request: dict[str, Any]) -> dict[str, Any]:
+    return {**importlib.import_module(".config", __package__).examine(request), "inputs": inputs.of_this_process()}
+
+
 def prepare_imports(request: dict[str, Any]) -> None:
     gc.disable()  # Importing torch makes a million objects and frees almost none.
-    sys.meta_path.insert(0, CheckoutFinder(request["from_workdir"]))
+    sys.meta_path.insert(0, CheckoutFinder(request["checkouts"]))
 
 
 def identify_cpu_early(scratch: str) -> Forked:
@@ -97,6 +108,8 @@ def report_deepspeed(deepspeed: Any, scratch: str) -> bool:
             "backend": accelerator.communication_backend_name(),
             "has_gpu": has_gpu,
             "bf16": attempt("bf16", lambda: bool(accelerator.is_bf16_supported()))[0],
+            "fp16": attempt("fp16", lambda: bool(accelerator.is_fp16_supported()))[0],
+            "slots": attempt("slots", accelerator.device_count)[0] if accelerator._name == "cpu" else None,
             "creates_triton_cache": any(name.startswith("triton_") for name in os.listdir(scratch)),
         }
     )

@@ -39,6 +39,8 @@ def main(**context: Any) -> NoReturn:
         status = os.waitpid(worker, 0)[1]
     finally:
         _end_descendants()
+        if request["probe"] == "smoke":
+            importlib.import_module(".leftovers", __package__).remove(scratch)
         if scratch:
             importlib.import_module("shutil").rmtree(scratch, ignore_errors=True)
     channel.send(ended=describe_status(status))

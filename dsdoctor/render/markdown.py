@@ -33,7 +33,7 @@ def _blocks(report: Report, verbose: bool) -> Iterator[str]:
     yield f"# dsdoctor {__version__}: {report.verdict.value}"
     yield f"**Verdict:** {escape(report.headline)}"
     yield from (f"**{label}:** {escape(text)}" for label, text in report.footnotes.items())
-    for finding in report.problems:
+    for finding in report.advised:
         yield from _problem(finding)
     others = [
         each for each in report.findings if each.status is Status.PASS or (verbose and each.status is Status.SKIP)
@@ -44,6 +44,8 @@ def _blocks(report: Report, verbose: bool) -> Iterator[str]:
     if report.ops:
         yield "## Ops"
         yield table(("Op", "From", "State"), ((op.name, op.source, op.state) for op in report.ops))
+    for each in report.tables:
+        yield from (f"## {each.title}", table(each.header, each.rows), escape(each.note))
     yield _folded("Variables", "\n".join(f"{name}={value}" for name, value in facts.variables.items()))
     if facts.packages:
         installed = sorted(facts.packages.installed.items())

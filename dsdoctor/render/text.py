@@ -10,6 +10,7 @@ from dsdoctor.findings import Finding, Fix, Safety, Status
 from dsdoctor.plugins import area_rank
 from dsdoctor.render.console import make_console
 from dsdoctor.report import Report, Verdict
+from dsdoctor.tables import Table
 
 BADGES = {
     Verdict.READY: "bold black on green",
@@ -30,11 +31,13 @@ INDENT = 6
 def write(report: Report, stream: TextIO, verbose: bool) -> None:
     page = _Page(stream, verbose)
     page.verdict(report)
-    for finding in report.problems:
+    for finding in report.advised:
         if finding is not report.cause:
             page.problem(finding)
     page.areas(report)
     page.ops(report)
+    for table in report.tables:
+        page.table(table)
     page.footer(report)
     page.print()
 
@@ -96,7 +99,7 @@ class _Page:
         for area, group in groupby(in_order, key=lambda each: each.area):
             findings = list(group)
             passes = [each for each in findings if each.status is Status.PASS]
-            problems = [each.id for each in findings if each in report.problems]
+            problems = [each.id for each in findings if each.status not in (Status.PASS, Status.SKIP)]
             skips = [each for each in findings if each.status is Status.SKIP]
             label = f"{area.capitalize():<13}"
             if self._verbose:
@@ -119,6 +122,16 @@ class _Page:
         for op in report.ops:
             status = Status.PASS if op.works else Status.FAIL if op.blocked_by else Status.SKIP
             self._paragraph(Text.assemble(_mark(status), f"{op.name:{width}}{op.source:12}"), op.state)
+
+    def table(self, table: Table) -> None:
+        self._blank()
+        rows = [table.header, *table.rows]
+        widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+        for row in rows:
+            cells = "".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+            self._unwrapped(cells.rstrip(), INDENT, "bold" if row is table.header else "")
+        if table.note:
+            self._paragraph(Text(" " * INDENT), table.note, "dim")
 
     def footer(self, report: Report) -> None:
         self._blank()

@@ -35,7 +35,7 @@ def lab_on(stack):
     return fixture
 
 
-cpu, cuda, middle, old = map(lab_on, ("cpu", "cuda", "middle", "old"))
+cpu, cuda, hf, middle, old, older = map(lab_on, ("cpu", "cuda", "hf", "middle", "old", "older"))
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from dsdoctor.situation import Situation, situation_of
 RECIPES = builtin_registry().recipes
 HOSTILE = "/a b/$(touch pwned)'\"`touch pwned`;touch pwned"
 PATH_VALUES = ("path", "folder", "folders", "lock", "home", "library", "tool", "files", "requirement", "working")
-NOT_SHELL = re.compile(r"(resources|volumes|volumeMounts|securityContext|shm_size):")
+NOT_SHELL = re.compile(r"(resources|volumes|volumeMounts|securityContext|shm_size):|\"|parser\.add_argument")
 WRONG_ADVICE = re.compile(
     r"allow-unsupported-compiler|DS_SKIP_CUDA_CHECK|chmod|NCCL_(SHM|IB)_DISABLE|CUDA_HOME=\S*\$CUDA_HOME|DS_BUILD_OPS=0"
     r"|nvidia-cuda-nvcc-cu1[12]|install six|triton==1\.0|LD_LIBRARY_PATH=\S*cuda|sudo .*pip|install dsdoctor"

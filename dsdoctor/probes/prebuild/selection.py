@@ -45,7 +45,7 @@ def select(request: dict[str, Any], classes: dict[str, Any], record: dict[str, A
 
     for name in builders.wanted(request, classes):
         add(name, "all" if request["all_ops"] and name not in request["ops"] else "asked")
-    for name in () if request["wheel"] else _to_keep(record, everything=bool(request["implied_ops"])):
+    for name in () if request["wheel"] else _to_keep(record, everything=request["keeps_all"]):
         add(name, "kept")
     return chosen
 

@@ -1,0 +1,63 @@
+"""How much of the job could be read, and what follows from the rest."""
+
+from collections.abc import Iterator
+
+from dsdoctor.facts import Job
+from dsdoctor.findings import Finding, Status, fail_if, ok, problem, warn
+from dsdoctor.phrases import listing
+from dsdoctor.plugins import check
+
+from ._places import led_by
+
+
+@check("job.script", "job.not-judged", "job.value-unknown", "job.script-exits", "job.script-line-ends")
+def script(job: Job) -> Iterator[Finding]:
+    """The launch script could be followed up to its launch command."""
+    if not job.launch:
+        return
+    gaps = {kind: [gap for gap in job.gaps if gap.kind == kind] for kind in {gap.kind for gap in job.gaps}}
+    values = {"command": job.launch.written}
+    if hidden := gaps.get("environment"):
+        named = listing(f"`{gap.text}`" for gap in hidden)
+        summary = f"What {named} will do to the interpreter and toolchain cannot be known without running it."
+        yield warn("job.not-judged", led_by(hidden[0].location, summary), values=values, at=hidden[0].location)
+    elif job.elsewhere and not job.is_static:
+        summary = f"The job runs {job.elsewhere}, so its hardware, port and /dev/shm can only be judged there."
+        yield problem(
+            Status.SKIP, "job.not-judged", led_by(job.launch.location, summary), values=values, at=job.launch.location
+        )
+    templates = {
+        "value": "{} cannot be known without running the script, so what follows from it is not judged.",
+        "folder": "the script goes to {}, which is not a folder here; paths are taken from where it was.",
+        "syntax": "dsdoctor cannot follow `{}`, so the launch command may differ from what it read.",
+    }
+    for kind, template in templates.items():
+        if found := gaps.get(kind):
+            summary = led_by(found[0].location, template.format(listing(gap.text for gap in found)))
+            yield warn("job.value-unknown", summary, values=values, at=found[0].location)
+    for gap in gaps.get("exit", [])[:1]:
+        summary = led_by(gap.location, f"the script reaches `{gap.text}` before its launch command.")
+        is_sure = not (job.is_static or job.elsewhere or job.has_gap("environment", "files", "folder"))
+        yield problem(fail_if(is_sure), "job.script-exits", summary, at=gap.location)
+    for gap in gaps.get("line-ends", []):
+        summary = led_by(
+            gap.location, "lines end in CR LF. bash keeps each CR as part of a word, and sbatch refuses them."
+        )
+        yield warn("job.script-line-ends", summary, values={"file": gap.text}, at=gap.location)
+
+
+@check("job.ops", "job.optimizer-unknown")
+def ops(job: Job) -> Iterator[Finding]:
+    """The ops that the job needs follow from its config and its entry script."""
+    if not job.possible_ops:
+        yield ok(f"needs {listing(job.needed_ops)}" if job.needed_ops else "its optimizer needs no op")
+        return
+    if job.config and job.config.written is None:
+        return  # What is wrong with the config is the thing to say.
+    entry = job.entry
+    if entry and entry.unread:
+        why = f"{entry.path} was not read: {entry.unread}"
+    else:
+        why = "neither a config nor an entry script settles it"
+    summary = f"The job's optimizer could not be learnt ({why}), so it may need {listing(job.possible_ops)}."
+    yield warn("job.optimizer-unknown", summary)

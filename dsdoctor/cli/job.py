@@ -1,0 +1,25 @@
+"""JOB: the options that describe a job, and their defaults in `[tool.dsdoctor]`."""
+
+from __future__ import annotations
+
+import argparse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dsdoctor.plan import JobOptions
+
+JOB_OPTIONS = ("config", "ranks", "model", "hostfile", "script", "command")
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    job = parser.add_argument_group("the job", "Put its launch command last, after --.")
+    job.add_argument("--config", metavar="FILE", help="its DeepSpeed config")
+    job.add_argument("--ranks", type=int, metavar="N", help="its ranks, over all nodes")
+    job.add_argument("--model", metavar="DIR", help="its model: a folder, or a name in the Hugging Face cache")
+    job.add_argument("--hostfile", metavar="FILE", help="its hostfile")
+    job.add_argument("--script", metavar="FILE", help="a shell or sbatch script, which is read and never run")
+    parser.set_defaults(command=None, takes_job=True)
+
+
+def job_options(options: argparse.Namespace) -> JobOptions:
+    return {name: getattr(options, name) for name in JOB_OPTIONS}  # type: ignore[return-value]

@@ -1,0 +1,81 @@
+"""A project's defaults: `[tool.dsdoctor]` in the nearest pyproject.toml."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import Any
+
+from dsdoctor.cli.common import FORMATS
+from dsdoctor.cli.job import JOB_OPTIONS
+from dsdoctor.errors import UsageError
+
+LARGEST = 1 << 20
+KINDS: dict[str, type] = {
+    "python": str, "ops": list, "config": str, "ranks": int, "model": str, "hostfile": str, "script": str,
+    "command": list, "static": bool, "strict": bool, "min-gpus": int, "only": list, "skip": list, "timeout": float,
+    "format": str,
+}  # fmt: skip
+NAMES = {str: "a string", list: "a list of strings", int: "a whole number", float: "a number", bool: "true or false"}
+
+
+def apply_defaults(options: argparse.Namespace) -> None:
+    """To the options that the command line left as None. A job given there replaces the project's whole job."""
+    path, settings = _find()
+    has_own_job = any(getattr(options, name, None) for name in ("ops", "script", "command", "remove"))
+    for key, value in settings.items():
+        name = key.replace("-", "_")
+        value = _checked(path, key.replace("_", "-"), value)
+        if getattr(options, name, False) is not None or (has_own_job and name in ("ops", *JOB_OPTIONS)):
+            continue
+        beside = os.path.join(os.path.dirname(path), os.path.expanduser(value)) if isinstance(value, str) else ""
+        is_path = name in ("config", "hostfile", "script") or (name in ("python", "model") and os.path.exists(beside))
+        setattr(options, name, beside if is_path else value)
+        if name in ("script", "command"):
+            options.cwd = os.path.dirname(path)
+
+
+def _checked(path: str, key: str, value: Any) -> Any:
+    if key not in KINDS:
+        raise UsageError(f"{path}: [tool.dsdoctor] has no setting {key!r}. It takes {', '.join(KINDS)}.")
+    kind = KINDS[key]
+    value = (
+        [value]
+        if kind is list and isinstance(value, str)
+        else float(value)
+        if kind is float and type(value) is int
+        else value
+    )
+    if type(value) is not kind or (isinstance(value, list) and not all(isinstance(item, str) for item in value)):
+        raise UsageError(f"{path}: {key} in [tool.dsdoctor] must be {NAMES[kind]}")
+    if key == "format" and value not in FORMATS:
+        raise UsageError(f"{path}: format in [tool.dsdoctor] must be one of {', '.join(FORMATS)}")
+    return value
+
+
+def _find() -> tuple[str, dict[str, Any]]:
+    from dsdoctor.target import working_folder
+
+    folder = working_folder()
+    while not os.path.isfile(path := os.path.join(folder, "pyproject.toml")):
+        if os.path.dirname(folder) == folder or os.path.exists(os.path.join(folder, ".git")):
+            return "", {}
+        folder = os.path.dirname(folder)
+    try:
+        # It names an interpreter to run, so a stranger's file in /tmp is not ours to obey.
+        if hasattr(os, "geteuid") and os.stat(folder).st_mode & 0o002 and os.stat(path).st_uid != os.geteuid():
+            return "", {}
+        with open(path, "rb") as stream:
+            content = stream.read(LARGEST + 1)
+        if b"dsdoctor" not in content:
+            return "", {}
+        if len(content) > LARGEST:
+            raise ValueError("it is over 1 MiB")
+        if sys.version_info >= (3, 11):
+            import tomllib
+        else:
+            import tomli as tomllib
+        return path, dict(tomllib.loads(content.decode("utf-8-sig")).get("tool", {}).get("dsdoctor", {}))
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise UsageError(f"cannot read {path}: {error}") from None

@@ -1,0 +1,44 @@
+"""What the Hugging Face Trainer and accelerate do to a DeepSpeed config."""
+
+from typing import Any
+
+# Keys that the Trainer fills where they are "auto", and otherwise compares with these arguments.
+MATCHED = {
+    "train_micro_batch_size_per_gpu": ("per_device_train_batch_size",),
+    "gradient_accumulation_steps": ("gradient_accumulation_steps",),
+    "gradient_clipping": ("max_grad_norm",),
+    "optimizer.params.lr": ("learning_rate",),
+    "optimizer.params.betas": ("adam_beta1", "adam_beta2"),
+    "optimizer.params.eps": ("adam_epsilon",),
+    "optimizer.params.weight_decay": ("weight_decay",),
+    "scheduler.params.warmup_max_lr": ("learning_rate",),
+    "fp16.enabled": ("fp16", "fp16_full_eval"),
+    "bf16.enabled": ("bf16", "bf16_full_eval"),
+}
+DEFAULTS: dict[str, Any] = {
+    "per_device_train_batch_size": 8, "gradient_accumulation_steps": 1, "max_grad_norm": 1.0, "learning_rate": 5e-5,
+    "adam_beta1": 0.9, "adam_beta2": 0.999, "adam_epsilon": 1e-8, "weight_decay": 0.0, "fp16": False, "bf16": False,
+    "fp16_full_eval": False, "bf16_full_eval": False, "use_cpu": False, "no_cuda": False, "auto_find_batch_size": False,
+    "dataloader_num_workers": 0,
+}  # fmt: skip
+
+# Every key whose "auto" one of them fills, with a value that stands in where the real one is not known.
+STAND_INS: dict[str, Any] = {
+    "train_batch_size": None, "train_micro_batch_size_per_gpu": 1, "gradient_accumulation_steps": 1,
+    "gradient_clipping": 1.0, "fp16.enabled": False, "bf16.enabled": False, "amp.enabled": False, "amp.opt_level": "O1",
+    "optimizer.params.lr": 5e-5, "optimizer.params.betas": [0.9, 0.999], "optimizer.params.eps": 1e-8,
+    "optimizer.params.weight_decay": 0.0, "scheduler.params.warmup_min_lr": 0, "scheduler.params.warmup_max_lr": 5e-5,
+    "scheduler.params.warmup_num_steps": 2, "scheduler.params.total_num_steps": 1000,
+    "zero_optimization.reduce_bucket_size": 1 << 20, "zero_optimization.stage3_prefetch_bucket_size": 1 << 20,
+    "zero_optimization.stage3_param_persistence_threshold": 10_240, "zero_optimization.stage": 2,
+    "zero_optimization.stage3_gather_16bit_weights_on_model_save": False,
+    "zero_optimization.offload_optimizer.device": "none", "zero_optimization.offload_param.device": "none",
+    "zero_optimization.offload_optimizer.nvme_path": "none", "zero_optimization.offload_param.nvme_path": "none",
+}  # fmt: skip
+ONLY_THE_TRAINER_FILLS = ("optimizer.params.betas", "optimizer.params.eps", "amp.enabled", "amp.opt_level")
+# accelerate's settings that fill "auto".
+FROM_ACCELERATE = {
+    "gradient_accumulation_steps": "gradient_accumulation_steps", "gradient_clipping": "gradient_clipping",
+    "zero_optimization.stage": "zero_stage", "zero_optimization.offload_optimizer.device": "offload_optimizer_device",
+    "zero_optimization.offload_param.device": "offload_param_device",
+}  # fmt: skip

@@ -1,0 +1,74 @@
+"""The launchers' command lines. Whether an installed release has a flag is read from its source."""
+
+DEFAULT_PORT = 29500
+DEFAULT_HOSTFILE = "/job/hostfile"
+RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+
+PROGRAMS = {
+    "deepspeed": "deepspeed", "ds": "deepspeed", "deepspeed.pt": "deepspeed", "torchrun": "torchrun",
+    "accelerate": "accelerate", "accelerate-launch": "accelerate",
+}  # fmt: skip
+MODULES = {
+    "deepspeed.launcher.runner": "deepspeed", "torch.distributed.run": "torchrun",
+    "torch.distributed.launch": "torch.distributed.launch", "accelerate.commands.launch": "accelerate",
+}  # fmt: skip
+# Programs that start their own ranks and run the Hugging Face Trainer.
+FRONT_ENDS = ("llamafactory-cli", "lmf", "axolotl", "trl", "swift", "xtuner")
+# The package and the files that declare each launcher's flags.
+SOURCES = {
+    "deepspeed": ("deepspeed", "launcher/runner.py"),
+    "torchrun": ("torch", "distributed/run.py"),
+    "torch.distributed.launch": ("torch", "distributed/run.py", "distributed/launch.py"),
+    "accelerate": ("accelerate", "commands/launch.py", "utils/launch.py"),
+}
+
+
+def _flags(switches: str, with_values: str) -> dict[str, bool]:
+    return {f"--{name}": name not in switches.split() for name in f"{switches} {with_values}".split()}
+
+
+_TORCHRUN = _flags(
+    "help module no_python run_path standalone virtual_local_rank",
+    "local_addr local_ranks_filter log_dir logs_specs master_addr master_port max_restarts monitor_interval nnodes"
+    " node_rank nproc_per_node numa_binding rdzv_backend rdzv_conf rdzv_endpoint rdzv_id redirects role"
+    " start_method tee",
+)
+# Whether each takes a value.
+FLAGS = {
+    "deepspeed": _flags(
+        "bind_cores_to_rank elastic_training force_multi help module no_local_rank no_python no_ssh no_ssh_check quiet"
+        " save_pid",
+        "autotuning bind_core_list enable_each_rank_log exclude hostfile include launcher launcher_args log_level"
+        " master_addr master_port max_elastic_nodes min_elastic_nodes node_rank num_accelerators num_gpus num_nodes"
+        " ssh_port venv_script",
+    ),
+    "torchrun": _TORCHRUN,
+    "torch.distributed.launch": {**_TORCHRUN, "--use_env": False},
+    "accelerate": _flags(
+        "cpu debug downcast_bf16 dynamo_use_dynamic dynamo_use_fullgraph dynamo_use_regional_compilation"
+        " enable_cpu_affinity help module multi_gpu no_python quiet same_network tpu use_deepspeed use_fsdp"
+        " use_megatron_lm use_parallelism_config",
+        "config_file deepspeed_config_file deepspeed_exclusion_filter deepspeed_hostfile deepspeed_inclusion_filter"
+        " deepspeed_multinode_launcher dynamo_backend gpu_ids gradient_accumulation_steps gradient_clipping"
+        " machine_rank main_process_ip main_process_port mixed_precision num_machines num_processes"
+        " offload_optimizer_device offload_optimizer_nvme_path offload_param_device offload_param_nvme_path"
+        " rdzv_backend tee zero3_init_flag zero3_save_16bit_model zero_stage",
+    ),
+}
+_TORCHRUN_SHORT = {"-m": "--module", "-r": "--redirects", "-t": "--tee"}
+SHORT_FLAGS = {
+    "deepspeed": {"-H": "--hostfile", "-i": "--include", "-e": "--exclude", "-q": "--quiet"},
+    "torchrun": _TORCHRUN_SHORT,
+    "torch.distributed.launch": _TORCHRUN_SHORT,
+    "accelerate": {"-m": "--module", "-q": "--quiet", "-t": "--tee"},
+}
+NUMBERS = ("num_gpus", "num_accelerators", "num_nodes", "master_port", "node_rank", "num_processes", "num_machines")
+# Those that people put after the script, where the launcher never sees them.
+OFTEN_MISPLACED = (
+    "num_gpus", "num_nodes", "master_port", "master_addr", "include", "exclude", "hostfile", "nproc_per_node", "nnodes",
+    "node_rank", "num_processes", "num_machines", "main_process_port",
+)  # fmt: skip
+RANKS_FLAG = {"deepspeed": "--num_gpus", "accelerate": "--num_processes"}
+PORT_FLAG = {"accelerate": "--main_process_port"}
+# The deepspeed launcher does not compare included slots with the devices in these releases.
+SLOTS_UNCHECKED = ("0.15.2", "0.19.7")

@@ -1,0 +1,66 @@
+"""A job together with what it takes to examine or start it. Unlike `Job`, it never reaches a report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypedDict
+
+from dsdoctor.errors import UsageError
+from dsdoctor.job import Job
+from dsdoctor.redact import Redactor
+from dsdoctor.target import Target, choose_target
+
+if TYPE_CHECKING:
+    from dsdoctor.reading.launch import Started
+
+StrPath = str | os.PathLike[str]
+
+
+class JobOptions(TypedDict, total=False):
+    """The JOB of the command line."""
+
+    command: Sequence[str] | None  # With `script`, that script's arguments.
+    script: StrPath | None
+    config: StrPath | None
+    ranks: int | None
+    model: StrPath | None
+    hostfile: StrPath | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    target: Target
+    env: dict[str, str]  # Of a rank.
+    redactor: Redactor
+    import_folders: list[str] = field(default_factory=list)  # First on the job's path. None means its working folder.
+    started: Started | None = None
+    wrapper: tuple[str, ...] = ()  # srun or mpirun, with its options.
+
+
+def names_in(given: str | Iterable[str]) -> list[str]:
+    parts = ",".join([given] if isinstance(given, str) else given).replace(",", " ").split()
+    return list(dict.fromkeys(parts))
+
+
+def job_for(ops: str | Iterable[str] | None) -> Job:
+    names = names_in(ops or ())
+    if isinstance(ops, str) and not names:
+        raise UsageError("--ops names no op")
+    return Job(tuple(name for name in names if name != "all"), all_ops="all" in names)
+
+
+def make_plans(job: Job, options: JobOptions, python: StrPath | None, env: dict[str, str], cwd: str) -> list[Plan]:
+    """One for each launch command."""
+    if unknown := options.keys() - JobOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    python = None if python is None else os.fspath(python)
+    if all(value in (None, [], ()) for value in options.values()):
+        if job.is_static:
+            raise UsageError("--static needs a job: give --config, --script, or a launch command after --")
+        return [Plan(job, choose_target(python, env, cwd), env, Redactor(env))]
+    from dsdoctor.reading.plans import read_plans
+
+    return read_plans(job, options, python, env, cwd)

@@ -1,0 +1,156 @@
+"""Starts the tiny job, follows each rank's stages, and ends it when one makes no progress."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import json
+import os
+import queue
+import re
+import signal
+import subprocess
+import threading
+import time
+from typing import IO, Any
+
+from . import channel, leftovers, procfs
+from .smoke_rank import MARKER, STAGES
+
+LOOK_EVERY = 0.5
+AFTER_AN_ERROR = 3  # Seconds for the other ranks to report theirs.
+AFTER_THE_END = 10  # Seconds for the launcher to notice that its ranks are done.
+
+
+class Ranks:
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self.entered: dict[int, dict[str, float]] = {}  # When each began each stage.
+        self.errors: dict[int, tuple[str, str]] = {}  # In the order in which they came.
+        self.pids: dict[int, int] = {}
+        self.worlds: set[int] = set()
+        self.said: dict[str, Any] = {}
+
+    def hear(self, message: dict[str, Any]) -> None:
+        rank = message["rank"]
+        stages = self.entered.setdefault(rank, {STAGES[0]: self.started})
+        self.pids[rank] = message["pid"]
+        if "stage" in message:
+            stages[message["stage"]] = time.monotonic()
+        if "error" in message:
+            self.errors.setdefault(rank, (list(stages)[-1], message["error"]))
+        self.worlds.update([message["world"]] if "world" in message else ())
+        self.said.update(message)
+
+    def furthest_behind(self, expected: int | None) -> tuple[str, list[int]]:
+        reached = {rank: len(self.entered.get(rank, [0])) - 1 for rank in {*range(expected or 0), *self.entered}}
+        least = min(reached.values(), default=0)
+        return STAGES[least], sorted(rank for rank in reached if reached[rank] == least and self.entered)
+
+    def times(self, until: str) -> list[dict[str, Any]]:
+        pairs = zip(STAGES[: STAGES.index(until)], STAGES[1:])
+        return [
+            {"name": name, "seconds": round(max(each[after] - each[name] for each in self.entered.values()), 3)}
+            for name, after in pairs
+        ]
+
+
+def run(request: dict[str, Any]) -> None:
+    ranks = Ranks()
+    output: collections.deque[str] = collections.deque(maxlen=300)
+    watch = leftovers.Watch(request["scratch"], request["own_folders"], request["env"].get("TORCH_EXTENSIONS_DIR", ""))
+    channel.stage(STAGES[0])
+    ending = _follow(request, ranks, output, watch)
+    expected = request["expected_ranks"]
+    world = next(iter(ranks.worlds - {expected}), expected) if ranks.worlds else None
+    stage, culprits = ranks.furthest_behind(world or expected)
+    fact = {"command": request["shown"], "left_out": request["left_out"], "expected_ranks": expected, "ranks": world}
+    fact.update(stages=ranks.times(stage), backend=ranks.said.get("backend", ""), bandwidth=ranks.said.get("bandwidth"))
+    text = re.sub(r"eyJjb25maWci[\w=-]+", "SETTINGS", "".join(output))
+    if ranks.errors:
+        rank, (stage, message) = next(iter(ranks.errors.items()))
+        alike = sorted(each for each in ranks.errors if ranks.errors[each] == ranks.errors[rank])
+        fact.update(outcome="failed", stage=stage, culprits=alike, message=message)
+    elif expected and world and world != expected:
+        fact.update(outcome="world-size")
+    elif stage != STAGES[-1] and ending is None:
+        fact.update(outcome="hung", stage=stage, culprits=culprits, message=f"{request['patience']:g} s")
+    elif stage != STAGES[-1] or ending:
+        stage, culprits = _who_died(ranks, text) or (stage, culprits)
+        fact.update(outcome="failed", stage=stage, culprits=culprits, message=_last_words(text, ending))
+    outcome = fact.setdefault("outcome", "passed")
+    channel.emit(smoke={**fact, "output": "" if outcome == "passed" else channel.clip(text)})
+
+
+def _follow(request: dict[str, Any], ranks: Ranks, output: Any, watch: leftovers.Watch) -> int | None:
+    """The launcher's exit status, or None if it was still running when we gave up."""
+    launcher = subprocess.Popen(
+        request["command"],
+        env=request["env"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    threading.Thread(target=_read, args=(launcher.stdout, lines), daemon=True).start()
+    progress = looked = time.monotonic()
+    shown, has_asked = STAGES[0], False
+    while True:
+        try:
+            line = lines.get(timeout=LOOK_EVERY)
+        except queue.Empty:
+            line = None if launcher.poll() is not None else ""  # An orphan may hold the pipe open.
+        now = time.monotonic()
+        if line is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return None if has_asked else launcher.wait(AFTER_THE_END)
+            return None
+        with contextlib.suppress(ValueError, KeyError):
+            if MARKER not in line:
+                output.extend([line] if line.strip() else ())
+            else:
+                message = json.loads(line.partition(MARKER)[2])
+                ranks.hear(message)
+                watch.expect_buffers(message.get("address", ""))
+                progress = progress if has_asked else now
+        if now - looked >= LOOK_EVERY:
+            looked, stage = now, ranks.furthest_behind(max(ranks.worlds, default=0))[0]
+            compiles = watch.look()
+            progress = now if compiles and not (ranks.errors or has_asked) else progress
+            if shown != (shown := stage + " (compiling an op)" * compiles):
+                channel.stage(shown)
+        patience = AFTER_AN_ERROR if ranks.errors else AFTER_THE_END if shown == STAGES[-1] else request["patience"]
+        if now - progress > (LOOK_EVERY if has_asked else patience):
+            if has_asked or ranks.errors or shown == STAGES[-1]:
+                return None
+            _ask_where_they_wait(ranks)
+            has_asked, progress = True, now
+
+
+def _read(stream: IO[bytes], lines: queue.SimpleQueue[str | None]) -> None:
+    for line in iter(lambda: stream.readline(1 << 20), b""):
+        lines.put(line.decode(errors="replace"))
+    lines.put(None)
+
+
+def _ask_where_they_wait(ranks: Ranks) -> None:
+    # Another node's rank has a number that means nothing here.
+    for pid in set(ranks.pids.values()) & set(procfs.descendants(os.getpid())):
+        with contextlib.suppress(OSError):
+            if "smoke_rank" in procfs.command_line(pid):
+                os.kill(pid, signal.SIGUSR1)
+
+
+def _who_died(ranks: Ranks, output: str) -> tuple[str, list[int]] | None:
+    """torchrun names the rank that ended first. deepspeed names the last that it started, whichever ended."""
+    named = re.search(r"failed \(exitcode: -?\d+\) local_rank: \d+ \(pid: (\d+)\)", output)
+    rank = next((rank for rank, pid in ranks.pids.items() if named and pid == int(named[1])), None)
+    return None if rank is None else (list(ranks.entered[rank])[-1], [rank])
+
+
+def _last_words(output: str, status: int | None) -> str:
+    killed = re.search(r"(?:exits with return code = |exitcode: )-(\d+)", output)
+    if killed:
+        return f"it was killed by {signal.Signals(int(killed[1])).name}"
+    errors = re.findall(r"^(?:[\w.]*(?:Error|Exception)\b|\S+: error:|Fatal Python error).*", output, re.M)
+    return errors[0] if errors else f"it ended early, with exit status {status}"

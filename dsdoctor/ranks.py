@@ -1,0 +1,38 @@
+"""How many ranks a job has, which for some launchers depends on the devices that were found."""
+
+from __future__ import annotations
+
+from dsdoctor.facts import Device, Facts
+
+
+def used_devices(facts: Facts) -> tuple[Device, ...]:
+    on_another = facts.deepspeed and facts.deepspeed.accelerator != "cuda"
+    return facts.devices.visible if facts.devices and not on_another else ()
+
+
+def ranks_per_node(facts: Facts) -> int | None:
+    job, launch, gpus = facts.job, facts.job.launch, len(used_devices(facts))
+    if launch and launch.ranks_per_node:
+        return launch.ranks_per_node
+    if launch and launch.launcher == "python" and launch.ranks and launch.nodes == 1:
+        return launch.ranks
+    if launch is None and job.hostfile and job.hostfile.hosts:
+        return min(job.hostfile.hosts.values())
+    if job.ranks:
+        # --ranks counts all nodes, so more of them than GPUs means several.
+        return min(job.ranks, gpus or job.ranks)
+    if job.is_static or job.elsewhere or (launch and not launch.one_per_device):
+        return None
+    counts_slots = launch and launch.launcher == "deepspeed" and facts.deepspeed
+    devices = gpus or (facts.deepspeed.slots if counts_slots and facts.deepspeed else None)
+    return devices and max(1, devices - (launch.excluded if launch else 0))
+
+
+def world_size(facts: Facts) -> int | None:
+    job, launch = facts.job, facts.job.launch
+    if job.ranks:
+        return job.ranks
+    if launch is None:
+        return sum(job.hostfile.hosts.values()) or None if job.hostfile else None
+    per_node = ranks_per_node(facts)
+    return launch.ranks or (launch.nodes and per_node and launch.nodes * per_node)

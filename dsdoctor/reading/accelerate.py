@@ -1,0 +1,161 @@
+"""`accelerate launch`: its YAML, under its flags."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dsdoctor.job import Launch, Location, Remark
+from dsdoctor.knowledge.launchers import DEFAULT_PORT
+from dsdoctor.reading.files import Files, why_unreadable
+from dsdoctor.unknowns import is_known, whole_number
+
+KINDS = {"use_deepspeed": "DEEPSPEED", "multi_gpu": "MULTI_GPU", "use_fsdp": "FSDP", "cpu": "NO"}
+# With deepspeed_config_file, accelerate raises on these, in a message that calls them ignored.
+BELONG_IN_THE_CONFIG = (
+    "gradient_accumulation_steps", "gradient_clipping", "zero_stage", "offload_optimizer_device",
+    "offload_param_device", "offload_param_nvme_path", "offload_optimizer_nvme_path", "zero3_save_16bit_model",
+)  # fmt: skip
+
+
+@dataclass
+class Settings:
+    """The YAML's keys, those of its `deepspeed_config`, and the flags, as one."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    location: Location | None = None
+    lines: dict[str, int] = field(default_factory=dict)
+    faults: list[Remark] = field(default_factory=list)
+    is_complete: bool = True
+
+    @property
+    def uses_deepspeed(self) -> bool:
+        return self.values.get("distributed_type") == "DEEPSPEED"
+
+    def fault(self, text: str, key: str = "", kind: str = "accelerate") -> None:
+        self.faults.append(Remark(kind, text, self.location and replace(self.location, line=self.lines.get(key, 0))))
+
+
+def read_yaml(text: str) -> tuple[Any, dict[str, int]]:
+    """With the line of each key of the first two levels. Raises ValueError with the problem and its line."""
+    import yaml
+
+    loader = yaml.SafeLoader("")
+    try:
+        loader = yaml.SafeLoader(text)
+        root = loader.get_single_node()
+        data = root and loader.construct_document(root)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        raise ValueError(problem or str(error).partition("\n")[0], mark.line + 1 if mark else 0) from None
+    pairs = root.value if isinstance(root, yaml.MappingNode) else []
+    inner = [
+        pair
+        for key, value in pairs
+        if key.value == "deepspeed_config" and value.id == "mapping"
+        for pair in value.value
+    ]
+    return data, {str(key.value): key.start_mark.line + 1 for key, _ in [*pairs, *inner]}
+
+
+def read_settings(flags: Mapping[str, str], env: Mapping[str, str], files: Files) -> Settings:
+    cache = env.get("XDG_CACHE_HOME") or os.path.join(env.get("HOME", ""), ".cache")
+    default = os.path.join(env.get("HF_HOME") or os.path.join(cache, "huggingface"), "accelerate/default_config.yaml")
+    name = flags.get("config_file", default if files.exists(default) and "cpu" not in flags else None)
+    settings = Settings()
+    if name is not None:
+        _read_file(name, files, settings)
+    settings.values.update(flags)
+    for flag in KINDS.keys() & flags.keys():
+        settings.values["distributed_type"] = KINDS[flag]
+    if len(chosen := sorted(KINDS.keys() & flags.keys())) > 1:
+        settings.faults.append(Remark("arguments", f"--{chosen[0]} and --{chosen[1]} cannot be used together"))
+    if settings.uses_deepspeed and settings.values.get("deepspeed_config_file"):
+        refused = [key for key in BELONG_IN_THE_CONFIG if key in settings.lines]
+        if settings.lines.get("mixed_precision") and "mixed_precision" not in flags:
+            refused += ["mixed_precision"] * (settings.values["mixed_precision"] is not None)
+        for key in refused:
+            settings.fault(f"{key} cannot stand beside deepspeed_config_file; it belongs in that file", key)
+    is_counted = "num_processes" in settings.values or settings.values.get("distributed_type") == "NO"
+    if name is not None and settings.is_complete and not is_counted:
+        settings.fault("neither it nor the command gives num_processes")
+    return settings
+
+
+def _read_file(name: str, files: Files, settings: Settings) -> None:
+    settings.location, settings.is_complete = files.location(name), False
+    try:
+        text = files.read(name, "YAML file") if is_known(name) else name
+        if not is_known(text):
+            return
+        data, settings.lines = read_yaml(text)
+    except (OSError, UnicodeError) as error:
+        return settings.fault(why_unreadable(error), kind="accelerate-missing")
+    except ValueError as error:
+        settings.lines = {"": error.args[1]}
+        return settings.fault(f"it is not YAML: {error.args[0]}")
+    inner = data.get("deepspeed_config") or {} if isinstance(data, dict) else None
+    if not isinstance(inner, dict):
+        return settings.fault(
+            "it is not a mapping of settings" if inner is None else "deepspeed_config is not a mapping"
+        )
+    if "distributed_type" not in data:
+        return settings.fault("it has no distributed_type")
+    merged = {**data, **inner}
+    settings.values = {str(key): value for key, value in merged.items() if isinstance(value, str | int | float | None)}
+    if settings.values.get("distributed_type") is False:  # YAML's reading of NO.
+        settings.values["distributed_type"] = "NO"
+    settings.is_complete = True
+
+
+def resources(launch: Launch, settings: Settings) -> Launch:
+    values = settings.values
+    launch = replace(launch, refusals=(*launch.refusals, *settings.faults))
+    if not settings.is_complete:
+        return replace(launch, nodes=None)
+    nodes, ranks = whole_number(values.get("num_machines", 1)), whole_number(values.get("num_processes"))
+    kind = values.get("distributed_type")
+    if kind in ("NO", "MULTI_CPU") or (kind is None and ranks == 1):
+        return replace(launch, ranks=1, ranks_per_node=1, sets_rank_variables=kind == "MULTI_CPU")
+    listens = str(values.get("machine_rank", 0)) == "0"
+    port = values.get("main_process_port")
+    return replace(
+        launch,
+        nodes=nodes,
+        ranks=ranks,
+        ranks_per_node=nodes and ranks and ranks // nodes,
+        one_per_device="num_processes" not in values,
+        port=(whole_number(DEFAULT_PORT if port is None else port) or None) if listens else None,
+    )
+
+
+def config_from(settings: Settings) -> tuple[dict[str, Any], dict[str, int]]:
+    """The config that accelerate composes when it is given no file, with the YAML's line for each key."""
+    keys = {
+        "gradient_accumulation_steps": ("gradient_accumulation_steps", "auto"),
+        "gradient_clipping": ("gradient_clipping", "auto"),
+        "zero_optimization.stage": ("zero_stage", 2),
+    }
+    for part in ("optimizer", "param"):
+        keys[f"zero_optimization.offload_{part}.device"] = (f"offload_{part}_device", "none")
+        keys[f"zero_optimization.offload_{part}.nvme_path"] = (f"offload_{part}_nvme_path", None)
+    config: dict[str, Any] = {"train_batch_size": "auto", "train_micro_batch_size_per_gpu": "auto"}
+    for key, (name, default) in keys.items():
+        *parents, last = key.split(".")
+        block, value = config, as_number(settings.values.get(name))
+        for parent in parents:
+            block = block.setdefault(parent, {})
+        block[last] = default if value is None else value.lower() if last == "device" and value == "CPU" else value
+    return config, {key: settings.lines[name] for key, (name, _) in keys.items() if name in settings.lines}
+
+
+def as_number(value: Any) -> Any:
+    """Text that spells a number, as one."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return float(value) if whole_number(value) is None else int(value)
+    except ValueError:
+        return value

@@ -1,0 +1,121 @@
+"""The script's argparse parser: which flags it takes, and what it makes of the command line."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from typing import Any
+
+from dsdoctor.job import Location
+from dsdoctor.reading.entry.module import Call, Module
+from dsdoctor.reading.entry.values import UNKNOWN, Imported, Resolver, is_plain
+from dsdoctor.reading.options import Options, normalized
+
+ADDED_BY_DEEPSPEED = ("--deepspeed", "--deepspeed_config", "--deepscale", "--deepscale_config")
+GROUPS = ("add_argument_group", "add_mutually_exclusive_group")
+METHODS = ("add_argument", "parse_args", "error", "exit", "print_help", "print_usage", "set_defaults", *GROUPS)
+OTHER_KINDS = {"hydra.main": "hydra", "click.command": "click"}
+PLAIN_KEYWORDS = {
+    "prog",
+    "usage",
+    "description",
+    "epilog",
+    "formatter_class",
+    "add_help",
+    "allow_abbrev",
+    "conflict_handler",
+}
+
+
+@dataclass
+class Parser:
+    kind: str = ""
+    location: Location | None = None
+    accepts: list[str] = field(default_factory=list)
+    abbreviates: bool = True
+    parsed: dict[str, Any] = field(default_factory=dict)  # By `dest`.
+
+
+def read_parser(module: Module, options: Options) -> Parser:
+    resolver, parser = Resolver(module, {}), Parser(accepts=["-h", "--help"])
+    is_closed = "argv" not in module.source
+    for call in module.calls:
+        if call.name == "add_argument":
+            is_closed &= _add(parser, call, resolver, options)
+        elif call.name == "add_config_arguments":
+            parser.accepts += ADDED_BY_DEEPSPEED
+            absent = None if options.is_complete else UNKNOWN
+            parser.parsed.update(deepspeed_config=options.text("deepspeed_config") or absent)
+        elif call.name in ("main", "command") and is_closed and resolver.callee(call) in OTHER_KINDS:
+            is_lenient = any(word in module.source for word in ("local_rank", "local-rank", "ignore_unknown"))
+            parser.kind, parser.location = (
+                OTHER_KINDS[resolver.callee(call)] * (not is_lenient),
+                module.location(call.node),
+            )
+    for call in module.calls:
+        for keyword in call.node.keywords if call.name == "set_defaults" else ():
+            parser.parsed.update({keyword.arg: UNKNOWN} if keyword.arg else dict.fromkeys(parser.parsed, UNKNOWN))
+    made = [call for call in module.calls if call.name.endswith("Parser")]
+    parses = [call for call in module.calls if call.name in ("parse_args", "parse_known_args")]
+    if len(made) != 1 or len(parses) != 1 or parses[0].node.args or parses[0].node.keywords:
+        parser.parsed.clear()
+    elif is_closed and resolver.callee(made[0]) == "argparse.ArgumentParser" and module.surely_runs(parses[0]):
+        holders = [made[0], *(call for call in module.calls if call.name in (*GROUPS, "add_config_arguments"))]
+        is_plain_parser = {each.arg for each in made[0].node.keywords} <= PLAIN_KEYWORDS
+        if is_plain_parser and all(_stays_here(call, module) for call in holders):
+            parser.kind, parser.location = "argparse", module.location(parses[0].node)
+            parser.abbreviates = resolver.value(made[0].argument("allow_abbrev"), made[0].scope) is not False
+    return parser
+
+
+def _add(parser: Parser, call: Call, resolver: Resolver, options: Options) -> bool:
+    """False if it may accept more than it names."""
+    flags = [resolver.value(each, call.scope) for each in call.node.args]
+    given = {each.arg: resolver.value(each.value, call.scope) for each in call.node.keywords}
+    if call.spreads or not flags or not all(is_plain(flag) and isinstance(flag, str) for flag in flags):
+        return False
+    action = given.get("action", "store")
+    parser.accepts += flags
+    if isinstance(action, Imported):  # Such as BooleanOptionalAction.
+        parser.accepts += [f"--no-{flag[2:]}" for flag in flags]
+    if not flags[0].startswith("-"):
+        return given.get("nargs", "?") in ("?", "*", "+", 1)
+    name = given.get("dest") or normalized(next((flag for flag in flags if flag.startswith("--")), flags[0]))
+    parser.parsed[str(name)] = (
+        _value(list(map(normalized, flags)), given, options) if name not in parser.parsed else UNKNOWN
+    )
+    return True
+
+
+def _value(names: list[str], given: dict[str | None, Any], options: Options) -> Any:
+    action, kind = given.get("action", "store"), given.get("type", Imported("str"))
+    is_present = any(name in options.values for name in names)
+    may_be_abbreviated = any(name.startswith(each) for name in names for each in options.values if each != "deepspeed")
+    if not is_present and (may_be_abbreviated or not options.is_complete):
+        return UNKNOWN
+    if action in ("store_true", "store_false"):
+        return action == "store_true" if is_present else given.get("default", action == "store_false")
+    value = options.text(*names) if is_present else given.get("default")
+    convert = {"str": str, "int": int, "float": float}.get(getattr(kind, "name", ""))
+    if action != "store" or "nargs" in given or convert is None or not is_plain(value):
+        return UNKNOWN
+    try:
+        return convert(value) if isinstance(value, str) else value
+    except ValueError:
+        return UNKNOWN
+
+
+def _stays_here(call: Call, module: Module) -> bool:
+    """The parser, or group, that it returns is given to no code that could add to it."""
+    match module.parents[call.node]:
+        case ast.Expr() | ast.Attribute(attr="add_argument" | "parse_args"):
+            return True
+        case ast.Assign([ast.Name(name)]):
+            return all(_is_plain_use(module.parents[use]) for use in module.loads[name])
+    return False
+
+
+def _is_plain_use(parent: ast.AST) -> bool:
+    if isinstance(parent, ast.Call):
+        return getattr(parent.func, "attr", getattr(parent.func, "id", "")) == "add_config_arguments"
+    return isinstance(parent, ast.Attribute) and parent.attr in METHODS

@@ -1,0 +1,164 @@
+"""What the script does with DeepSpeed: who initializes it, with which config and which optimizer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dsdoctor.job import Entry, Location, Optimizer
+from dsdoctor.reading.entry import trainer
+from dsdoctor.reading.entry.module import Call, Module
+from dsdoctor.reading.entry.parser import read_parser
+from dsdoctor.reading.entry.project import Unread, modules_by_distance
+from dsdoctor.reading.entry.values import UNKNOWN, Made, Resolver, is_plain
+from dsdoctor.reading.files import Files
+from dsdoctor.reading.options import Options
+
+OPTIMIZER = re.compile(r"deepspeed\..*\.(DeepSpeedCPU|Fused)(Adam|Adagrad|Lion|Lamb)|torch\.optim\.[A-Z]\w+")
+STARTS_RANKS = re.compile(
+    r"""spawn\(|start_processes|notebook_launcher|subprocess|\bray\b|lightning|["']MASTER_ADDR["']"""
+)
+SPLITS_MODEL = re.compile(r"PipelineModule|\bmpu\b|mesh_param|sequence_parallel|tp_model_init")
+TRAINS_PART = re.compile(r"\bpeft\b|(?i:(\b|_)lora)|Lora|requires_grad|(?i:freeze)")
+QUANTIZES = re.compile(r"load_in_[48]bit|BitsAndBytesConfig|quantization_config")
+
+
+@dataclass
+class Uses:
+    entry: Entry
+    framework: str = ""
+    # A path, a `Literal` or `Loaded`. None where the script names none, so that the command's is the one.
+    config: Any = None
+    config_at: Location | None = None
+    config_changes: set[str] = field(default_factory=set)
+    takes_config_argument: bool | None = None  # It gives deepspeed.initialize its parsed arguments.
+    trainer_arguments: dict[str, Any] | None = None
+    loader_workers: int = 0
+    model: str = ""
+    splits_model: bool = False
+    trains_part: bool = False
+    quantizes: bool = False
+
+
+def read_entry(path: str, roots: Sequence[str], options: Options, files: Files) -> Uses:
+    uses = Uses(Entry(files.location(path).file))
+    try:
+        for distance, modules in enumerate(modules_by_distance(path, roots, files)):
+            parsers = [read_parser(module, options) for module in modules]
+            if not distance:
+                kind, location, accepts = parsers[0].kind, parsers[0].location, tuple(parsers[0].accepts)
+                uses.entry = replace(uses.entry, parser_kind=kind, parser=location, accepts=accepts * bool(kind))
+                uses.entry = replace(uses.entry, abbreviates=parsers[0].abbreviates)
+            resolvers = [Resolver(module, parser.parsed) for module, parser in zip(modules, parsers, strict=True)]
+            for resolver in resolvers:
+                _note_signs(uses, resolver, is_entry=not distance)
+            if _find_framework(uses, resolvers, options):
+                break
+    except Unread as reason:
+        uses.entry = replace(uses.entry, unread=str(reason))
+    return uses
+
+
+def _note_signs(uses: Uses, resolver: Resolver, is_entry: bool) -> None:
+    module, optimizers = resolver.module, list(uses.entry.optimizers)
+    uses.splits_model |= bool(SPLITS_MODEL.search(module.source))
+    uses.trains_part |= bool(TRAINS_PART.search(module.source))
+    uses.quantizes |= bool(QUANTIZES.search(module.source))
+    for call in module.calls:
+        is_certain = (
+            is_entry and module.surely_runs(call) if "Load" in call.name or "pretrained" in call.name else False
+        )
+        if call.name == "DataLoader" and is_certain:
+            workers = resolver.value(call.argument("num_workers", 5), call.scope)
+            uses.loader_workers = max(uses.loader_workers, workers if isinstance(workers, int) else 0)
+        elif call.name == "from_pretrained" and is_certain and re.search("Model|For[A-Z]", resolver.callee(call)):
+            name = resolver.value(call.argument("pretrained_model_name_or_path", 0), call.scope)
+            uses.model = uses.model or (name if is_plain(name) and isinstance(name, str) else "")
+        elif re.search(r"(?i)adam|adagrad|lion|lamb|opt|sgd", call.name) and OPTIMIZER.fullmatch(resolver.callee(call)):
+            optimizers.append(_optimizer(resolver.callee(call), call, module, is_entry and module.surely_runs(call)))
+    starts_ranks = uses.entry.starts_own_ranks or bool(STARTS_RANKS.search(module.source))
+    uses.entry = replace(uses.entry, optimizers=tuple(optimizers), starts_own_ranks=starts_ranks)
+
+
+def _optimizer(name: str, call: Call, module: Module, is_certain: bool) -> Optimizer:
+    keywords = tuple(each.arg for each in call.node.keywords if each.arg)
+    return Optimizer(name, module.location(call.node), keywords, is_certain)
+
+
+def _find_framework(uses: Uses, resolvers: list[Resolver], options: Options) -> bool:
+    """Whether these modules hold any sign of one. Signs of several leave it unknown."""
+    signs: dict[str, list[tuple[Resolver, Call]]] = {"script": [], "trainer": [], "accelerate": []}
+    for resolver in resolvers:
+        for call in resolver.module.calls:
+            if call.name == "initialize" and resolver.callee(call) == "deepspeed.initialize":
+                signs["script"].append((resolver, call))
+            elif call.name in trainer.PARSERS or (call.name[:1].isupper() and _is_of_trainer(resolver.callee(call))):
+                signs["trainer"].append((resolver, call))
+            elif call.name in ("Accelerator", "DeepSpeedPlugin"):
+                signs["accelerate"].append((resolver, call))
+    has_trainer = any(call.name not in trainer.PARSERS for _, call in signs["trainer"])
+    if signs["script"] and not (has_trainer or signs["accelerate"]):
+        _read_initialize(uses, signs["script"])
+    elif not signs["script"] and (has_trainer or (signs["trainer"] and not signs["accelerate"])):
+        _read_trainer(uses, signs["trainer"], options)
+    elif signs["accelerate"] and not signs["script"]:
+        uses.framework = "accelerate"
+        for resolver, call in signs["accelerate"]:
+            if call.name == "DeepSpeedPlugin":
+                _take_config(uses, resolver, call, call.argument("hf_ds_config"), otherwise=UNKNOWN)
+    return any(signs.values())
+
+
+def _is_of_trainer(name: str) -> bool:
+    is_trainer = name.endswith("Trainer") and name.startswith(("transformers.", "trl."))
+    return is_trainer or trainer.makes_arguments(name)
+
+
+def _take_config(uses: Uses, resolver: Resolver, call: Call, given: Any, otherwise: Any = None) -> None:
+    resolver.changes = set()
+    config = resolver.value(given, call.scope) if given else otherwise
+    is_another = uses.config_at is not None and config != uses.config
+    uses.config = UNKNOWN if is_another else config
+    uses.config_at, uses.config_changes = resolver.module.location(call.node), set(resolver.changes)
+
+
+def _read_initialize(uses: Uses, calls: list[tuple[Resolver, Call]]) -> None:
+    uses.framework = "script"
+    for resolver, call in calls:
+        given = call.argument("config") or call.argument("config_params")
+        _take_config(uses, resolver, call, given, otherwise=UNKNOWN if call.spreads else None)
+    resolver, call = calls[0]
+    if len(calls) > 1 or call.spreads:
+        return
+
+    def passed(keyword: str, position: int) -> Any:
+        return (
+            resolver.value(call.argument(keyword, position), call.scope) if call.argument(keyword, position) else None
+        )
+
+    arguments, optimizer = passed("args", 0), passed("optimizer", 2)
+    is_parsed = isinstance(arguments, Made) and arguments.call.name.startswith("parse_")
+    if "deepspeed_config" not in resolver.module.assigned_attributes and (is_parsed or arguments is None):
+        uses.takes_config_argument = is_parsed
+    optimizers = tuple(replace(each, is_certain=False) for each in uses.entry.optimizers)
+    if isinstance(optimizer, Made) and OPTIMIZER.fullmatch(optimizer.by):
+        optimizers = (_optimizer(optimizer.by, optimizer.call, resolver.module, True),)
+    passes = None if optimizer == UNKNOWN else optimizer is not None
+    uses.entry = replace(uses.entry, optimizers=optimizers, passes_optimizer=passes)
+    uses.entry = replace(uses.entry, passes_scheduler=passed("lr_scheduler", 5) is not None)
+
+
+def _read_trainer(uses: Uses, calls: list[tuple[Resolver, Call]], options: Options) -> None:
+    uses.framework = "trainer"
+    learnt = []
+    for resolver, call in calls:
+        if call.name in trainer.PARSERS:
+            learnt.append(trainer.from_parser(call, resolver, options))
+        elif trainer.makes_arguments(resolver.callee(call)):
+            learnt.append(trainer.from_call(call, resolver))
+            _take_config(uses, resolver, call, call.argument("deepspeed"))
+    uses.trainer_arguments = learnt[0] if len(learnt) == 1 else None
+    passes = any(re.search(r"optimizers\s*=|optimizer_cls", resolver.module.source) for resolver, _ in calls)
+    uses.entry = replace(uses.entry, passes_optimizer=passes)

@@ -1,0 +1,219 @@
+"""The value of an expression in the script, where the source and the command line settle it."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dsdoctor.job import Location
+from dsdoctor.reading.entry.module import FUNCTIONS, Call, Module, Scope
+from dsdoctor.unknowns import is_known, unknown
+
+UNKNOWN = unknown("computed")
+MOST_STEPS = 20_000
+_SIGNS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv, ast.USub: operator.neg, ast.Not: operator.not_, ast.Eq: operator.eq,
+    ast.NotEq: operator.ne, ast.Is: operator.is_, ast.IsNot: operator.is_not, ast.Gt: operator.gt,
+}  # fmt: skip
+_PURE: dict[str, Callable[..., Any]] = {
+    "int": int, "float": float, "str": str, "bool": bool, "os.path.join": os.path.join,
+    "os.path.dirname": os.path.dirname, "pathlib.Path": os.path.join,
+}  # fmt: skip
+# Passing a config to these does not change it.
+_ONLY_READ = ("initialize", "print", "pprint", "dump", "dumps", "info", "debug", "Init", "HfDeepSpeedConfig", "len")
+
+
+@dataclass(frozen=True)
+class Imported:
+    name: str
+
+
+@dataclass(frozen=True)
+class Made:
+    """What a call returns."""
+
+    by: str  # Its dotted name.
+    call: Call
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The content of a file."""
+
+    path: str
+    reader: str
+
+
+class Literal(dict[str, Any]):
+    location: Location
+    lines: dict[str, int]
+
+
+def is_plain(value: Any) -> bool:
+    return is_known(value) and isinstance(value, str | int | float | None)
+
+
+class Resolver:
+    def __init__(self, module: Module, parsed: Mapping[str, Any]) -> None:
+        """`parsed` is what the module's own parser makes of the command line."""
+        self.module, self._parsed = module, parsed
+        self.changes: set[str] = set()  # Dotted keys that are assigned in dicts met so far; "" is any.
+        self._steps = 0
+
+    def value(self, node: ast.AST | None, scope: Scope) -> Any:
+        self._steps = 0
+        try:
+            return self._of(node, scope)
+        except RecursionError:
+            return UNKNOWN
+
+    def callee(self, call: Call) -> str:
+        found = self.value(call.node.func, call.scope)
+        return found.name if isinstance(found, Imported) else ""
+
+    def _of(self, node: ast.AST | None, scope: Scope) -> Any:
+        self._steps += 1
+        match node if self._steps < MOST_STEPS else None:
+            case ast.Constant(str() | int() | float() | None as constant):
+                return constant
+            case ast.List(items) | ast.Tuple(items):
+                return [self._of(item, scope) for item in items]
+            case ast.Dict(keys, items) as literal:
+                return self._dict(
+                    literal,
+                    [(key and self._of(key, scope), item) for key, item in zip(keys, items, strict=True)],
+                    scope,
+                )
+            case ast.Name(name):
+                return self._name(name, scope)
+            case ast.Attribute(base, name):
+                return self._attribute(self._of(base, scope), name)
+            case ast.IfExp(test, taken, otherwise):
+                truth = self._of(test, scope)
+                return self._of(taken if truth else otherwise, scope) if is_plain(truth) else UNKNOWN
+            case ast.UnaryOp(sign, operand):
+                return _apply(_SIGNS.get(type(sign)), self._of(operand, scope))
+            case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
+                operands = self._of(left, scope), self._of(right, scope)
+                repeats = isinstance(sign, ast.Mult) and any(isinstance(each, str) for each in operands)
+                return UNKNOWN if repeats else _apply(_SIGNS.get(type(sign)), *operands)
+            case ast.JoinedStr(parts):
+                return _apply(lambda *texts: "".join(map(str, texts)), *(self._of(part, scope) for part in parts))
+            case ast.FormattedValue(inner, -1, None):
+                return self._of(inner, scope)
+            case ast.Call() as call:
+                return self._call(Call(call, scope, False))
+        return UNKNOWN
+
+    def _dict(self, node: ast.AST, pairs: list[tuple[Any, ast.expr]], scope: Scope) -> Literal:
+        literal = Literal()
+        literal.location, literal.lines = self.module.location(node), {}
+        for key, item in pairs:
+            value = self._of(item, scope)
+            if key is None and isinstance(value, Literal):
+                literal.update(value)
+                literal.lines.update(value.lines)
+            elif isinstance(key, str):
+                literal[key], literal.lines[key] = _as_json(value), item.lineno
+                literal.lines.update({f"{key}.{name}": line for name, line in getattr(value, "lines", {}).items()})
+            else:
+                literal[UNKNOWN] = UNKNOWN
+        return literal
+
+    def _name(self, name: str, scope: Scope) -> Any:
+        owner: Scope | None = scope
+        while owner and not owner.bindings.get(name):
+            owner = owner.parent
+        if owner is None:
+            return self.module.path if name == "__file__" else Imported(name)
+        bound, *others = dict.fromkeys(owner.bindings[name])
+        if others or bound is None:
+            return UNKNOWN
+        if isinstance(bound, str | ast.ClassDef | ast.FunctionDef):
+            return Imported(bound if isinstance(bound, str) else f".{name}")
+        value = self._parameter(bound, owner) if isinstance(bound, ast.arg) else self._of(bound, owner)
+        if isinstance(value, Literal | Loaded):
+            self.changes.update(key for use in self.module.loads[name] for key in self._changed_by(use))
+        return value
+
+    def _changed_by(self, use: ast.AST) -> list[str]:
+        keys = []
+        while isinstance(parent := self.module.parents[use], ast.Subscript) and parent.value is use:
+            use = parent
+            keys.append(parent.slice.value if isinstance(parent.slice, ast.Constant) else None)
+            if not isinstance(parent.ctx, ast.Load):
+                return [".".join(map(str, keys[: keys.index(None)] if None in keys else keys))]
+        taker = self.module.parents[parent] if isinstance(parent, ast.keyword) else parent
+        if isinstance(parent, ast.Attribute) and parent.attr not in ("get", "items", "keys", "values"):
+            return [".".join(str(key) for key in keys if key)]
+        if isinstance(taker, ast.Call) and not keys:
+            name = Call(taker, self.module.scope, False).name
+            is_harmless = name in _ONLY_READ or name.endswith(("Arguments", "Config", "Plugin"))
+            return [] if is_harmless or (self.module.scope.bindings.get(name) and self._is_ours(name)) else [""]
+        return []
+
+    def _is_ours(self, name: str) -> bool:
+        """A function of this file, whose own changes we see if it calls the dict by the same name."""
+        return isinstance(self.module.scope.bindings[name][0], ast.FunctionDef) and not any(
+            isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)
+            for node in ast.walk(self.module.scope.bindings[name][0])  # type: ignore[arg-type]
+        )
+
+    def _parameter(self, parameter: ast.arg, scope: Scope) -> Any:
+        """Of a function that is called in one place."""
+        function = scope.node
+        if not isinstance(function, ast.FunctionDef) or len(self.module.loads[function.name]) != 1:
+            return UNKNOWN
+        calls, names = self.module.calls_of(function.name), [each.arg for each in function.args.args]
+        if not calls or calls[0].spreads or parameter.arg not in names or function.decorator_list:
+            return UNKNOWN
+        if given := calls[0].argument(parameter.arg, names.index(parameter.arg)):
+            return self._of(given, calls[0].scope)
+        defaults = dict(zip(reversed(names), reversed(function.args.defaults), strict=False))
+        return self._of(defaults.get(parameter.arg), self.module.scope)
+
+    def _attribute(self, base: Any, name: str) -> Any:
+        if isinstance(base, Imported):
+            return Imported(f"{base.name}.{name}")
+        is_parsed = isinstance(base, Made) and base.call.name in ("parse_args", "parse_known_args")
+        return self._parsed.get(name, UNKNOWN) if is_parsed and name not in self.module.assigned_attributes else UNKNOWN
+
+    def _call(self, call: Call) -> Any:
+        function = self._of(call.node.func, call.scope)
+        name = function.name if isinstance(function, Imported) else ""
+        if name == "dict" and not call.node.args:
+            return self._dict(call.node, [(each.arg, each.value) for each in call.node.keywords], call.scope)
+        if name in _PURE:
+            return _apply(_PURE[name], *(self._of(each, call.scope) for each in call.node.args))
+        if name in ("os.path.abspath", "os.path.realpath") and call.node.args:
+            return self._of(call.node.args[0], call.scope)
+        if name in ("json.load", "hjson.load") and call.node.args:
+            opened = self._of(call.node.args[0], call.scope)
+            if isinstance(opened, Made) and opened.by == "open":
+                path = self._of(opened.call.argument("file", 0), opened.call.scope)
+                return (
+                    Loaded(path, "json" if name == "json.load" else "deepspeed") if isinstance(path, str) else UNKNOWN
+                )
+        definition = self.module.scope.bindings.get(name[1:], [None])[0] if name.startswith(".") else None
+        if isinstance(definition, FUNCTIONS) and len((inner := self.module.scopes[definition]).returns) == 1:
+            return self._of(inner.returns[0], inner)
+        return Made(name, call)
+
+
+def _apply(function: Callable[..., Any] | None, *operands: Any) -> Any:
+    try:
+        result = function(*operands) if function and all(map(is_plain, operands)) else UNKNOWN
+        return result if len(str(result)) < 4096 else UNKNOWN
+    except (TypeError, ValueError, ArithmeticError):
+        return UNKNOWN
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_json(item) for item in value]
+    return value if isinstance(value, dict | str | int | float | None) else UNKNOWN

@@ -1,0 +1,239 @@
+"""From a word as written to the arguments that bash makes of it."""
+
+from __future__ import annotations
+
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from dsdoctor.reading.shell import lexer
+from dsdoctor.reading.shell.arithmetic import calculate
+from dsdoctor.reading.shell.state import State
+from dsdoctor.unknowns import is_known, unknown
+
+MOST_MATCHES = 10_000
+LONGEST_EDITED = 4096  # Trimming and replacing try every cut of a value.
+_NAME = re.compile(r"\$([A-Za-z_]\w*|[\d@*#?$!-])", re.ASCII)
+_PARAMETER = re.compile(
+    r"([#!](?=[\w@*]))?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|##?|%%?|//?|\^\^?|,,?|:|$)(.*)", re.S
+)
+_LITERAL = re.compile(r"""[^\\'"`$]+""")
+_RANGE = re.compile(r"(-?\d{1,9})\.\.(-?\d{1,9})")
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "\\": "\\", "'": "'", '"': '"'}
+
+
+class Piece(NamedTuple):
+    text: str
+    quoted: bool = False
+    splits: bool = False  # An expansion outside quotes.
+
+
+BREAK = Piece("\0")  # Between the items of "$@".
+
+
+def unescape(text: str) -> str:
+    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[0]), text)
+
+
+class Expander:
+    def __init__(self, state: State, output_of: Callable[[str], str]) -> None:
+        self._state, self._output_of = state, output_of
+
+    def fields(self, word: str) -> list[str]:
+        split = (field for each in self._braces(word) for field in self._split(self._pieces(self._tilde(each))))
+        return [match for field in split for match in self._matches(field)]
+
+    def text(self, word: str) -> str:
+        """As in an assignment: one value, with no splitting."""
+        return _joined(self._pieces(self._tilde(word)))
+
+    def document(self, body: str) -> str:
+        return _joined(self._pieces(body, escapable="$`\\\n"))
+
+    def pattern(self, word: str) -> str:
+        return _pattern(list(self._pieces(word)))
+
+    def number(self, formula: str) -> int | None:
+        return calculate(self.text(formula), self._state)
+
+    def _tilde(self, word: str) -> str:
+        return re.sub(r"^([A-Za-z_]\w*=)?~(?=/|$)", r'\1"$HOME"', word)
+
+    def _braces(self, word: str) -> Iterator[str]:
+        self._state.budget.spend()
+        position = 0
+        while "{" in word and position < len(word):
+            if word[position] == "{":
+                inside, rest = lexer.partition(word[position + 1 :], "}")
+                choices = _choices(inside) if rest is not None and "{" not in inside.replace("${", "") else None
+                if choices:
+                    for choice in choices:
+                        yield from self._braces(f"{word[:position]}{choice}{rest}")
+                    return
+                self._state.budget.spend(len(inside) // 20)
+            position = lexer.after(word, position)
+        yield word
+
+    def _pieces(self, text: str, escapable: str = "") -> Iterator[Piece]:
+        """`escapable` is given between double quotes and in a here-document."""
+        position, quoted = 0, bool(escapable)
+        while position < len(text):
+            name = _NAME.match(text, position)
+            match = name or _LITERAL.match(text, position)
+            end = match.end() if match else lexer.after(text, position, quoted)
+            part, position = text[position:end], end
+            if name or (part[0] in "$`" and part[1:2] not in ("", "'")):
+                yield from self._expansion(part, quoted)
+            elif part[0] == "\\":
+                kept = part if quoted and part[1:] not in escapable else part[1:]
+                yield from [] if kept in ("\n", "") else [Piece(kept, True)]
+            elif quoted or match or part == "$":
+                yield Piece(part, quoted)
+            elif part[0] == '"':
+                yield from [Piece("", True)] if part == '""' else self._pieces(part[1:-1], '$`"\\\n')
+            else:
+                yield Piece(unescape(part[2:-1]) if part[0] == "$" else part[1:-1], True)
+
+    def _expansion(self, part: str, quoted: bool) -> Iterator[Piece]:
+        values: list[str] | Iterator[Piece]
+        if part.startswith(("$((", "$[")):
+            result = self.number(part[3:-2] if part[1] == "(" else part[2:-1])
+            values = [unknown("sum") if result is None else str(result)]
+        elif part.startswith(("$(", "`")):
+            values = [self._output_of(part[2:-1] if part[0] == "$" else part[1:-1]).rstrip("\n")]
+        else:
+            values = self._parameter(part[2:-1] if part[1] == "{" else part[1:], quoted)
+        if not isinstance(values, list):
+            yield from values
+            return
+        self._state.budget.spend(1 + len(values) + sum(map(len, values)) // 1000)
+        for number, value in enumerate(values):
+            yield from [BREAK] if number else []
+            yield Piece(value, quoted, not quoted)
+
+    def _parameter(self, inside: str, quoted: bool) -> list[str] | Iterator[Piece]:
+        state, match = self._state, _PARAMETER.fullmatch(inside)
+        if not match:
+            return [unknown(inside)]
+        lead, name, index, sign, operand = match.groups()
+        if lead == "!":
+            if index or not is_known(state.value(name)):
+                return [unknown(name)]
+            name = state.value(name)
+        whole = name if name in ("@", "*") else index if index in ("@", "*") else ""
+        values = state.values(name) if whole else self._item(name, index)
+        if sign.lstrip(":") in ("-", "=", "+", "?"):
+            if not is_known(values):
+                return [unknown(name)]
+            is_set = bool(values) and (sign[0] != ":" or values != [""])
+            if sign[-1] == "=" and not is_set:
+                state.assign(name, self.text(operand))
+                return [state.value(name)]
+            if is_set == (sign[-1] == "+") and sign[-1] != "?":
+                return self._operand(operand, quoted)
+            if not is_set:
+                return [unknown(name) if sign[-1] == "?" else ""]
+        elif values is None and not whole:
+            values = [state.when_unset(name)]
+        values = values or []
+        if lead == "#":
+            return [str(len(values if whole else values[0])) if is_known(values) else unknown(name)]
+        if sign == ":" and whole:
+            values = self._slice(state.arguments if name == whole else values, operand)
+        elif sign and sign[-1] not in "-=?":
+            values = [self._edited(value, sign, operand) for value in values]
+        return [(state.values("IFS") or [" "])[0][:1].join(values)] if whole == "*" and quoted else values
+
+    def _item(self, name: str, index: str | None) -> list[str] | None:
+        values, position = self._state.values(name), self.number(index) if index else 0
+        if values and (position is None or (position and not is_known(values))):
+            return [unknown(name)]
+        return (values or [])[position:][:1] or None
+
+    def _operand(self, operand: str, quoted: bool) -> Iterator[Piece]:
+        yield Piece("", quoted)
+        for piece in self._pieces(operand if quoted else self._tilde(operand)):
+            protected = quoted or piece.quoted
+            yield piece if piece is BREAK else Piece(piece.text, protected, not protected)
+
+    def _slice(self, items: list[str], operand: str) -> list[str]:
+        start, length = lexer.partition(operand, ":")
+        first, count = self.number(start), len(items) if length is None else self.number(length)
+        if first is None or count is None:
+            return [unknown("slice")]
+        return items[first:][:count] if first >= -len(items) else []
+
+    def _edited(self, value: str, sign: str, operand: str) -> str:
+        written, replacement = lexer.partition(operand, "/") if sign[0] == "/" else (operand, "")
+        pattern = self.pattern(written)
+        if not is_known([value, pattern]) or len(value) > LONGEST_EDITED:
+            return unknown("edited")
+        if sign == ":":
+            return "".join(self._slice(list(value), operand))
+        if sign[0] in "^,":
+            change, count = str.upper if sign[0] == "^" else str.lower, len(value) if len(sign) == 2 else 1
+            return change(value[:count]) + value[count:]
+        if sign[0] == "/":
+            return self._replaced(value, pattern, self.text(replacement or ""), every=sign == "//")
+        cuts = range(len(value) + 1)
+        for cut in reversed(cuts) if sign in ("##", "%") else cuts:
+            gone, kept = (value[:cut], value[cut:]) if sign[0] == "#" else (value[cut:], value[:cut])
+            if fnmatch.fnmatchcase(gone, pattern):
+                return kept
+        return value
+
+    def _replaced(self, value: str, pattern: str, replacement: str, every: bool) -> str:
+        if pattern[:1] in ("#", "%") or re.search(r"[*?[]", pattern) or "&" in replacement:
+            return unknown("edited")
+        return value.replace(pattern, replacement, -1 if every else 1) if pattern else value
+
+    def _split(self, pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
+        separators = (self._state.values("IFS") or [" \t\n"])[0]
+        field: list[Piece] = []
+        for piece in (*pieces, BREAK):
+            if piece is BREAK:
+                parts = ["", ""]
+            elif piece.splits and separators:
+                parts = re.split(f"[{re.escape(separators)}]", piece.text)
+            else:
+                parts = [piece.text]
+            for number, part in enumerate(parts):
+                if number and field:
+                    yield field
+                    field = []
+                if part or piece.quoted:
+                    field.append(Piece(part, piece.quoted))
+
+    def _matches(self, field: list[Piece]) -> list[str]:
+        text = _joined(iter(field))
+        if is_known(text) and any(not piece.quoted and glob.has_magic(piece.text) for piece in field):
+            self._state.budget.spend(100)
+            if os.path.isdir(self._state.cwd):
+                return sorted(islice(glob.iglob(_pattern(field), root_dir=self._state.cwd), MOST_MATCHES)) or [text]
+        return [text]
+
+
+def _choices(inside: str) -> Iterator[str] | None:
+    if ends := _RANGE.fullmatch(inside):
+        first, last = int(ends[1]), int(ends[2])
+        width = len(ends[1]) if ends[1].startswith("0") else 0
+        step = 1 if first <= last else -1
+        return (str(number).zfill(width) for number in range(first, last + step, step))
+    choices: list[str] = []
+    rest: str | None = inside
+    while rest is not None:
+        choice, rest = lexer.partition(rest, ",")
+        choices.append(choice)
+    return iter(choices) if len(choices) > 1 else None
+
+
+def _joined(pieces: Iterator[Piece]) -> str:
+    return "".join(" " if piece is BREAK else piece.text for piece in pieces)
+
+
+def _pattern(pieces: list[Piece]) -> str:
+    return "".join(glob.escape(piece.text) if piece.quoted else piece.text for piece in pieces)

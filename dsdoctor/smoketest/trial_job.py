@@ -1,0 +1,152 @@
+"""The command and config of the tiny job, made from the real one's."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import re
+import shlex
+import socket
+from dataclasses import dataclass
+from typing import Any
+
+from dsdoctor.errors import UsageError
+from dsdoctor.job import Job
+from dsdoctor.knowledge.config import BATCH_KEYS, OFFLOADS, nvme_paths, offload_device
+from dsdoctor.knowledge.launchers import RANK_VARIABLES
+from dsdoctor.plan import Plan
+from dsdoctor.probes import channel
+from dsdoctor.reading.options import normalized
+from dsdoctor.unknowns import is_known
+
+RANK_SCRIPT = os.path.join(os.path.dirname(channel.__file__), "smoke_rank.py")
+USUAL_CONFIG = {"optimizer": {"type": "AdamW", "params": {"lr": 0.001}}, "zero_optimization": {"stage": 2}}
+# These need the real model, or would write to the user's logs and accounts.
+LEFT_OUT = (
+    "autotuning", "comet", "compile", "compression_training", "csv_monitor", "data_efficiency", "data_parallel_size",
+    "expert_parallel", "flops_profiler", "hybrid_engine", "pipeline", "sequence_parallel_size", "tensor_parallel",
+    "tensorboard", "wandb",
+)  # fmt: skip
+# These would run something else than our script, or take its output away.
+DROPPED_FLAGS = (
+    "m",
+    "module",
+    "no_python",
+    "run_path",
+    "r",
+    "redirects",
+    "log_dir",
+    "local_ranks_filter",
+    "enable_each_rank_log",
+    "autotuning",
+    "max_restarts",
+    "save_pid",
+)
+_SET_BY_SLURM = re.compile(r"⟪(SLURM\w+)⟫")
+
+
+@dataclass(frozen=True)
+class TrialJob:
+    command: list[str]
+    shown: str
+    env: dict[str, str]
+    expected_ranks: int | None
+    left_out: list[str]
+    own_folders: list[str]  # That the ranks make, and that are removed afterwards.
+
+
+def refuse_unless_it_runs_here(plan: Plan) -> None:
+    job = plan.job
+    hidden = next((f"`{gap.text}` cannot be followed" for gap in job.gaps if gap.kind == "environment"), "")
+    reason = f"the job runs {job.elsewhere}" if job.elsewhere and "hostfile" not in job.elsewhere else hidden
+    if reason and job.launch:
+        advice = f"Put this inside the job, just before its launch:\n  dsdoctor smoke -- {job.launch.written}"
+        raise UsageError(plan.redactor.text(f"smoke cannot start it from here: {reason}. {advice}"))
+
+
+def make_trial_job(plan: Plan, checkpoint_folder: str) -> TrialJob:
+    job, launch = plan.job, plan.job.launch
+    data = json.loads(json.dumps(USUAL_CONFIG if job.settings is None else job.settings))
+    left_out = [key for key in LEFT_OUT if data.pop(key, None) is not None]
+    _settle_batch(job, data)
+    folders = [checkpoint_folder]
+    for block, path in nvme_paths(data, plan.target.workdir).items():
+        # Never among the swap files of a job that is running.
+        folders.append(os.path.join(path, os.path.basename(checkpoint_folder)))
+        data["zero_optimization"][block.rpartition(".")[2]]["nvme_path"] = folders[-1]
+    settings = {
+        "config": plan.redactor.tree(data),
+        "optimizer": _optimizer(job, data),
+        "checkpoints": checkpoint_folder,
+    }
+    argument = base64.urlsafe_b64encode(json.dumps(settings).encode()).decode()
+    start, env = _launcher(plan)
+    expected = job.ranks or (launch.ranks if launch else sum(job.hostfile.hosts.values()) if job.hostfile else None)
+    shown = shlex.join([*plan.wrapper, *start, RANK_SCRIPT])
+    return TrialJob(_under(plan.wrapper, [*start, RANK_SCRIPT, argument]), shown, env, expected, left_out, folders)
+
+
+def _settle_batch(job: Job, data: dict[str, Any]) -> None:
+    """Where the real job's data-parallel size, or a value that it computes, is not ours."""
+    written = job.config.written if job.config and job.config.written is not None else {BATCH_KEYS[1]: "auto"}
+    is_computed = not is_known([*written, *map(written.get, BATCH_KEYS)]) or bool(job.config and job.config.doubt)
+    is_filled = job.framework != "script" and "auto" in map(written.get, BATCH_KEYS)
+    if job.splits_model or is_computed or is_filled:
+        data.pop(BATCH_KEYS[0], None)
+        data.setdefault(BATCH_KEYS[1], 1)
+
+
+def _optimizer(job: Job, data: dict[str, Any]) -> str:
+    """The class that the rank makes itself, if the config names none or the script passes its own."""
+    made = [each.name for each in job.entry.optimizers if each.is_certain] if job.entry else []
+    if made and job.framework == "script":
+        return made[0]
+    if "optimizer" in data:
+        return ""
+    offloads = offload_device(data, OFFLOADS[0]) and data.get("zero_force_ds_cpu_optimizer", True)
+    return "deepspeed.ops.adam.DeepSpeedCPUAdam" if offloads else "torch.optim.AdamW"
+
+
+def _launcher(plan: Plan) -> tuple[list[str], dict[str, str]]:
+    job, started = plan.job, plan.started
+    if started and started.launch.launcher != "other":
+        command = started.command
+        starts_own_ranks = job.entry and job.entry.starts_own_ranks and not started.launch.sets_rank_variables
+        alone = (
+            dict(zip(RANK_VARIABLES, ("0", "0", "1", "127.0.0.1", _free_port()), strict=True))
+            if starts_own_ranks
+            else {}
+        )
+        own = [word for words in command.own if normalized(words[0]) not in DROPPED_FLAGS for word in words]
+        return [*(command.start or [plan.target.python]), *own], started.env | alone
+    beside = os.path.join(os.path.dirname(plan.target.python), "deepspeed")
+    start = [plan.target.python, *([beside] if os.path.isfile(beside) else ["-m", "deepspeed.launcher.runner"])]
+    if job.hostfile:
+        start += ["--hostfile", job.hostfile.path]
+    elif job.ranks:
+        visible = plan.env.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        # --num_gpus would take devices from 0, whichever we were given.
+        if len(visible) >= job.ranks and all(each.isdecimal() for each in visible):
+            return [*start, "--master_port", _free_port()], plan.env | {
+                "CUDA_VISIBLE_DEVICES": ",".join(visible[: job.ranks])
+            }
+        start += ["--num_gpus", str(job.ranks)]
+    return [*start, "--master_port", _free_port()], plan.env
+
+
+def _free_port() -> str:
+    with socket.socket() as trial:
+        trial.bind(("", 0))
+        return str(trial.getsockname()[1])
+
+
+def _under(wrapper: tuple[str, ...], words: list[str]) -> list[str]:
+    """Slurm's variables differ from task to task, so each task's own shell fills them in."""
+    if any(map(_SET_BY_SLURM.search, words)):
+        words = ["sh", "-c", "exec " + " ".join(_SET_BY_SLURM.sub(r"""'"$\1"'""", shlex.quote(word)) for word in words)]
+    for word in (word for word in (*wrapper, *words) if not is_known(word)):
+        raise UsageError(
+            f"smoke cannot know {word} without running the script; put `dsdoctor smoke -- COMMAND` inside it"
+        )
+    return [*wrapper, *words]

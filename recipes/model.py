@@ -1,0 +1,74 @@
+"""The model, the data and the output folder."""
+
+import os
+from collections.abc import Iterator
+from shlex import join
+
+from dsdoctor.findings import Fix
+from dsdoctor.plugins import recipe
+from dsdoctor.situation import Situation
+
+from ._commands import manual
+
+
+def another_mode(here: Situation) -> Fix | None:
+    """The least change of ZeRO stage and offload with which the model's state fits."""
+    offloads = "".join(f', "{block}": {{"device": "cpu"}}' for block in here["offload"].split())
+    setting = f'"zero_optimization": {{"stage": {here["stage"]}{offloads}}}'
+    return manual(f"Use {here['mode']}, which fits here", setting) if here["mode"] else None
+
+
+@recipe("cuda.out-of-memory")
+def out_of_memory(here: Situation) -> Iterator[Fix | None]:
+    """Model state shrinks with a higher ZeRO stage, offload or more GPUs. Activations shrink with the micro-batch."""
+    yield another_mode(here)
+    yield manual(
+        "Use more GPUs, or train fewer weights; see what fits on more",
+        "dsdoctor check --ranks N --model DIR --config FILE",
+    )
+
+
+@recipe("model.incomplete-download")
+def incomplete_download(here: Situation) -> Iterator[Fix]:
+    """A download stopped part-way, or the repository was cloned without git-lfs."""
+    files = here["files"].split("\0") if here["files"] else []
+    if here["pointers"]:
+        yield manual("Fetch the real files", join(["git", "-C", here["folder"], "lfs", "pull"]))
+    where = [here["model"]] if here["hub"] else ["REPOSITORY", "--local-dir", here["folder"]]
+    yield manual(
+        "Download them again, on a machine with a network",
+        join(["hf", "download", *where, "--force-download", "--", *files]),
+    )
+
+
+@recipe("model.not-cached")
+def not_cached(here: Situation) -> Iterator[Fix]:
+    """An offline job finds a Hub model only in the Hugging Face cache."""
+    yield manual(
+        "Download it first, on a machine with a network and the same HF_HOME",
+        join(["hf", "download", "--", here["model"]]),
+    )
+
+
+@recipe("model.not-found")
+def model_not_found(here: Situation) -> Iterator[Fix]:
+    """The model's path does not exist, and transformers then complains that it is no name on the Hub."""
+    yield _look_beside(here)
+
+
+@recipe("data.not-found")
+def data_not_found(here: Situation) -> Iterator[Fix]:
+    """A data path among the job's arguments does not exist, seen from its working folder."""
+    yield _look_beside(here)
+
+
+def _look_beside(here: Situation) -> Fix:
+    return manual(
+        "Correct the path; see what is there", join(["ls", "--", os.path.dirname(here["path"].rstrip("/")) or "."])
+    )
+
+
+@recipe("model.output-not-writable")
+def output_not_writable(here: Situation) -> Iterator[Fix]:
+    """The job would train until its first checkpoint, and stop there."""
+    yield manual("Choose a folder of your own; see whose this is", join(["ls", "-ld", "--", here["folder"]]))
