@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dsdoctor.facts import Facts, Job
 from dsdoctor.findings import Finding, fail_if, problem
 from dsdoctor.job import Config, lookup
-from dsdoctor.knowledge.config import BATCH_KEYS, OFFLOADS, offload_device, stage
+from dsdoctor.knowledge.config import BATCH_KEYS, OFFLOADS, stage, wants_cpu_optimizer
 from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
 from dsdoctor.unknowns import is_known
@@ -113,7 +113,7 @@ def optimizer(facts: Facts, job: Job) -> Iterator[Finding]:
             )
     if not config or job.framework != "script" or not is_known(config.written):
         return
-    offloads = offload_device(config.filled, OFFLOADS[0])
+    offloads = wants_cpu_optimizer(config.filled)
     for made in (made for made in entry.optimizers if made.is_certain):
         name = made.name.rpartition(".")[2]
         if (

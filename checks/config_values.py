@@ -103,7 +103,7 @@ def offload(job: Job) -> Iterator[Finding]:
     for block in OFFLOADS:
         place = config.get(f"{block}.device")
         if place in ("cpu", "nvme") and not offload_device(config.filled, block):
-            sentence = f"{block} has no effect in stage {level}."
+            sentence = f"{block} offloads nothing in stage {level}."
             yield about_key(config, block, "config.ignored-key", sentence, fatal=False, value=REMOVE)
         elif place == "nvme" and level < 3:
             sentence = f'in stage {level}, "nvme" offloads to RAM; only stage 3 uses the disk.'

@@ -52,8 +52,8 @@ def ops(job: Job) -> Iterator[Finding]:
     if not job.possible_ops:
         yield ok(f"needs {listing(job.needed_ops)}" if job.needed_ops else "its optimizer needs no op")
         return
-    if job.config and job.config.written is None:
-        return  # What is wrong with the config is the thing to say.
+    if (job.config and job.config.written is None) or (job.launch and job.launch.refusals):
+        return  # What is wrong with them is the thing to say.
     entry = job.entry
     if entry and entry.unread:
         why = f"{entry.path} was not read: {entry.unread}"

@@ -62,7 +62,7 @@ def flags(facts: Facts, job: Job) -> Iterator[Finding]:
         values = {"launcher": launch.launcher, "file": at.file if at else "", "line": str(at.line if at else "")}
         yield problem(fail_if(is_sure), id, summary, values=values, at=at, follows=["launch.hostfile-invalid"])
     installed = facts.premises.launcher_flags if facts.premises else ()
-    for flag in _unknown_flags(facts, launch):
+    for flag in () if launch.refusals else _unknown_flags(facts, launch):
         nearest = difflib.get_close_matches(flag, installed or list(FLAGS[launch.launcher]), 1)
         hint = f"Did you mean {nearest[0]}?" if nearest else "The script's own flags go after its name."
         summary = led_by(launch.location, f"{'this ' * bool(installed)}{launch.launcher} has no flag {flag}. {hint}")

@@ -10,3 +10,10 @@ pytest.register_assert_rewrite("lab", "machines")
 def private_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("DSDOCTOR_CACHE_DIR", str(tmp_path / "dsdoctor-cache"))
     monkeypatch.setenv("DSDOCTOR_DATA_DIR", str(tmp_path / "dsdoctor-data"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    from jobs import Project
+
+    return Project(tmp_path / "项目 1")

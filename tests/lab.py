@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jobs
 import stacks
 
 DATA = Path(__file__).parent / "data"
@@ -50,7 +51,7 @@ class Result:
 
     def __init__(self, done):
         assert "Traceback" not in done.stderr, done.stderr
-        self.status, self.stdout = done.returncode, done.stdout
+        self.status, self.stdout, self.stderr = done.returncode, done.stdout, done.stderr
         self.report = json.loads(done.stdout or "null") or {"findings": [], "verdict": done.stderr}
         self.findings = self.report["findings"]
 
@@ -107,6 +108,7 @@ class Lab:
                 self.env["DS_ACCELERATOR"] = "cpu"
         self.setup = ["mount -t tmpfs tmpfs /dev/shm"]
         self.unprivileged = False
+        self.wrapper = []  # Starts every command, inside the namespaces.
         self._overlays = set()
 
     def mount(self, *arguments):
@@ -170,7 +172,7 @@ class Lab:
         # A nested user namespace drops root's right to ignore permissions.
         drop = ["unshare", "--user", "--map-user=1000", "--map-group=1000"] if self.unprivileged else []
         env = ["env", "-i", *(f"{name}={value}" for name, value in self.env.items())]
-        inner = shlex.join([*drop, *env, *map(str, command)])
+        inner = shlex.join([*drop, *env, *self.wrapper, *map(str, command)])
         script = "\n".join(
             ["set -e", "PATH=$PATH:/usr/sbin:/sbin", *setup, f"cd {shlex.quote(str(self.workdir))}", inner]
         )
@@ -217,6 +219,25 @@ class Lab:
 
     def check(self, *arguments):
         return Result(self.run([DSDOCTOR, "check", "--python", self.python, "--format", "json", *arguments]))
+
+    def with_job(self, warm=True):
+        """The files of `jobs.TRAIN`."""
+        self.write("train.py", jobs.source("train_with_arguments.py"))
+        self.write("ds.json", jobs.CONFIG)
+        if warm:
+            self.warm_cache()
+        return self
+
+    def assert_command_fails(self, command, saying):
+        done = self.run(shlex.split(command), timeout=200)
+        assert done.returncode and saying in done.stdout + done.stderr, (done.stdout + done.stderr)[-3000:]
+
+    def check_job(self, command):
+        """With the interpreter behind the command."""
+        return Result(self.run([DSDOCTOR, "check", "--format", "json", "--", *shlex.split(command)]))
+
+    def smoke(self, *arguments):
+        return Result(self.run([DSDOCTOR, "smoke", "--python", self.python, "--format", "json", *arguments]))
 
     def build_ops(self, *arguments, timeout=400):
         command = [DSDOCTOR, "build-ops", "--python", self.python, "--format", "json", *arguments]

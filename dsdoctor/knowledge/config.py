@@ -87,6 +87,11 @@ def offload_device(config: Data, block: str) -> str:
     return device if device in ("cpu", "nvme") and stage(config) >= (1 if block == OFFLOADS[0] else 3) else ""
 
 
+def wants_cpu_optimizer(config: Data) -> bool:
+    """Even in stage 0, where nothing is offloaded."""
+    return bool(offload_device(config, OFFLOADS[0])) or lookup(config, f"{OFFLOADS[0]}.device") in ("cpu", "nvme")
+
+
 def nvme_paths(config: Data, workdir: str) -> dict[str, str]:
     """By block. Below stage 3, "nvme" offloads to the CPU."""
     blocks = [block for block in OFFLOADS if offload_device(config, block) == "nvme" and stage(config) == 3]
@@ -119,7 +124,7 @@ def ops_for(config: Data, entry: Entry | None, framework: str) -> tuple[list[str
 
 
 def _optimizer_ops(config: Data, entry: Entry | None, framework: str) -> list[str] | None:
-    offloads = bool(offload_device(config, OFFLOADS[0]))
+    offloads = wants_cpu_optimizer(config)
     passes = entry.passes_optimizer if entry else None
     kind = lookup(config, "optimizer.type")
     certain = [each.name.rpartition(".")[2] for each in (entry.optimizers if entry else ()) if each.is_certain]

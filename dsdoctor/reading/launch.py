@@ -63,9 +63,10 @@ def read_launch(invocation: Invocation, files: Files, hostfile: Hostfile | None)
     started = Started(
         launch, command, env, path and interpreter_behind(path, env.get("PATH"), files.cwd), gaps, hostfile
     )
-    if command.refusal:
+    started.launch = resources.with_valid_numbers(launch)
+    if command.refusal and not started.launch.refusals:
         started.launch = resources.refused(launch, "arguments", command.refusal)
-    else:
+    if not started.launch.refusals:
         _count_ranks(started, given, files, wrapping.nodes)
     if not command.is_complete:
         started.launch = replace(launch, nodes=None)
@@ -90,7 +91,7 @@ def _known_variables(given: Mapping[str, str], invocation: Invocation) -> tuple[
 
 
 def _count_ranks(started: Started, env: Mapping[str, str], files: Files, nodes: int | None) -> None:
-    launch = resources.with_valid_numbers(started.launch)
+    launch = started.launch
     if launch.launcher == "deepspeed":
         name = launch.flags.get("hostfile", DEFAULT_HOSTFILE if files.exists(DEFAULT_HOSTFILE) else None)
         if name is not None:

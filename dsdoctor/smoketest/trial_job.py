@@ -13,7 +13,7 @@ from typing import Any
 
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Job
-from dsdoctor.knowledge.config import BATCH_KEYS, OFFLOADS, nvme_paths, offload_device
+from dsdoctor.knowledge.config import BATCH_KEYS, nvme_paths, wants_cpu_optimizer
 from dsdoctor.knowledge.launchers import RANK_VARIABLES
 from dsdoctor.plan import Plan
 from dsdoctor.probes import channel
@@ -104,7 +104,7 @@ def _optimizer(job: Job, data: dict[str, Any]) -> str:
         return made[0]
     if "optimizer" in data:
         return ""
-    offloads = offload_device(data, OFFLOADS[0]) and data.get("zero_force_ds_cpu_optimizer", True)
+    offloads = wants_cpu_optimizer(data) and data.get("zero_force_ds_cpu_optimizer", True)
     return "deepspeed.ops.adam.DeepSpeedCPUAdam" if offloads else "torch.optim.AdamW"
 
 

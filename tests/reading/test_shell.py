@@ -1,0 +1,134 @@
+"""The script reader against the real bash."""
+
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jobs import Project
+
+from dsdoctor import UsageError
+from dsdoctor.unknowns import is_known
+
+PRELUDE = """A='one two'; B=; C=/data/模型/x.tar.gz; N=4; L=(a "b c" '')\n"""
+PARTS = [
+    "x", "--flag", "=", "a/b", ":", "-1", "'s q'", '"d q"', "''", '""', "\\ ", "\\$", '"\\""', "$A", '"$A"', "${A}",
+    "$B", '"$B"', "$U", "$1", "$2", "$#", '"$@"', "$*", '"$*"', "$C-$N.txt", "${U:-p q}", '"${U:-p q}"',
+    '${U:-"p q"}', "${B-z}", "${B:-z}", "${A:+y}", "${U:+y}", "${U:=$N}", "${#A}", "${C##*/}", "${C%.*}", "${C%%.*}", "${C#/}",
+    "${A/ /_}", "${C//a/b}", "${A^^}", "${A:4}", "${A:1:2}", "${L[1]}", '"${L[@]}"', "${L[@]}", "${#L[@]}",
+    '"${L[*]}"', '"${L[@]:1}"', "$((N * 2 + 1))", "$((-7 / 2))", "$(( $N > 3 ))", "$(echo $A)", '"$(dirname "$C")"',
+    "`basename $C`", "$'a\\tb'", "{p,q}", "{1..3}", "\\\n", "$(expr $N + 1)", "*.json",
+]  # fmt: skip
+STATEMENTS = [
+    "A=$N$B", 'A+=" three"', "L+=(d)", "L[1]=z", "unset A", "export N=$((N + 1))", "B=${B:-b}", "shift", "set -- m n",
+    'if [ "$B" = "" ]; then B=empty; else B=full; fi', "[[ $C == *.gz && -n $A ]] && A=gz", '[ -z "$U" ] || N=0',
+    "if [ $N -gt 4 ]; then N=1; elif test $N -eq 4; then N=2; fi", "for i in 1 2; do A=$A$i; done", "((N++))",
+    "case $C in *.zip) A=zip;; *.gz|*.xz) A=gz;; *) A=no;; esac", "f() { local N=9; A=$1$N; }; f k", "(A=lost)",
+    "while [ $# -gt 0 ]; do B=$1; shift; done", "for ((i = 0; i < 2; i++)); do N=$((N + i)); done", "# A=comment",
+    "A=temporary true", 'eval "B=$N"', "echo $A | cat > /dev/null", "A=$(cat <<EOF\nv $N\nEOF\n)", "! true || B=not",
+]  # fmt: skip
+
+
+def passed_by_bash(project, text, *arguments):
+    project.write("bin/deepspeed", '#!/bin/sh\nprintf "%s\\0" "$@" >&3\n')
+    command = ["bash", "-c", 'exec bash "$@" 3>&1 >/dev/null', "-", project.write("run.sh", text).name, *arguments]
+    done = subprocess.run(command, env=project.env, cwd=project.folder, capture_output=True, text=True)
+    return done.stdout.split("\0")[1:-1]
+
+
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory):
+    return Project(tmp_path_factory.mktemp("shell"))
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    st.lists(st.sampled_from(STATEMENTS), max_size=4),
+    st.lists(st.lists(st.sampled_from(PARTS), min_size=1, max_size=3).map("".join), min_size=1, max_size=4),
+    st.sampled_from(["", " > log 2>&1", " 2>&1 | tee log", " \\\n\necho next", " # done", " &\nwait"]),
+)
+def test_arguments_are_those_that_bash_passes(shared_project, statements, words, end):
+    text = PRELUDE + "\n".join([*statements, f"deepspeed train.py {' '.join(words)} last{end}"]) + "\n"
+    job = shared_project.job("'first one' second", text=text)
+    assert list(job.launch.arguments) == passed_by_bash(shared_project, text, "first one", "second")
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.sampled_from([*PARTS, *STATEMENTS, *"\n ;(){}[]\"'`$<>|&\\", "if", "do", "<<E", "deepspeed "]), max_size=12
+    )
+)
+def test_any_text_is_read_or_refused(shared_project, pieces):
+    try:
+        assert shared_project.plans(text="".join(pieces) + "\ndeepspeed train.py")
+    except UsageError as error:
+        assert "reaches no" in str(error)
+
+
+def test_nothing_is_run_or_written(project):
+    text = (
+        "touch ran; X=$(touch ran); echo a > written; mkdir made; bash -c 'touch ran'\ndeepspeed train.py `touch ran`"
+    )
+    assert not is_known(project.job(text=text).launch.arguments)
+    assert not any((project.folder / name).exists() for name in ("ran", "written", "made"))
+
+
+def test_what_a_program_prints_is_said_not_guessed(project):
+    job = project.job(text="N=$(nvidia-smi -L | wc -l)\ndeepspeed --num_gpus $N train.py")
+    assert (job.launch.ranks, [gap.kind for gap in job.gaps]) == (None, ["value"])
+
+
+def test_both_ways_of_an_unknown_condition_are_followed(project):
+    text = (
+        "if grep -q x /etc/hosts; then N=2; P=1; else N=2; P=2; fi\ndeepspeed --num_gpus $N --master_port $P train.py"
+    )
+    launch = project.job(text=text).launch
+    assert (launch.ranks, launch.port) == (2, None)
+
+
+def test_a_config_that_the_script_writes_is_the_one_read(project):
+    text = 'B=3\ncat > ds.json <<EOT\n{"train_batch_size": $((B * 2)), "x": $(date)}\nEOT\n'
+    assert project.job(text=text + "deepspeed train.py --deepspeed_config ds.json").settings == {"train_batch_size": 6}
+    assert project.job(text="sed -i s/4/8/ ds.json\ndeepspeed train.py --deepspeed_config ds.json").config is None
+
+
+def test_sourced_files_and_venvs_are_followed(project):
+    project.write("env.sh", "export CXX=clang++\n[ -n x ] && return\nexport CXX=lost")
+    project.write("venv/pyvenv.cfg", "")
+    project.write("venv/bin/deepspeed", '#!/bin/sh\n\'\'\'exec\' "/a b/python" "$0" "$@"\n').chmod(0o755)
+    (plan,) = project.plans(text=". env.sh\nsource venv/bin/activate\ndeepspeed train.py")
+    assert (plan.env["CXX"], plan.target.python, plan.job.gaps) == ("clang++", "/a b/python", ())
+
+
+def test_a_conda_environment_is_followed_unless_it_has_scripts(project):
+    project.write("miniconda3/envs/llm/conda-meta/history", "")
+    text = 'eval "$(conda shell.bash hook)"\nconda activate llm\ndeepspeed train.py'
+    (plan,) = project.plans(text=text)
+    assert plan.env["PATH"].startswith(f"{project.folder}/miniconda3/envs/llm/bin:") and not plan.job.gaps
+    project.write("miniconda3/envs/llm/etc/conda/activate.d/gcc.sh", "")
+    assert project.job(text=text).has_gap("environment")
+
+
+def test_every_launch_is_found_and_preparation_is_not_one(project):
+    text = (
+        "python prepare.py\nfor n in 1 2; do deepspeed --num_gpus $n train.py; done\ndsdoctor check -- deepspeed x.py"
+    )
+    assert [plan.job.launch.ranks for plan in project.plans(text=text)] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A=x\n" + "A=$A$A\n" * 60,
+        "f() { f; }; f\n",
+        "echo {1..999999}{1..999999}\n",
+        "for a in {1..99}; do for b in {1..99}; do for c in {1..99}; do X=$a$b$c; done; done; done\n",
+        "echo " + "$(" * 5000 + ")" * 5000 + "\n",
+        "#" * (1 << 20) + "\n",
+    ],
+    ids=["doubling", "recursion", "braces", "loops", "nesting", "size"],
+)
+def test_a_script_past_the_limits_is_refused(project, text):
+    with pytest.raises(UsageError, match=r"over|longer|too deeply"):
+        project.job(text=text + "deepspeed train.py")
