@@ -30,11 +30,11 @@ def batch(facts: Facts, job: Job) -> Iterator[Finding]:
     if not is_known([*written.values(), *config.written]) or (job.framework == "script" and "auto" in written.values()):
         return
     for key, value in written.items():
-        if value not in (None, "auto") and not (isinstance(value, int | float) and value > 0):
+        if value not in (None, "auto") and not (isinstance(value, int | float) and 1 <= value < 1e15):
             fixed = int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 10 else None
             if job.framework != "trainer" or key not in config.arguments:
                 yield about_key(
-                    config, key, ID, f"{key} is {as_written(value)}, and must be a number above 0.", value=fixed
+                    config, key, ID, f"{key} is {as_written(value)}, and must be a whole number from 1.", value=fixed
                 )
             return
     if job.framework == "trainer" and (found := _against_the_trainer(facts, config, written, ranks)):

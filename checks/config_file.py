@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dsdoctor.facts import Job
-from dsdoctor.findings import Finding, Status, fail, fail_if, ok, problem, warn
+from dsdoctor.findings import Finding, Status, fail_if, ok, problem, warn
 from dsdoctor.job import Config, Remark
 from dsdoctor.knowledge.config import OFFLOADS, offload_device, precision, stage
 from dsdoctor.plugins import check
@@ -42,7 +42,7 @@ def _judge(job: Job, config: Config, remark: Remark) -> Iterator[Finding]:
         yield problem(fail_if(not config.doubt), "config.syntax", summary, values=values, at=at)
     elif remark.kind == "not-json" and config.reader == "json":
         summary = led_by(at, f"{READERS.get(job.framework, 'its reader')} reads strict JSON, and {remark.text}.")
-        yield fail("config.syntax", summary, values=values, at=at)
+        yield problem(fail_if(not config.doubt), "config.syntax", summary, values=values, at=at)
     elif remark.kind == "not-json":
         summary = f"DeepSpeed reads this config, but the Trainer and accelerate would not: {remark.text}."
         yield (
@@ -56,6 +56,9 @@ def _judge(job: Job, config: Config, remark: Remark) -> Iterator[Finding]:
         summary = led_by(at, f"{remark.text} is given twice, {effect}.")
         status = Status.FAIL if is_refused else Status.WARN
         yield problem(status, "config.bad-key", summary, values={**values, "key": remark.text, "remove": "yes"}, at=at)
+    elif remark.kind == "absent":
+        summary = led_by(at, "deepspeed.initialize gets no config: the command has no --deepspeed_config.")
+        yield problem(fail_if(not config.doubt), "config.file-not-found", summary, values={"file": "*.json"}, at=at)
     elif remark.kind == "twice":
         summary = f"deepspeed.initialize refuses a config beside `args` with --deepspeed_config {remark.text}."
-        yield fail("config.given-twice", led_by(at, summary), at=at)
+        yield problem(fail_if(not config.doubt), "config.given-twice", led_by(at, summary), at=at)

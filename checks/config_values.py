@@ -15,7 +15,13 @@ from ._config import REMOVE, about_key
 from ._places import as_written
 from .accelerator import NO_GPU_CAUSES
 
-NUMBERS = ("gradient_clipping", "optimizer.params.lr", "optimizer.params.eps", "optimizer.params.weight_decay")
+NUMBERS = (
+    "gradient_clipping",
+    "steps_per_print",
+    "optimizer.params.lr",
+    "optimizer.params.eps",
+    "optimizer.params.weight_decay",
+)
 
 
 @check("config.precision", "config.fp16-and-bf16")
@@ -25,6 +31,10 @@ def both_precisions(facts: Facts, job: Job) -> Iterator[Finding]:
     if not config:
         return
     is_on = config.get("fp16.enabled") is True and precision({**(config.filled or {}), "fp16": {}}) == "bf16"
+    is_on |= (
+        all(getattr(config.arguments.get(f"{kind}.enabled"), "value", None) for kind in ("fp16", "bf16"))
+        and job.framework == "trainer"
+    )
     if is_on or any("cannot be simultaneously enabled" in each.message for each in rejections):
         why = ', because this DeepSpeed takes "auto" for true' if not is_on and job.framework == "script" else ""
         yield about_key(config, "fp16.enabled", "config.fp16-and-bf16", f"fp16 and bf16 are both on{why}.", value=False)
@@ -36,7 +46,7 @@ def device(facts: Facts, job: Job) -> Iterator[Finding]:
     config, deepspeed = job.config, facts.deepspeed
     if not config or not deepspeed or (deepspeed.accelerator == "cuda" and not deepspeed.has_gpu):
         return
-    kind = precision(config.filled)
+    kind = "fp16" if facts.config_trial and facts.config_trial.uses_fp16 else precision(config.filled)
     if kind == "fp16" and precision({**(config.filled or {}), "fp16": {}}) == "bf16":
         return
     if {"fp16": deepspeed.fp16, "bf16": deepspeed.bf16}.get(kind) is False:
@@ -65,6 +75,7 @@ def numbers(facts: Facts, job: Job) -> Iterator[Finding]:
         is_used = not key.startswith("optimizer") or not (
             own_optimizer or (key.endswith(".lr") and config.get("scheduler"))
         )
+        is_used = is_used and (key != "steps_per_print" or job.framework not in ("trainer", "accelerate"))
         if isinstance(value, str) and value != "auto" and key not in rejected and key not in config.arguments:
             yield about_key(
                 config,
@@ -74,6 +85,24 @@ def numbers(facts: Facts, job: Job) -> Iterator[Finding]:
                 fatal=is_used,
                 value=_number(value),
             )
+    betas, key = config.get("optimizer.params.betas", [0, 0]), "optimizer.params.betas"
+    is_adam = str(config.get("optimizer.type")).lower() in ("adam", "adamw") and not any(
+        each.startswith("optimizer") for each in rejected
+    )
+    if (
+        is_adam
+        and betas != "auto"
+        and not (isinstance(betas, list) and len(betas) >= 2)
+        and key not in config.arguments
+    ):
+        yield about_key(
+            config,
+            key,
+            "config.bad-value",
+            f"{key} is {as_written(betas)}, not two numbers.",
+            fatal=not own_optimizer,
+            value=[0.9, 0.999],
+        )
     version = facts.packages.version("deepspeed") if facts.packages else ""
     default = trial.clipping if trial else 1.0 * between(version, CLIPS_BY_DEFAULT_FROM)
     wanted = config.arguments.get("gradient_clipping")

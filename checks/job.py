@@ -29,6 +29,7 @@ def script(job: Job) -> Iterator[Finding]:
     templates = {
         "value": "{} cannot be known without running the script, so what follows from it is not judged.",
         "folder": "the script goes to {}, which is not a folder here; paths are taken from where it was.",
+        "launches": "from here on, {} more launches in the script were not judged.",
         "syntax": "dsdoctor cannot follow `{}`, so the launch command may differ from what it read.",
     }
     for kind, template in templates.items():

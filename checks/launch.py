@@ -141,6 +141,11 @@ def arguments(facts: Facts, job: Job) -> Iterator[Finding]:
         yield fail(
             "launch.argument-unknown", summary, values={"script": launch.script}, at=launch.location or entry.parser
         )
+    elif is_closed and entry.refusal and not strange:
+        summary = led_by(launch.location, f"the parser at {entry.parser} will stop: {entry.refusal}.")
+        yield fail(
+            "launch.argument-unknown", summary, values={"script": launch.script}, at=launch.location or entry.parser
+        )
 
 
 def _accepts(entry: Entry, flag: str) -> bool:
@@ -153,14 +158,15 @@ def rendezvous(facts: Facts, job: Job) -> Iterator[Finding]:
     launch, entry = job.launch, job.entry
     if not launch or launch.sets_rank_variables or (entry and entry.starts_own_ranks):
         return
-    is_sure = job.framework == "script" or bool(job.framework and job.config)
+    is_sure = (job.framework == "script" and entry and not entry.may_do_without) or (
+        job.framework in ("trainer", "accelerate") and job.config
+    )
     has_mpi = facts.packages and facts.packages.version("mpi4py")
     if has_mpi or not (is_sure or job.config):
         return
     how = " ".join([*launch.wrappers, launch.launcher])
-    summary = (
-        f"`{how}` sets none of {listing(RANK_VARIABLES, 5)}, so DeepSpeed turns to mpi4py, which is not installed."
-    )
+    summary = f"`{how}` does not set all of {listing(RANK_VARIABLES, 5)}, "
+    summary += "so DeepSpeed turns to mpi4py, which is not installed."
     if job.is_static:
         summary = summary.replace("which is not installed", "and fails without it")
     status = fail_if(is_sure and not job.is_static and not job.has_gap("value"))

@@ -87,10 +87,12 @@ class Entry:
     parser_kind: str = ""  # "argparse" only if `accepts` is surely all; else "hydra", "click" or none.
     accepts: tuple[str, ...] = ()
     abbreviates: bool = True
+    refusal: str = ""  # What that parser says of the values of the flags that it takes.
     optimizers: tuple[Optimizer, ...] = ()
     passes_optimizer: bool | None = None  # To deepspeed.initialize or the Trainer.
     passes_scheduler: bool | None = None
     starts_own_ranks: bool = False
+    may_do_without: bool = False  # It calls DeepSpeed under a condition that is not known.
 
 
 @dataclass(frozen=True)
@@ -106,8 +108,8 @@ class Argument:
 class Config:
     location: Location
     reader: str = ""  # "deepspeed" (hjson), "json" (strict), "python" (a dict), or not known.
-    # "missing", "unreadable", "syntax" (for any reader), "not-json" (but hjson), "duplicate", "not-filled", and
-    # "twice": the script gives deepspeed.initialize one config, and its arguments another.
+    # "missing", "unreadable", "syntax" (for any reader), "not-json" (but hjson), "duplicate", "not-filled", "absent",
+    # and "twice": the script gives deepspeed.initialize one config, and its arguments another.
     remarks: tuple[Remark, ...] = ()
     written: Mapping[str, Any] | None = None
     filled: Mapping[str, Any] | None = None  # As DeepSpeed gets it. Where "auto" is not known, a stand-in.
@@ -168,7 +170,7 @@ class Job:
     elsewhere: str = ""  # Where it runs, if not on this machine.
     wants_gpus: bool = False  # Of its scheduler.
     # What was not followed: a change of the "environment", of "files" or of the "folder", a "value", a "branch", an
-    # "exit", "syntax", or DOS "line-ends".
+    # "exit", "syntax", DOS "line-ends", or "launches" past the limit.
     gaps: tuple[Remark, ...] = ()
 
     @property

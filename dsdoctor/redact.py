@@ -13,16 +13,19 @@ MASK = "***"
 SHORTEST_SECRET = 6
 
 _SECRET_WORDS = {"token", "key", "secret", "password", "passwd", "pass", "auth", "authorization", "credentials"}
-_SECRET_ENDINGS = ("password", "secret", "apikey", "authtoken", "accesstoken", "accesskey", "secretkey")
+_SECRET_ENDINGS = ("password", "secret", "token", "apikey", "accesskey", "secretkey", "wandbkey")
+_SECRET_PHRASES = re.compile(r"_pwd$|api_?keys$|^sig$|(amz|goog)_signature|^signature$")
+# These name a column or a special token as often as a secret.
+_OFTEN_INNOCENT = re.compile(r"(?i)(?!.*(api|auth|access|secret|hf|hub|wandb|pass)).*(key|token)")
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/]+(?=@)")
+_URL_CREDENTIALS = re.compile(r"(?<=://)(?:[^\s/]+|[^\s/:@]{1,200}:(?!\d+/)[^\s@]{1,500})(?=@)")
 _TOKEN_SHAPES = re.compile(
     r"(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}"
     r"|sk-[\w-]{20,}|pypi-AgE[\w-]{20,}|nvapi-[\w-]{20,}|xox[abprs]-[\w-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}"
     r"|wandb_v1_\w{20,}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]+)|(?<=Bearer )[\w.~+/=-]{8,}|(?<=: Basic )[\w+/=]{8,}"
 )
 # A name and what leads to its value: NAME=, --flag, "name":
-_NAMES = re.compile(r"""(?<![\w-])(?:([\w-]+)=|(--[\w-]+) +(?!-)|([\w-]+)["']: *(?=["']))""")
+_NAMES = re.compile(r"""(?<![\w-])(?:([\w-]+)=|(--[\w.-]+) +(?!-)|([\w-]+)["']: *(?=["']))""")
 _VALUE = re.compile(r""""[^"\n]*"|'[^'\n]*'|[^\s&"']+""")
 _PLAIN_WORD = re.compile(r"[a-z_]{1,24}")
 _FLAG = re.compile(r"--[\w.-]+")
@@ -31,14 +34,19 @@ _FLAG = re.compile(r"--[\w.-]+")
 @functools.lru_cache(4096)
 def is_secret_name(name: str) -> bool:
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
-    return any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
+    is_phrase = bool(_SECRET_PHRASES.search("_".join(words)))
+    return is_phrase or any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
 
 
 class Redactor:
     def __init__(self, env: Mapping[str, str], named: Iterable[tuple[str, str]] = ()) -> None:
         """`named` are a job's other variables, its flags and its config's keys, with their values."""
         # `--input_key messages` is masked where it stands, but that word is not hunted through paths and sentences.
-        named = [(name, value) for name, value in named if not _PLAIN_WORD.fullmatch(value)]
+        named = [
+            (name, value)
+            for name, value in named
+            if not (_PLAIN_WORD.fullmatch(value) and _OFTEN_INNOCENT.fullmatch(name))
+        ]
         # SSH_AUTH_SOCK or TLS_KEY may name a file: the secret is inside it.
         secrets = {value for name, value in (*env.items(), *named) if is_secret_name(name) and not _is_file(value)}
         self._values = sorted((value for value in secrets if len(value) >= SHORTEST_SECRET), key=len, reverse=True)

@@ -112,7 +112,7 @@ def flag_after_script(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.argument-unknown")
 def argument_unknown(here: Situation) -> Iterator[Fix]:
-    """The script's parser stops at an argument that it does not declare."""
+    """The script's parser stops at an argument that it does not declare, or at a value that it does not take."""
     yield manual("Compare the arguments with those that it takes", join([here.python, here["script"], "--help"]))
 
 

@@ -65,3 +65,12 @@ def main(arguments: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("dsdoctor: interrupted", file=sys.stderr)
         return 130
+    except Exception as error:  # Python would exit 1, which means "blocked".
+        import traceback
+
+        from dsdoctor.redact import Redactor
+
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        said = f"an error of its own, so the answer is not known: {error!r} at {place.filename}:{place.lineno}"
+        print(f"dsdoctor: {Redactor(os.environ).text(said)}", file=sys.stderr)
+        return 3

@@ -25,6 +25,7 @@ class ConfigTrial:
     deprecated: Mapping[str, str] = field(default_factory=dict)  # With what replaces each.
     asked: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # The keys looked for in each hand-read block.
     clipping: float | None = None
+    uses_fp16: bool = False  # Up to 0.17.0, any text turns it on.
     unexpected_keywords: tuple[tuple[str, ...], ...] = ()  # For each of the entry script's optimizers.
     failure: Failure | None = None  # Of the trial itself.
 

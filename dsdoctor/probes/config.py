@@ -40,6 +40,7 @@ def examine(request: dict[str, Any]) -> dict[str, Any]:
         ),
         "asked": {block: sorted(map(str, names)) for block, names in asked.items() if names} if error is None else {},
         "clipping": getattr(trial.parsed, "gradient_clipping", None) if error is None else None,
+        "uses_fp16": error is None and bool(getattr(trial.parsed, "fp16_enabled", False)),
         "unexpected_keywords": [_unexpected_keywords(**each) for each in request["optimizers"]],
     }
 

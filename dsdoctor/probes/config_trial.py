@@ -72,8 +72,11 @@ class Trial(logging.Handler):
         try:
             self._make_optimizer()
         except Exception as error:
+            is_a_refusal = isinstance(error, RuntimeError) and "support" in str(error)
             lacks_hardware = re.search("CUDA|init_process_group", str(error))
-            is_ours = isinstance(error, NotModelled) or not isinstance(error, OBJECTIONS) or lacks_hardware
+            is_ours = (
+                isinstance(error, NotModelled) or not (isinstance(error, OBJECTIONS) or is_a_refusal) or lacks_hardware
+            )
             return None if is_ours else error
         return None
 

@@ -47,7 +47,7 @@ def read_yaml(text: str) -> tuple[Any, dict[str, int]]:
         loader = yaml.SafeLoader(text)
         root = loader.get_single_node()
         data = root and loader.construct_document(root)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         raise ValueError(problem or str(error).partition("\n")[0], mark.line + 1 if mark else 0) from None
     pairs = root.value if isinstance(root, yaml.MappingNode) else []
@@ -75,7 +75,7 @@ def read_settings(flags: Mapping[str, str], env: Mapping[str, str], files: Files
     if settings.uses_deepspeed and settings.values.get("deepspeed_config_file"):
         refused = [key for key in BELONG_IN_THE_CONFIG if key in settings.lines]
         if settings.lines.get("mixed_precision") and "mixed_precision" not in flags:
-            refused += ["mixed_precision"] * (settings.values["mixed_precision"] is not None)
+            refused += ["mixed_precision"] * (settings.values.get("mixed_precision") is not None)
         for key in refused:
             settings.fault(f"{key} cannot stand beside deepspeed_config_file; it belongs in that file", key)
     is_counted = "num_processes" in settings.values or settings.values.get("distributed_type") == "NO"

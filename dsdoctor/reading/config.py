@@ -67,7 +67,7 @@ def parse_config(text: str, reader: str, location: Location) -> Config:
             # The two differ: to hjson, 1e9 is an int.
             pairs = _parse_hjson(text) if reader == "deepspeed" else pairs
     except ValueError as error:
-        line, said = getattr(error, "lineno", 0), getattr(error, "msg", str(error))
+        line, said = getattr(error, "lineno", 0), getattr(error, "msg", str(error)).removesuffix(" starting at")
         # hjson takes almost anything for a string, so JSON's complaint is nearer to the slip.
         fault = remarks[0] if remarks and reader == "json" else Remark("", said, replace(location, line=line))
         return Config(location, reader, (replace(fault, kind="syntax"),))
@@ -114,7 +114,8 @@ def _not_json(text: str, error: json.JSONDecodeError, location: Location) -> Rem
     elif "trailing comma" in error.msg or (rest[:1] in ("}", "]") and before.endswith(",")):
         said, line = "it has a comma before a closing bracket", before.count("\n") + 1
     else:
-        said = f"{error.msg[0].lower()}{error.msg[1:]} at {rest.partition(chr(10))[0][:30]!r}"
+        complaint = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+        said = f"it is not JSON: {complaint}, in column {error.colno}"
     return Remark("not-json", said, replace(location, line=line))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -37,6 +38,8 @@ class Files:
     def read(self, name: str, kind: str) -> str:
         """With its BOM and line ends, which some readers refuse. Raises OSError or UnicodeError."""
         path = self.path(name)
+        if "\0" in path:
+            raise FileNotFoundError(errno.ENOENT, "no such file")
         if path in self.written:
             return self.written[path]
         with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as stream:

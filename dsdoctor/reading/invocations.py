@@ -16,6 +16,7 @@ from dsdoctor.reading.shell.flow import Leave
 from dsdoctor.reading.shell.interpreter import Invocation, Shell
 from dsdoctor.reading.shell.lexer import ASSIGNMENT
 from dsdoctor.reading.shell.state import State
+from dsdoctor.redact import Redactor
 
 Found = tuple[list[Invocation], list[tuple[str, str]]]  # With every assignment on the way.
 
@@ -67,7 +68,8 @@ def _find(
             return launches, shell.assigned
     reasons = "".join(f"; could not follow {gap.text}" for gap in shell.state.gaps[-1:] if gap.kind != "exit")
     hint = "" if any_program else ". Any arguments that it needs go after --"
-    raise UsageError(f"{what} reaches no deepspeed, torchrun, accelerate or python command{reasons}{hint}")
+    said = f"{what} reaches no deepspeed, torchrun, accelerate or python command{reasons}{hint}"
+    raise UsageError(Redactor(env, shell.assigned).text(said))
 
 
 def _launches(invocations: list[Invocation]) -> list[Invocation]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -67,7 +68,7 @@ def read_launch(invocation: Invocation, files: Files, hostfile: Hostfile | None)
     if command.refusal and not started.launch.refusals:
         started.launch = resources.refused(launch, "arguments", command.refusal)
     if not started.launch.refusals:
-        _count_ranks(started, given, files, wrapping.nodes)
+        _count_ranks(started, given, files, wrapping.nodes, invocation.state.is_open)
     if not command.is_complete:
         started.launch = replace(launch, nodes=None)
     unsettled = [f"--{name} {value}" for name, value in command.flags.items() if not is_known(value)]
@@ -90,12 +91,18 @@ def _known_variables(given: Mapping[str, str], invocation: Invocation) -> tuple[
     return {name: value for name, value in env.items() if name and "\0" not in name + value}, gaps
 
 
-def _count_ranks(started: Started, env: Mapping[str, str], files: Files, nodes: int | None) -> None:
+def _count_ranks(started: Started, env: Mapping[str, str], files: Files, nodes: int | None, is_open: bool) -> None:
     launch = started.launch
     if launch.launcher == "deepspeed":
         name = launch.flags.get("hostfile", DEFAULT_HOSTFILE if files.exists(DEFAULT_HOSTFILE) else None)
         if name is not None:
             started.hostfile = read_hostfile(name, files) if is_known(name) else None
+            may_appear = any(gap.kind in ("files", "folder") for gap in started.gaps) or (
+                is_open and os.path.isabs(name)
+            )
+            if started.hostfile is None or (may_appear and not started.hostfile.exists):
+                started.hostfile = None
+                started.gaps += [Remark("value", f"the hostfile {name}", launch.location)] * is_known(name)
         launch = resources.of_deepspeed(launch, started.hostfile, env.get("CUDA_VISIBLE_DEVICES", ""))
     elif launch.launcher == "accelerate":
         started.settings = accelerate.read_settings(launch.flags, env, files)

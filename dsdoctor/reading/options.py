@@ -32,11 +32,12 @@ class Options:
 
     values: dict[str, list[str]] = field(default_factory=dict)
     positionals: list[str] = field(default_factory=list)
+    words: list[str] = field(default_factory=list)
     is_complete: bool = True  # No word that is not known could hold more of them.
 
     @classmethod
     def of(cls, words: Collection[str]) -> Options:
-        options = cls()
+        options = cls(words=list(words))
         current = options.positionals
         for word in words:
             if is_flag(word):
@@ -46,6 +47,11 @@ class Options:
                 options.is_complete &= not could_be_flags
                 current.append(word)
         return options
+
+    @property
+    def attached(self) -> list[str]:
+        """Short flags with their values in the same word, less the dash."""
+        return [word[1:] for word in self.words if is_flag(word) and word[1] != "-" and len(word) > 2]
 
     def text(self, *names: str) -> str:
         """The value of the first of them that has one."""

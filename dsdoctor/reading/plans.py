@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from dsdoctor.errors import UsageError
-from dsdoctor.job import Job, Reference
+from dsdoctor.job import Job, Reference, Remark
 from dsdoctor.plan import JobOptions, Plan
 from dsdoctor.reading import invocations
 from dsdoctor.reading.files import Files
@@ -43,15 +43,10 @@ def read_plans(job: Job, options: JobOptions, python: str | None, env: dict[str,
     # An explicit interpreter is found from where dsdoctor runs, wherever the script goes.
     chosen = None if python is None else choose_target(python, env, cwd)
     distinct = {(*each.words, each.state.cwd, *sorted(each.state.environment().items())): each for each in found}
-    return [_plan(job, each, cwd, config, chosen, [*env.items(), *assigned]) for each in _within_limit(distinct)]
-
-
-def _within_limit(launches: dict[Any, Invocation]) -> list[Invocation]:
-    if len(launches) > MOST_LAUNCHES:
-        raise UsageError(
-            f"the script has {len(launches)} different launches, over the limit of {MOST_LAUNCHES}; give one after --"
-        )
-    return list(launches.values())
+    launches = list(distinct.values())
+    if left := launches[MOST_LAUNCHES:]:
+        launches[0].state.note(Remark("launches", str(len(left)), left[0].location))
+    return [_plan(job, each, cwd, config, chosen, [*env.items(), *assigned]) for each in launches[:MOST_LAUNCHES]]
 
 
 def _existing(option: str, name: Any, here: Files) -> str | None:
@@ -71,7 +66,7 @@ def _model(name: Any, here: Files) -> Reference | None:
     if name and here.exists(name):
         return Reference("--model", here.path(name))
     if not name or name.startswith((".", "/")) or name.count("/") > 1:
-        raise UsageError(f"--model: {here.path(name)} does not exist")
+        raise UsageError(f"--model: {name!r} does not exist")
     return Reference("--model", name)
 
 
@@ -89,12 +84,15 @@ def _plan(
     job = replace(job, launch=started.launch, hostfile=started.hostfile, gaps=tuple(started.gaps))
     job = replace(job, elsewhere=started.elsewhere, wants_gpus=bool(allocation and allocation.wants_gpus))
     job = with_training(job, started, files, config)
+    workdir = files.cwd
+    while not os.path.isdir(workdir):  # The script has yet to make it.
+        workdir = os.path.dirname(workdir)
     if chosen:
-        target = replace(chosen, workdir=files.cwd)
+        target = replace(chosen, workdir=workdir)
     elif started.python:
-        target = Target(started.python, f"behind {os.path.basename(started.launch.program)}", files.cwd)
+        target = Target(started.python, f"behind {os.path.basename(started.launch.program)}", workdir)
     else:
-        target = choose_target(None, started.env, files.cwd)
+        target = choose_target(None, started.env, workdir)
     flags = [(name, value) for name, values in Options.of(invocation.words).values.items() for value in values[:1]]
     redactor = Redactor(started.env, [*named, *flags, *_config_values(job)])
     folders = _import_folders(started, job, files)
@@ -114,6 +112,7 @@ def _import_folders(started: Started, job: Job, files: Files) -> list[str]:
 def _config_values(job: Job) -> list[tuple[str, str]]:
     def texts(block: Any) -> Iterator[tuple[str, str]]:
         for name, value in block.items() if isinstance(block, dict) else ():
-            yield from [(name, value)] if isinstance(value, str) else texts(value)
+            for item in value if isinstance(value, list) else [value]:
+                yield from [(name, item)] if isinstance(item, str) else texts(item)
 
     return list(texts(job.config and job.config.written))

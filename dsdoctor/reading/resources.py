@@ -11,6 +11,7 @@ from dsdoctor.reading.hostfile import is_this_machine
 from dsdoctor.unknowns import is_known, whole_number
 
 MOST_SLOTS = 4096
+EMPTY_VARIABLE = " (was a variable, or an argument of the script, empty?)"
 Slots = dict[str, list[int] | None]  # By host. None is all that it has.
 
 
@@ -22,7 +23,7 @@ def with_valid_numbers(launch: Launch) -> Launch:
     for name in NUMBERS:
         value = launch.flags.get(name, "0")
         if is_known(value) and whole_number(value) is None:
-            return refused(launch, "arguments", f"--{name} is {value!r}, not a number")
+            return refused(launch, "arguments", f"--{name} is {value!r}, not a number{EMPTY_VARIABLE}")
     return launch
 
 
@@ -56,7 +57,7 @@ def of_deepspeed(launch: Launch, hostfile: Hostfile | None, visible: str) -> Lau
     try:
         slots = _filtered(pool, _parse_filter(include), _parse_filter(exclude))
     except ValueError as error:
-        return refused(launch, "filter", f"{'--exclude' if exclude else source} {error}")
+        return refused(launch, "filter", f"{'--exclude' if exclude else source if include else 'the hostfile'} {error}")
     if node_count and node_count > 0:
         slots = dict(list(slots.items())[:node_count])
     if count and count > 0:

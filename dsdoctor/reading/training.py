@@ -7,12 +7,13 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from dsdoctor.job import Config, Entry, Job, Location, Reference, Remark
+from dsdoctor.job import Config, Entry, Job, Location, Reference, Remark, lookup
 from dsdoctor.knowledge import config as meaning
 from dsdoctor.knowledge.launchers import FRONT_ENDS
 from dsdoctor.reading import accelerate, arguments, autofill
 from dsdoctor.reading.config import read_config
 from dsdoctor.reading.entry import trainer
+from dsdoctor.reading.entry.changes import ANYTHING, INSIDE
 from dsdoctor.reading.entry.project import find_module
 from dsdoctor.reading.entry.uses import Uses, read_entry
 from dsdoctor.reading.entry.values import UNKNOWN, Literal, Loaded
@@ -36,6 +37,8 @@ def with_training(job: Job, started: Started | None, files: Files, given_config:
     else:
         config = _find_config(uses, framework, options, settings, files, started.launch.location if started else None)
     known = trainer.from_options(options) if uses.trainer_arguments is None else uses.trainer_arguments
+    if config and uses.doubt and not given_config:
+        config = replace(config, doubt=config.doubt or uses.doubt)
     if config:
         agreed = (
             autofill.trainer_arguments(known, uses.trainer_arguments is not None)
@@ -124,6 +127,10 @@ def _find_config(
         return config and replace(config, doubt=doubt)
     elif settings and settings.is_complete and framework != "script" and own is None:
         return _config_of_accelerate(settings, files, at)
+    elif own is None and uses.parsed_config is None and uses.takes_config_argument and uses.config_at:
+        return Config(uses.config_at, remarks=(Remark("absent", "", uses.config_at),))
+    elif own is None and is_known(uses.parsed_config) and uses.parsed_config and uses.takes_config_argument:
+        config = read_config(str(uses.parsed_config), reader, files, uses.config_at)
     else:
         return None
     if config and uses.takes_config_argument and named and named.option == "--deepspeed_config":
@@ -142,12 +149,14 @@ def _config_of_accelerate(settings: accelerate.Settings, files: Files, at: Locat
 
 
 def _as_changed(config: Config, uses: Uses) -> Config:
-    """Keys that the script assigns are no longer known."""
-    for key in uses.config_changes:
-        *parents, last = key.split(".")
-        block: Any = config.written
-        for name in parents:
-            block = block.get(name) if isinstance(block, dict) else None
-        if isinstance(block, dict) and last:
+    """Keys that the script may assign are no longer known."""
+    for change in uses.config_changes:
+        *parents, last = change.removesuffix(INSIDE).split(".")
+        block = lookup(config.written, ".".join(parents)) if parents else config.written
+        if (
+            isinstance(block, dict)
+            and last
+            and (not change.endswith(INSIDE) or isinstance(block.get(last), dict | list))
+        ):
             block[last] = UNKNOWN
-    return replace(config, doubt="the script may change it" if "" in uses.config_changes else "")
+    return replace(config, doubt="the script may change it") if ANYTHING in uses.config_changes else config

@@ -55,12 +55,14 @@ def test_github_gets_an_annotation_at_the_line_and_a_summary(project):
 
 @pytest.mark.parametrize("format", ["text", "json", "markdown", "junit", "github"])
 def test_no_secret_reaches_any_format(project, format):
-    project.write("ds.json", {**BROKEN, "wandb": {"api_key": "SECRET1"}})
+    project.write("ds.json", {**BROKEN, "wandb": {"api_key": "SECRET1", "api_keys": ["SECRET1v"]}})
     script = """
         export WANDB_API_KEY=SECRET2abc; MY_PASSWORD=SECRET3abc; SHORT_TOKEN=SEC4
+        swanlab login -k SECRET1w
         module load x --token SECRET5
         HF_TOKEN=SEC6 deepspeed --num_gpus 2 train.py --deepspeed_config ds.json --hub_token SEC7 --api-key=SEC8 \\
           --url https://me:SECRET9@host/x --note "$MY_PASSWORD" --auth $SHORT_TOKEN \\
+          --wandb.password SECRET1x --at 'https://h/f?sig=SECRET1y' --db pg://u:a/SECRET1z@h \\
           --data_path ./$WANDB_API_KEY/$IN_ENV_KEY
     """
     project.write("run.sh", script)

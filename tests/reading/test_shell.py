@@ -14,10 +14,10 @@ PRELUDE = """A='one two'; B=; C=/data/模型/x.tar.gz; N=4; L=(a "b c" '')\n"""
 PARTS = [
     "x", "--flag", "=", "a/b", ":", "-1", "'s q'", '"d q"', "''", '""', "\\ ", "\\$", '"\\""', "$A", '"$A"', "${A}",
     "$B", '"$B"', "$U", "$1", "$2", "$#", '"$@"', "$*", '"$*"', "$C-$N.txt", "${U:-p q}", '"${U:-p q}"',
-    '${U:-"p q"}', "${B-z}", "${B:-z}", "${A:+y}", "${U:+y}", "${U:=$N}", "${#A}", "${C##*/}", "${C%.*}", "${C%%.*}", "${C#/}",
-    "${A/ /_}", "${C//a/b}", "${A^^}", "${A:4}", "${A:1:2}", "${L[1]}", '"${L[@]}"', "${L[@]}", "${#L[@]}",
+    '${U:-"p q"}', "${B-z}", "${B:-z}", "${A:+y}", "${U:+y}", "${U:=$N}", "${#A}", "${C##*/}", "${C%.*}", "${C%%.*}",
+    "${C#/}", "${A/ /_}", "${C//a/b}", "${A^^}", "${A:4}", "${A:1:2}", "${L[1]}", '"${L[@]}"', "${L[@]}", "${#L[@]}",
     '"${L[*]}"', '"${L[@]:1}"', "$((N * 2 + 1))", "$((-7 / 2))", "$(( $N > 3 ))", "$(echo $A)", '"$(dirname "$C")"',
-    "`basename $C`", "$'a\\tb'", "{p,q}", "{1..3}", "\\\n", "$(expr $N + 1)", "*.json",
+    "`basename $C`", "$'a\\tb'", "{p,q}", "{1..3}", "\\\n", "$(expr $N + 1)", "*.json", "{2..6..2}",
 ]  # fmt: skip
 STATEMENTS = [
     "A=$N$B", 'A+=" three"', "L+=(d)", "L[1]=z", "unset A", "export N=$((N + 1))", "B=${B:-b}", "shift", "set -- m n",
@@ -26,6 +26,8 @@ STATEMENTS = [
     "case $C in *.zip) A=zip;; *.gz|*.xz) A=gz;; *) A=no;; esac", "f() { local N=9; A=$1$N; }; f k", "(A=lost)",
     "while [ $# -gt 0 ]; do B=$1; shift; done", "for ((i = 0; i < 2; i++)); do N=$((N + i)); done", "# A=comment",
     "A=temporary true", 'eval "B=$N"', "echo $A | cat > /dev/null", "A=$(cat <<EOF\nv $N\nEOF\n)", "! true || B=not",
+    "declare -i N=1+1; N+=1", "g() { local A; B=$A; }; g", "{ echo p; echo q; } > made.txt",
+    "pushd bin; cd ..; popd; A=${PWD##*/}", "for A in p q; do [ $A = p ] && continue; break; done",
 ]  # fmt: skip
 
 

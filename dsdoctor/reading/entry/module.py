@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -49,6 +50,8 @@ class Module:
         self.scope = Scope(tree)
         self.scopes: dict[ast.AST, Scope] = {}
         self.calls: list[Call] = []
+        self._calls_of: defaultdict[str, list[Call]] = defaultdict(list)
+        self._runs: dict[ast.AST, bool] = {}
         self.parents: dict[ast.AST, ast.AST] = {}
         self.loads: defaultdict[str, list[ast.Name]] = defaultdict(list)
         self.assigned_attributes: set[str] = set()
@@ -57,28 +60,38 @@ class Module:
     def location(self, node: ast.AST) -> Location:
         return Location(self.file, getattr(node, "lineno", 0))
 
-    def surely_runs(self, call: Call, depth: int = 0) -> bool:
+    def surely_runs(self, call: Call) -> bool:
         function = call.scope.node
         if call.is_conditional or call.scope is self.scope:
             return not call.is_conditional
-        if not isinstance(function, ast.FunctionDef) or depth > 8:
-            return False
-        return any(self.surely_runs(each, depth + 1) for each in self.calls_of(function.name))
+        if function not in self._runs:
+            self._runs[function] = False  # While its own callers are looked at.
+            is_named = isinstance(function, ast.FunctionDef)
+            self._runs[function] = is_named and any(map(self.surely_runs, self.calls_of(getattr(function, "name", ""))))
+        return self._runs[function]
+
+    def conditions_of(self, node: ast.AST) -> Iterator[tuple[ast.expr, bool]]:
+        """The tests of the `if` statements around it, each with the outcome that leads here."""
+        while parent := self.parents.get(node):
+            if isinstance(parent, ast.If) and node is not parent.test and not _is_main_guard(parent):
+                yield parent.test, node in parent.body
+            node = parent
 
     def calls_of(self, name: str) -> list[Call]:
-        return [call for call in self.calls if isinstance(call.node.func, ast.Name) and call.name == name]
+        return self._calls_of[name]
 
     def _visit(self, node: ast.AST, scope: Scope, is_conditional: bool) -> None:
         match node:
             case ast.Call():
                 self.calls.append(Call(node, scope, is_conditional))
+                self._calls_of[getattr(node.func, "id", "")].append(self.calls[-1])
             case ast.Name(name, ast.Load()):
                 self.loads[name].append(node)
             case ast.Name(name):
                 scope.bindings[name].append(
                     None if is_conditional and name in self.scope.bindings else self._bound(node)
                 )
-            case ast.Attribute(_, name, ast.Store()):
+            case ast.Attribute(_, name, ast.Store() | ast.Del()):
                 self.assigned_attributes.add(name)
             case ast.arg(name):
                 scope.bindings[name].append(node)

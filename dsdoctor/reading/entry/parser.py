@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from dsdoctor.job import Location
+from dsdoctor.reading.entry.mirror import Declared, copy_of, refusal_of
 from dsdoctor.reading.entry.module import Call, Module
 from dsdoctor.reading.entry.values import UNKNOWN, Imported, Resolver, is_plain
 from dsdoctor.reading.options import Options, normalized
@@ -34,6 +36,8 @@ class Parser:
     accepts: list[str] = field(default_factory=list)
     abbreviates: bool = True
     parsed: dict[str, Any] = field(default_factory=dict)  # By `dest`.
+    declared: list[Declared] | None = field(default_factory=list)  # None if any cannot be copied.
+    refusal: str = ""
 
 
 def read_parser(module: Module, options: Options) -> Parser:
@@ -46,6 +50,9 @@ def read_parser(module: Module, options: Options) -> Parser:
             parser.accepts += ADDED_BY_DEEPSPEED
             absent = None if options.is_complete else UNKNOWN
             parser.parsed.update(deepspeed_config=options.text("deepspeed_config") or absent)
+            parser.parsed.update(deepspeed="deepspeed" in options.values or absent)
+            for flag in ADDED_BY_DEEPSPEED if parser.declared is not None else ():
+                parser.declared.append(([flag], {} if flag.endswith("config") else {"action": "store_true"}))  # type: ignore[union-attr]
         elif call.name in ("main", "command") and is_closed and resolver.callee(call) in OTHER_KINDS:
             is_lenient = any(word in module.source for word in ("local_rank", "local-rank", "ignore_unknown"))
             parser.kind, parser.location = (
@@ -57,6 +64,8 @@ def read_parser(module: Module, options: Options) -> Parser:
             parser.parsed.update({keyword.arg: UNKNOWN} if keyword.arg else dict.fromkeys(parser.parsed, UNKNOWN))
     made = [call for call in module.calls if call.name.endswith("Parser")]
     parses = [call for call in module.calls if call.name in ("parse_args", "parse_known_args")]
+    if re.search(r"setattr\(|vars\(\w+\)[.\[]|__dict__|delattr\(", module.source):
+        parser.parsed.clear()
     if len(made) != 1 or len(parses) != 1 or parses[0].node.args or parses[0].node.keywords:
         parser.parsed.clear()
     elif is_closed and resolver.callee(made[0]) == "argparse.ArgumentParser" and module.surely_runs(parses[0]):
@@ -65,6 +74,8 @@ def read_parser(module: Module, options: Options) -> Parser:
         if is_plain_parser and all(_stays_here(call, module) for call in holders):
             parser.kind, parser.location = "argparse", module.location(parses[0].node)
             parser.abbreviates = resolver.value(made[0].argument("allow_abbrev"), made[0].scope) is not False
+            if parser.declared is not None and options.is_complete and "set_defaults" not in module.source:
+                parser.refusal = refusal_of(parser.declared, options.words, parser.abbreviates)
     return parser
 
 
@@ -76,13 +87,15 @@ def _add(parser: Parser, call: Call, resolver: Resolver, options: Options) -> bo
         return False
     action = given.get("action", "store")
     parser.accepts += flags
+    copied = copy_of(flags, given) if not call.is_conditional else None
+    parser.declared = None if copied is None or parser.declared is None else [*parser.declared, copied]
     if isinstance(action, Imported):  # Such as BooleanOptionalAction.
         parser.accepts += [f"--no-{flag[2:]}" for flag in flags]
     if not flags[0].startswith("-"):
         return given.get("nargs", "?") in ("?", "*", "+", 1)
     name = given.get("dest") or normalized(next((flag for flag in flags if flag.startswith("--")), flags[0]))
     parser.parsed[str(name)] = (
-        _value(list(map(normalized, flags)), given, options) if name not in parser.parsed else UNKNOWN
+        _value(list(map(normalized, flags)), given, options) if str(name) not in parser.parsed else UNKNOWN
     )
     return True
 
@@ -91,7 +104,8 @@ def _value(names: list[str], given: dict[str | None, Any], options: Options) -> 
     action, kind = given.get("action", "store"), given.get("type", Imported("str"))
     is_present = any(name in options.values for name in names)
     may_be_abbreviated = any(name.startswith(each) for name in names for each in options.values if each != "deepspeed")
-    if not is_present and (may_be_abbreviated or not options.is_complete):
+    may_be_attached = any(len(name) == 1 and each.startswith(name) for name in names for each in options.attached)
+    if not is_present and (may_be_abbreviated or may_be_attached or not options.is_complete):
         return UNKNOWN
     if action in ("store_true", "store_false"):
         return action == "store_true" if is_present else given.get("default", action == "store_false")

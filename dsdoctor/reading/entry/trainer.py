@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 from typing import Any
 
 from dsdoctor.knowledge.huggingface import DEFAULTS
@@ -43,7 +44,18 @@ def from_call(call: Call, resolver: Resolver) -> dict[str, Any]:
 
 def from_parser(call: Call, resolver: Resolver, options: Options) -> dict[str, Any]:
     classes = resolver.value(call.argument("dataclass_types", 0), call.scope)
-    reads_a_file = any(word.endswith((".json", ".yaml", ".yml")) for word in options.positionals)
+    module = resolver.module
+    parses = [each for each in module.calls if each.name.startswith("parse_")]
+    # Scripts commonly read a file only when it is their one argument.
+    parses = [each for each in parses if not (each.is_conditional and each.name.endswith("_file"))]
+    reads_a_file = (
+        any(word.endswith((".json", ".yaml", ".yml")) for word in [*options.positionals, options.text("config")])
+        or any(
+            each.name != "parse_args_into_dataclasses" or each.argument("args", 0) or each.argument("args_filename")
+            for each in parses
+        )
+        or os.path.exists(os.path.splitext(module.path)[0] + ".args")
+    )
     defaults: dict[str, Any] = {}
     if options.is_complete and not reads_a_file and "set_defaults" not in resolver.module.source:
         for each in classes if isinstance(classes, list) else [classes]:
@@ -60,8 +72,16 @@ def _defaults(kind: Any, resolver: Resolver) -> dict[str, Any]:
     if not all(_is_stock(getattr(resolver.value(base, module.scope), "name", "")) for base in definition.bases):
         return {}
     own = module.scopes[definition].bindings
-    return {name: value for name, value in DEFAULTS.items() if name not in own and definition.bases}
+    return {
+        name: value
+        for name, value in DEFAULTS.items()
+        if name not in own and definition.bases and "__init__" not in own
+    }
 
 
 def _unless_assigned(known: dict[str, Any], module: Module) -> dict[str, Any]:
+    replaced = {
+        each.arg for call in module.calls if call.name in ("replace", "__init__") for each in call.node.keywords
+    }
+    known = {} if "setattr(" in module.source else {name: known[name] for name in known.keys() - replaced}
     return {name: value for name, value in known.items() if is_plain(value) and name not in module.assigned_attributes}

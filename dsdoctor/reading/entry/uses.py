@@ -18,8 +18,10 @@ from dsdoctor.reading.options import Options
 
 OPTIMIZER = re.compile(r"deepspeed\..*\.(DeepSpeedCPU|Fused)(Adam|Adagrad|Lion|Lamb)|torch\.optim\.[A-Z]\w+")
 STARTS_RANKS = re.compile(
-    r"""spawn\(|start_processes|notebook_launcher|subprocess|\bray\b|lightning|["']MASTER_ADDR["']"""
+    r"spawn\(|start_processes|notebook_launcher|subprocess|\bray\b|lightning|init_process_group|putenv"
+    r"|environ\.(update|setdefault)|environ\[[^\]\n]*(RANK|WORLD_SIZE|MASTER_|\w\])\S*\s*=(?!=)"
 )
+REACHES_THE_CONFIG = re.compile(r"chdir\(|deepspeed_plugin\.|hf_deepspeed_config|hf_ds_config\.")
 SPLITS_MODEL = re.compile(r"PipelineModule|\bmpu\b|mesh_param|sequence_parallel|tp_model_init")
 TRAINS_PART = re.compile(r"\bpeft\b|(?i:(\b|_)lora)|Lora|requires_grad|(?i:freeze)")
 QUANTIZES = re.compile(r"load_in_[48]bit|BitsAndBytesConfig|quantization_config")
@@ -34,6 +36,8 @@ class Uses:
     config_at: Location | None = None
     config_changes: set[str] = field(default_factory=set)
     takes_config_argument: bool | None = None  # It gives deepspeed.initialize its parsed arguments.
+    parsed_config: Any = UNKNOWN  # The value of args.deepspeed_config.
+    doubt: str = ""  # Why DeepSpeed may get another config than the one that was read, or none.
     trainer_arguments: dict[str, Any] | None = None
     loader_workers: int = 0
     model: str = ""
@@ -50,7 +54,7 @@ def read_entry(path: str, roots: Sequence[str], options: Options, files: Files) 
             if not distance:
                 kind, location, accepts = parsers[0].kind, parsers[0].location, tuple(parsers[0].accepts)
                 uses.entry = replace(uses.entry, parser_kind=kind, parser=location, accepts=accepts * bool(kind))
-                uses.entry = replace(uses.entry, abbreviates=parsers[0].abbreviates)
+                uses.entry = replace(uses.entry, abbreviates=parsers[0].abbreviates, refusal=parsers[0].refusal)
             resolvers = [Resolver(module, parser.parsed) for module, parser in zip(modules, parsers, strict=True)]
             for resolver in resolvers:
                 _note_signs(uses, resolver, is_entry=not distance)
@@ -65,6 +69,8 @@ def _note_signs(uses: Uses, resolver: Resolver, is_entry: bool) -> None:
     module, optimizers = resolver.module, list(uses.entry.optimizers)
     uses.splits_model |= bool(SPLITS_MODEL.search(module.source))
     uses.trains_part |= bool(TRAINS_PART.search(module.source))
+    if REACHES_THE_CONFIG.search(module.source):
+        uses.doubt = f"{module.file} may change it, or the folder that it is read from"
     uses.quantizes |= bool(QUANTIZES.search(module.source))
     for call in module.calls:
         is_certain = (
@@ -93,7 +99,7 @@ def _find_framework(uses: Uses, resolvers: list[Resolver], options: Options) -> 
     for resolver in resolvers:
         for call in resolver.module.calls:
             if call.name == "initialize" and resolver.callee(call) == "deepspeed.initialize":
-                signs["script"].append((resolver, call))
+                signs["script"] += [(resolver, call)] * (_is_reached(resolver, call) is not False)
             elif call.name in trainer.PARSERS or (call.name[:1].isupper() and _is_of_trainer(resolver.callee(call))):
                 signs["trainer"].append((resolver, call))
             elif call.name in ("Accelerator", "DeepSpeedPlugin"):
@@ -111,6 +117,13 @@ def _find_framework(uses: Uses, resolvers: list[Resolver], options: Options) -> 
     return any(signs.values())
 
 
+def _is_reached(resolver: Resolver, call: Call) -> bool | None:
+    outcomes = [(resolver.value(test, call.scope), wanted) for test, wanted in resolver.module.conditions_of(call.node)]
+    if any(is_plain(value) and bool(value) != wanted for value, wanted in outcomes):
+        return False
+    return all(is_plain(value) for value, _ in outcomes) or None
+
+
 def _is_of_trainer(name: str) -> bool:
     is_trainer = name.endswith("Trainer") and name.startswith(("transformers.", "trl."))
     return is_trainer or trainer.makes_arguments(name)
@@ -120,7 +133,15 @@ def _take_config(uses: Uses, resolver: Resolver, call: Call, given: Any, otherwi
     resolver.changes = set()
     config = resolver.value(given, call.scope) if given else otherwise
     is_another = uses.config_at is not None and config != uses.config
-    uses.config = UNKNOWN if is_another else config
+    written = (
+        each
+        for each in resolver.module.calls
+        if each.name == "open" and "w" in str(resolver.value(each.argument("mode", 1), each.scope))
+    )
+    is_its_own = any(
+        resolver.value(each.argument("file", 0), each.scope) == getattr(config, "path", config) for each in written
+    )
+    uses.config = UNKNOWN if is_another or is_its_own else config
     uses.config_at, uses.config_changes = resolver.module.location(call.node), set(resolver.changes)
 
 
@@ -130,6 +151,11 @@ def _read_initialize(uses: Uses, calls: list[tuple[Resolver, Call]]) -> None:
         given = call.argument("config") or call.argument("config_params")
         _take_config(uses, resolver, call, given, otherwise=UNKNOWN if call.spreads else None)
     resolver, call = calls[0]
+    if not any(_is_reached(*each) for each in calls):
+        uses.entry = replace(uses.entry, may_do_without=True)
+        uses.doubt = (
+            "" if uses.config is None and resolver.parsed.get("deepspeed_config") else "the script may never pass it"
+        )
     if len(calls) > 1 or call.spreads:
         return
 
@@ -141,7 +167,7 @@ def _read_initialize(uses: Uses, calls: list[tuple[Resolver, Call]]) -> None:
     arguments, optimizer = passed("args", 0), passed("optimizer", 2)
     is_parsed = isinstance(arguments, Made) and arguments.call.name.startswith("parse_")
     if "deepspeed_config" not in resolver.module.assigned_attributes and (is_parsed or arguments is None):
-        uses.takes_config_argument = is_parsed
+        uses.takes_config_argument, uses.parsed_config = is_parsed, resolver.parsed.get("deepspeed_config", UNKNOWN)
     optimizers = tuple(replace(each, is_certain=False) for each in uses.entry.optimizers)
     if isinstance(optimizer, Made) and OPTIMIZER.fullmatch(optimizer.by):
         optimizers = (_optimizer(optimizer.by, optimizer.call, resolver.module, True),)

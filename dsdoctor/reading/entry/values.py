@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dsdoctor.job import Location
+from dsdoctor.reading.entry.changes import changes_to
 from dsdoctor.reading.entry.module import FUNCTIONS, Call, Module, Scope
 from dsdoctor.unknowns import is_known, unknown
 
@@ -24,8 +25,6 @@ _PURE: dict[str, Callable[..., Any]] = {
     "int": int, "float": float, "str": str, "bool": bool, "os.path.join": os.path.join,
     "os.path.dirname": os.path.dirname, "pathlib.Path": os.path.join,
 }  # fmt: skip
-# Passing a config to these does not change it.
-_ONLY_READ = ("initialize", "print", "pprint", "dump", "dumps", "info", "debug", "Init", "HfDeepSpeedConfig", "len")
 
 
 @dataclass(frozen=True)
@@ -61,8 +60,8 @@ def is_plain(value: Any) -> bool:
 class Resolver:
     def __init__(self, module: Module, parsed: Mapping[str, Any]) -> None:
         """`parsed` is what the module's own parser makes of the command line."""
-        self.module, self._parsed = module, parsed
-        self.changes: set[str] = set()  # Dotted keys that are assigned in dicts met so far; "" is any.
+        self.module, self.parsed = module, parsed
+        self.changes: set[str] = set()  # To the dicts met so far.
         self._steps = 0
 
     def value(self, node: ast.AST | None, scope: Scope) -> Any:
@@ -138,31 +137,8 @@ class Resolver:
             return Imported(bound if isinstance(bound, str) else f".{name}")
         value = self._parameter(bound, owner) if isinstance(bound, ast.arg) else self._of(bound, owner)
         if isinstance(value, Literal | Loaded):
-            self.changes.update(key for use in self.module.loads[name] for key in self._changed_by(use))
+            self.changes.update(changes_to(name, self.module))
         return value
-
-    def _changed_by(self, use: ast.AST) -> list[str]:
-        keys = []
-        while isinstance(parent := self.module.parents[use], ast.Subscript) and parent.value is use:
-            use = parent
-            keys.append(parent.slice.value if isinstance(parent.slice, ast.Constant) else None)
-            if not isinstance(parent.ctx, ast.Load):
-                return [".".join(map(str, keys[: keys.index(None)] if None in keys else keys))]
-        taker = self.module.parents[parent] if isinstance(parent, ast.keyword) else parent
-        if isinstance(parent, ast.Attribute) and parent.attr not in ("get", "items", "keys", "values"):
-            return [".".join(str(key) for key in keys if key)]
-        if isinstance(taker, ast.Call) and not keys:
-            name = Call(taker, self.module.scope, False).name
-            is_harmless = name in _ONLY_READ or name.endswith(("Arguments", "Config", "Plugin"))
-            return [] if is_harmless or (self.module.scope.bindings.get(name) and self._is_ours(name)) else [""]
-        return []
-
-    def _is_ours(self, name: str) -> bool:
-        """A function of this file, whose own changes we see if it calls the dict by the same name."""
-        return isinstance(self.module.scope.bindings[name][0], ast.FunctionDef) and not any(
-            isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)
-            for node in ast.walk(self.module.scope.bindings[name][0])  # type: ignore[arg-type]
-        )
 
     def _parameter(self, parameter: ast.arg, scope: Scope) -> Any:
         """Of a function that is called in one place."""
@@ -181,7 +157,7 @@ class Resolver:
         if isinstance(base, Imported):
             return Imported(f"{base.name}.{name}")
         is_parsed = isinstance(base, Made) and base.call.name in ("parse_args", "parse_known_args")
-        return self._parsed.get(name, UNKNOWN) if is_parsed and name not in self.module.assigned_attributes else UNKNOWN
+        return self.parsed.get(name, UNKNOWN) if is_parsed and name not in self.module.assigned_attributes else UNKNOWN
 
     def _call(self, call: Call) -> Any:
         function = self._of(call.node.func, call.scope)
@@ -191,14 +167,15 @@ class Resolver:
         if name in _PURE:
             return _apply(_PURE[name], *(self._of(each, call.scope) for each in call.node.args))
         if name in ("os.path.abspath", "os.path.realpath") and call.node.args:
-            return self._of(call.node.args[0], call.scope)
+            path = self._of(call.node.args[0], call.scope)
+            return os.path.normpath(path) if isinstance(path, str) and os.path.isabs(path) else UNKNOWN
         if name in ("json.load", "hjson.load") and call.node.args:
             opened = self._of(call.node.args[0], call.scope)
             if isinstance(opened, Made) and opened.by == "open":
                 path = self._of(opened.call.argument("file", 0), opened.call.scope)
-                return (
-                    Loaded(path, "json" if name == "json.load" else "deepspeed") if isinstance(path, str) else UNKNOWN
-                )
+                skips_bom = "sig" in str(self._of(opened.call.argument("encoding"), opened.call.scope))
+                reader = "" if skips_bom else "json" if name == "json.load" else "deepspeed"
+                return Loaded(path, reader) if isinstance(path, str) else UNKNOWN
         definition = self.module.scope.bindings.get(name[1:], [None])[0] if name.startswith(".") else None
         if isinstance(definition, FUNCTIONS) and len((inner := self.module.scopes[definition]).returns) == 1:
             return self._of(inner.returns[0], inner)

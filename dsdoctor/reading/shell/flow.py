@@ -57,10 +57,14 @@ class Flow(ABC):
         self.given: str | None = None  # Standard input.
         self.doubts = 0  # Branches that we are in, and that may not be taken.
         self.substitutions = 0
+        self._left_early: list[tuple[str, State]] = []
         self._file = ""  # Empty while following text that is not a file's.
 
     @abstractmethod
     def simple_command(self, text: str) -> Truth: ...
+
+    @abstractmethod
+    def redirected(self, redirections: str, action: Callable[[], Truth]) -> Truth: ...
 
     def run_text(self, text: str, file: str = "") -> Truth:
         self.state.budget.spend(1 + len(text) // 100)
@@ -119,7 +123,7 @@ class Flow(ABC):
         if node.type in ("list", "pipeline", "negated_command"):
             return getattr(self, f"_{node.type}")(node, redirections)  # type: ignore[no-any-return]
         if follow := getattr(self, f"_{node.type}", None):
-            return follow(node)  # type: ignore[no-any-return]
+            return self.redirected(redirections, lambda: follow(node))
         self.state.note(Remark("syntax", text_of(node).strip().partition("\n")[0][:60], self.location))
         self.state.is_open = True
         self._run_all([child for child in node.children if child.type in SIMPLE or "statement" in child.type])
@@ -130,26 +134,42 @@ class Flow(ABC):
             return taken() if condition else otherwise()
         start, printed = self.state.copy(), len(self.printed or ())
         ends: list[tuple[State, Truth]] = []
+        leaving = Leave("exit", None)
         self.doubts += 1
         try:
             for way in (taken, otherwise):
                 self.state.become(start.copy())
                 try:
                     succeeded = way()
+                    ends.append((self.state.copy(), succeeded))
                 except Leave as leave:
-                    if leave.how == "exit":
-                        continue
-                    succeeded = None
-                ends.append((self.state.copy(), succeeded))
+                    if leave.how != "exit":
+                        leaving = Leave(leave.how, None)
+                        self._left_early.append((leave.how, self.state.copy()))
         finally:
             self.doubts -= 1
         if self.printed and len(self.printed) > printed:
             self.printed.append(unknown("output"))
         if not ends:
-            raise Leave("exit", None)
+            raise leaving
         self.state.become(ends[0][0])
         self.state.merge(ends[-1][0])
         return ends[0][1] if ends[0][1] == ends[-1][1] else None
+
+    def until(self, how: str, action: Callable[[], Truth]) -> Truth:
+        """Runs what `return`, `break` or `continue` ends. Ways that may have left it early join it at its end."""
+        earlier = len(self._left_early)
+        try:
+            succeeded = action()
+        except Leave as leave:
+            if leave.how != how:
+                raise
+            succeeded = leave.succeeded
+        joining = [state for kind, state in self._left_early[earlier:] if kind == how]
+        self._left_early[earlier:] = [each for each in self._left_early[earlier:] if each[0] != how]
+        for state in joining:
+            self.state.merge(state)
+        return None if joining else succeeded
 
     def _redirected_statement(self, node: Node) -> Truth:
         body = node.child_by_field_name("body")
@@ -295,19 +315,16 @@ class Flow(ABC):
         return self._loop(advance, node.children[-1])
 
     def _loop(self, advance: Callable[[], Truth], body: Node) -> Truth:
+        return self.until("break", lambda: self._rounds(advance, body))
+
+    def _rounds(self, advance: Callable[[], Truth], body: Node) -> Truth:
         before = None
         for number in range(MOST_ROUNDS + 1):
             goes_on = advance() if number < MOST_ROUNDS else None
             if goes_on is False or (number > 1 and before == (self.state.variables, self.state.arguments)):
                 break  # The second: `while true`, which would only do the same again.
             before = (self.state.variables.copy(), self.state.arguments) if goes_on else None
-            try:
-                self.branch(goes_on, lambda: self._run_all(body.children), lambda: True)
-            except Leave as leave:
-                if leave.how == "break":
-                    break
-                if leave.how != "continue":
-                    raise
+            self.branch(goes_on, lambda: self.until("continue", lambda: self._run_all(body.children)), lambda: True)
             if goes_on is None:
                 break
         return True

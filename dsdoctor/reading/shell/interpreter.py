@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
 from dsdoctor.job import Location, Remark
-from dsdoctor.reading import slurm, wrappers
+from dsdoctor.reading import rewrites, slurm, wrappers
 from dsdoctor.reading.files import Files, why_unreadable
 from dsdoctor.reading.shell import conditions, environments, lexer, utilities
 from dsdoctor.reading.shell.flow import Flow, Leave, Truth
@@ -59,13 +59,20 @@ class Shell(Flow):
                 succeeded = self._command(list(words))
         return succeeded
 
-    def _command(self, written: list[str]) -> Truth:
+    def _separate(self, written: Iterable[str]) -> tuple[list[str], dict[str, str]]:
         words, redirections, remaining = [], {}, iter(written)
         for word in remaining:
             if lexer.REDIRECTION.fullmatch(word):
                 redirections[word.removeprefix("1")] = self.expand.text(next(remaining, ""))
             else:
                 words.append(word)
+        return words, redirections
+
+    def redirected(self, redirections: str, action: Callable[[], Truth]) -> Truth:
+        return self._redirected(self._separate(lexer.split(redirections))[1], action) if redirections else action()
+
+    def _command(self, written: list[str]) -> Truth:
+        words, redirections = self._separate(written)
         count = next((number for number, word in enumerate(words) if not lexer.ASSIGNMENT.fullmatch(word)), len(words))
         if count < len(words) and words[count] in DECLARATIONS:
             return self._declare(words[count], words[count + 1 :])
@@ -76,12 +83,12 @@ class Shell(Flow):
             self._assign(word, export=bool(fields))
         self.written = " ".join(words)
         try:
-            return self._redirected(fields, redirections) if fields else True
+            return self._redirected(redirections, lambda: self.run_command(fields) if fields else True)
         finally:
             self._restore(before[0])
             self.state.exported -= set(names) - before[1]
 
-    def _redirected(self, fields: list[str], redirections: dict[str, str]) -> Truth:
+    def _redirected(self, redirections: dict[str, str], action: Callable[[], Truth]) -> Truth:
         sign = next((each for each in (">", ">>", "&>", ">|") if each in redirections), None)
         outer = self.printed, self.given
         if "<<<" in redirections:
@@ -89,7 +96,7 @@ class Shell(Flow):
         if sign:
             self.printed = []
         try:
-            return self.run_command(fields)
+            return action()
         finally:
             if sign:
                 self._write(redirections[sign], "".join(self.printed or ()), append=sign == ">>")
@@ -112,7 +119,10 @@ class Shell(Flow):
         else:
             position = whole_number(self.expand.text(index)) if index else 0
             value = self.expand.text(written if index else re.sub(r":~(?=/)", ':"$HOME"', written))
-            if position is None or not 0 <= position <= len(old):
+            if name in self.state.integers:
+                number = self.expand.number(f"{name}+({value})" if adds else value)
+                values = [unknown(name) if number is None else str(number)]
+            elif position is None or not 0 <= position <= len(old):
                 values = [unknown(name)]
             else:
                 values = [*old[:position], "".join(old[position:][:1] * bool(adds)) + value, *old[position + 1 :]]
@@ -125,8 +135,10 @@ class Shell(Flow):
         for word in (word for word in words if not word.startswith("-")):
             for each in [word] if lexer.ASSIGNMENT.fullmatch(word) else map(_quote_value, self.expand.fields(word)):
                 name = re.split(r"[=+[]", each)[0]
-                if builtin != "export" and self._locals and "g" not in flags:
-                    self._locals[-1].setdefault(name, self.state.variables.get(name))
+                if builtin != "export" and self._locals and "g" not in flags and name not in self._locals[-1]:
+                    self._locals[-1][name] = self.state.variables.get(name)
+                    self._restore({} if "=" in each else {name: None})
+                self.state.integers |= {name} if "i" in flags else set()
                 if not is_known(name):
                     self.note("environment", self._brief([builtin, word]))
                 elif lexer.ASSIGNMENT.fullmatch(each):
@@ -161,6 +173,8 @@ class Shell(Flow):
         if self.printed is not None:
             printed = utilities.output([name, *words[1:]], self.given, self.state)
             self.printed.append(unknown(f"output-of-{name}") if printed is None else printed)
+        if name == "mkdir":
+            self.state.folders |= {self.files.path(word) for word in words[1:]}
         if name == "tee":
             for file in (word for word in words[1:] if not word.startswith("-")):
                 self._write(file, self.given or unknown("text"), append="-a" in words)
@@ -173,10 +187,10 @@ class Shell(Flow):
         if self.doubts:
             state.note(Remark("branch", "whether the script reaches this command", self.location))
         self.invocations.append(Invocation(words, state, self.wrapping, self.written, self.location))
-        if not self.substitutions:
-            self.note("files", self._brief(words))
-        if words[0] in ("cp", "mv") or (words[0] == "sed" and any(word.startswith("-i") for word in words)):
-            self._write(words[-1], unknown("text"), append=False)
+        if not self.substitutions or any(word.endswith(".py") for word in words[1:3]):
+            self.note("files", os.path.basename(words[0]))
+        for name in rewrites.files_at_risk(words, self.files):
+            self._write(name, unknown("text"), append=False)
 
     @staticmethod
     def _brief(words: list[str]) -> str:
@@ -246,11 +260,7 @@ class Shell(Flow):
         outer = self.state.variables.get("BASH_SOURCE")
         self.state.variables["BASH_SOURCE"] = [name]
         try:
-            return self.run_text(text, file)
-        except Leave as leave:
-            if leave.how == "exit":
-                raise
-            return leave.succeeded
+            return self.until("return", lambda: self.run_text(text, file))
         finally:
             self._restore({"BASH_SOURCE": outer})
 
@@ -258,11 +268,7 @@ class Shell(Flow):
         outer, self.state.arguments = self.state.arguments, [self.state.arguments[0], *words[1:]]
         self._locals.append({})
         try:
-            return self.call(words[0])
-        except Leave as leave:
-            if leave.how != "return":
-                raise
-            return leave.succeeded
+            return self.until("return", lambda: self.call(words[0]))
         finally:
             self.state.arguments = outer
             self._restore(self._locals.pop())
@@ -301,8 +307,12 @@ class Shell(Flow):
 
     def _cd(self, words: list[str]) -> Truth:
         name = next((word for word in words[1:] if word not in ("--", "-P", "-L")), self.state.value("HOME"))
-        goes_back = name == "-" or words[0] == "popd"
-        return self.state.change_folder(self.state.value("OLDPWD") if goes_back else name, self.location) or None
+        stack = self.state.variables.get("DIRSTACK", [])
+        if words[0] == "popd":
+            name, self.state.variables["DIRSTACK"] = "".join(stack[-1:]), stack[:-1]
+        elif words[0] == "pushd":
+            self.state.variables["DIRSTACK"] = [*stack, self.state.cwd]
+        return self.state.change_folder(self.state.value("OLDPWD") if name == "-" else name, self.location) or None
 
     def _set(self, words: list[str]) -> Truth:
         remaining = words[1:]
@@ -323,8 +333,8 @@ class Shell(Flow):
         return True
 
     def _unset(self, words: list[str]) -> Truth:
-        for name in words[1:]:
-            self.state.unset(name)
+        for name, bracket, _ in (word.partition("[") for word in words[1:]):
+            self.state.assign(name, unknown(name)) if bracket else self.state.unset(name)
         return True
 
     def _read(self, words: list[str]) -> Truth:

@@ -38,6 +38,8 @@ class State:
     arguments: list[str] = field(default_factory=lambda: ["bash"])
     functions: dict[str, Any] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # Written so far, by path.
+    folders: frozenset[str] = frozenset()  # Made so far.
+    integers: frozenset[str] = frozenset()  # Variables of `declare -i`.
     gaps: tuple[Remark, ...] = ()
     exports_all: bool = False
     is_open: bool = False  # The job may get variables that we have not seen.
@@ -108,7 +110,7 @@ class State:
 
     def change_folder(self, name: str, location: Location | None = None) -> bool:
         path = os.path.normpath(os.path.join(self.cwd, name))
-        if not os.path.isdir(path):
+        if not (os.path.isdir(path) or any(f"{made}/".startswith(f"{path}/") for made in self.folders)):
             self.note(Remark("folder", name, location))
             return False
         self.variables["OLDPWD"], self.cwd = [self.cwd], path

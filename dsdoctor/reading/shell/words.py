@@ -15,14 +15,14 @@ from dsdoctor.reading.shell.arithmetic import calculate
 from dsdoctor.reading.shell.state import State
 from dsdoctor.unknowns import is_known, unknown
 
-MOST_MATCHES = 10_000
+MOST_MATCHES, MOST_WILD_FOLDERS = 10_000, 2
 LONGEST_EDITED = 4096  # Trimming and replacing try every cut of a value.
 _NAME = re.compile(r"\$([A-Za-z_]\w*|[\d@*#?$!-])", re.ASCII)
 _PARAMETER = re.compile(
     r"([#!](?=[\w@*]))?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|##?|%%?|//?|\^\^?|,,?|:|$)(.*)", re.S
 )
 _LITERAL = re.compile(r"""[^\\'"`$]+""")
-_RANGE = re.compile(r"(-?\d{1,9})\.\.(-?\d{1,9})")
+_RANGE = re.compile(r"(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.-?(\d{1,9}))?")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "\\": "\\", "'": "'", '"': '"'}
 
 
@@ -212,6 +212,8 @@ class Expander:
         text = _joined(iter(field))
         if is_known(text) and any(not piece.quoted and glob.has_magic(piece.text) for piece in field):
             self._state.budget.spend(100)
+            if sum(map(glob.has_magic, text.split("/"))) > MOST_WILD_FOLDERS:
+                return [unknown("files")]
             if os.path.isdir(self._state.cwd):
                 return sorted(islice(glob.iglob(_pattern(field), root_dir=self._state.cwd), MOST_MATCHES)) or [text]
         return [text]
@@ -221,8 +223,8 @@ def _choices(inside: str) -> Iterator[str] | None:
     if ends := _RANGE.fullmatch(inside):
         first, last = int(ends[1]), int(ends[2])
         width = len(ends[1]) if ends[1].startswith("0") else 0
-        step = 1 if first <= last else -1
-        return (str(number).zfill(width) for number in range(first, last + step, step))
+        sign = 1 if first <= last else -1
+        return (str(number).zfill(width) for number in range(first, last + sign, sign * (int(ends[3] or 1) or 1)))
     choices: list[str] = []
     rest: str | None = inside
     while rest is not None:

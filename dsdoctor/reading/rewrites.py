@@ -1,0 +1,31 @@
+"""Which of the job's settings files a command before the launch may write."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+
+from dsdoctor.errors import UsageError
+from dsdoctor.reading.files import Files
+from dsdoctor.reading.launchers import parse_command
+
+SETTINGS = re.compile(r"(?<![\w./-])[\w./-]{1,200}(?:\.json|\.ya?ml|hostfile)\b")
+
+
+def files_at_risk(words: list[str], files: Files) -> Iterator[str]:
+    command, name = parse_command(words), os.path.basename(words[0])
+    if name in ("cp", "mv", "ln", "rsync", "scp"):
+        into_folder = os.path.isdir(files.path(words[-1]))
+        yield from (os.path.join(words[-1], os.path.basename(each)) for each in words[1:-1] if into_folder)
+        yield from words[-1:] * (not into_folder)
+    elif name in ("sed", "perl", "jq", "yq"):
+        edits_in_place = any(re.match(r"-[a-z]*i|--in-place", word) for word in words)
+        yield from (word for word in words[1:] if edits_in_place and os.path.isfile(files.path(word)))
+    elif command.launcher == "python" and not any(word.startswith(("--deepspeed", "--ds_")) for word in words):
+        try:
+            source = files.read(command.script, "Python file")
+        except (OSError, ValueError, UsageError):
+            source = " ".join(words)
+        if re.search(r"dump\(|\.write", source):
+            yield from SETTINGS.findall(f"{' '.join(words)} {source}")[:100]
