@@ -54,7 +54,9 @@ def interface(facts: Facts, job: Job, deepspeed: DeepSpeed, machine: Machine) ->
         usable = any(_nccl_accepts(value, name) for name in machine.interfaces)
     if not usable:
         summary = f"{variable}={value!r} does not fit this machine's interfaces: {listing(machine.interfaces, 8)}."
-        yield fail("nccl.socket-interface", summary, follows=NO_GPU_CAUSES, values={"variable": variable})
+        has_nodes = (job.launch and job.launch.nodes != 1) or (job.hostfile and len(job.hostfile.hosts) > 1)
+        values = {"variable": variable, "nodes": "several" * bool(has_nodes)}
+        yield fail("nccl.socket-interface", summary, follows=NO_GPU_CAUSES, values=values)
 
 
 def _nccl_accepts(value: str, interface: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dsdoctor.facts import Machine, Packages, Python, Shadow
+from dsdoctor.facts import Job, Machine, Packages, Python, Shadow
 from dsdoctor.findings import Finding, fail, ok, unknown, warn
 from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
@@ -42,3 +42,12 @@ def shadowing(packages: Packages, shadows_used: tuple[Shadow, ...]) -> Iterator[
             )
         else:
             yield warn("python.module-shadowed", f"{summary}.", values={"path": path})
+
+
+@check("python.variables", "python.env-file-not-loaded")
+def variables(job: Job) -> Iterator[Finding]:
+    """The variables that `dsdoctor fix` wrote to dsdoctor.env are in effect."""
+    if job.lacks_env_file:
+        yield warn(
+            "python.env-file-not-loaded", "./dsdoctor.env is not in effect, so the job would lack its variables."
+        )

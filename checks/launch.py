@@ -179,3 +179,17 @@ def rendezvous(facts: Facts, job: Job) -> Iterator[Finding]:
         at=launch.location,
         needs_environment=True,
     )
+
+
+@check("launch.framework", "deps.package-missing")
+def framework(facts: Facts, job: Job) -> Iterator[Finding]:
+    """The Trainer or accelerate, where the entry script uses one, is installed behind the launcher."""
+    needed = {"trainer": ("transformers", "accelerate"), "accelerate": ("accelerate",)}.get(job.framework, ())
+    packages = facts.packages
+    if not (job.entry and packages and packages.version("deepspeed")) or job.is_static:
+        return
+    for name in (name for name in needed if not packages.version(name)):
+        summary = f"{job.entry.path} needs {name}, which is not installed for {facts.target.python}."
+        # A checkout on PYTHONPATH has no record of being installed.
+        status, values = fail_if("PYTHONPATH" not in facts.variables), {"package": name, "requirement": name}
+        yield problem(status, "deps.package-missing", summary, values=values, needs_environment=True)

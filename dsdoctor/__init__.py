@@ -8,13 +8,16 @@ DEFAULT_PATIENCE = 120  # Seconds that a stage of `smoke` may make no progress.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dsdoctor.api import check
-    from dsdoctor.errors import NotReady, UsageError
+    from dsdoctor.errors import Changed, NotReady, UsageError
     from dsdoctor.findings import Finding, Fix, Safety, Status
+    from dsdoctor.installation.api import emit_install, install
     from dsdoctor.prebuilt.api import build_ops, remove_ops
+    from dsdoctor.repair.api import fix, undo
     from dsdoctor.report import Report, Verdict
     from dsdoctor.smoketest.api import smoke
 
 __all__ = [
+    "Changed",
     "Finding",
     "Fix",
     "NotReady",
@@ -25,13 +28,19 @@ __all__ = [
     "Verdict",
     "build_ops",
     "check",
+    "emit_install",
+    "fix",
+    "install",
     "remove_ops",
     "smoke",
+    "undo",
 ]
 
 if not TYPE_CHECKING:
     _HOMES = {"check": "api", "NotReady": "errors", "UsageError": "errors", "Report": "report", "Verdict": "report"}
     _HOMES.update(build_ops="prebuilt.api", remove_ops="prebuilt.api", smoke="smoketest.api")
+    _HOMES.update(fix="repair.api", undo="repair.api", Changed="errors")
+    _HOMES.update(install="installation.api", emit_install="installation.api")
 
     def __getattr__(name):
         # On first use, so that `dsdoctor --help` imports none of it.

@@ -43,4 +43,4 @@ def tempered(finding: Finding, job: Job) -> Finding:
 
 
 def _warning(finding: Finding, reason: str) -> Finding:
-    return replace(finding, status=Status.WARN, summary=f"{finding.summary} {reason}")
+    return replace(finding, status=Status.WARN, is_softened=True, summary=f"{finding.summary} {reason}")

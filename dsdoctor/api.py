@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from dsdoctor import env_file
 from dsdoctor.errors import UsageError
 from dsdoctor.gather.collect import Collection, Settings
 from dsdoctor.plan import JobOptions, StrPath, job_for, make_plans, names_in
@@ -53,7 +54,11 @@ def check(
     if min_gpus < 0:
         raise UsageError(f"--min-gpus must be 0 or more, not {min_gpus}")
     asked = replace(job_for(ops), is_static=static, min_gpus=min_gpus)
-    plans = make_plans(asked, job, python, dict(os.environ if env is None else env), working_folder(cwd))
+    env, cwd = dict(os.environ if env is None else env), working_folder(cwd)
+    plans = [
+        replace(plan, job=replace(plan.job, lacks_env_file=not static and env_file.is_pending(cwd, env, plan.env)))
+        for plan in make_plans(asked, job, python, env, cwd)
+    ]
     selection = Selection(frozenset(names_in(only)), frozenset(names_in(skip)))
     reports = []
     for plan in plans:

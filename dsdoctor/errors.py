@@ -3,6 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from dsdoctor.phrases import listing
+
 if TYPE_CHECKING:
     from dsdoctor.report import Report
 
@@ -33,3 +35,14 @@ class NotReady(RuntimeError):
 
     def __str__(self) -> str:
         return f"{self.report.verdict.value}: {self.report.headline}"
+
+
+class Changed(RuntimeError):
+    """An undo would overwrite `paths`, which someone has changed since."""
+
+    def __init__(self, paths: list[str]) -> None:
+        super().__init__(paths)
+        self.paths = paths
+
+    def __str__(self) -> str:
+        return f"{listing(self.paths)} changed since, and undoing would lose that"

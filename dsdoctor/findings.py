@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
 
+from dsdoctor.actions import Action, Command
 from dsdoctor.job import Location
 
 
@@ -32,6 +33,13 @@ class Fix:
     commands: tuple[str, ...]
     safety: Safety
 
+    @property
+    def actions(self) -> tuple[Action, ...]:
+        """What `dsdoctor fix` does for it. Nothing if it is manual, or if any of its commands is mere text."""
+        carriers = [command for command in self.commands if isinstance(command, Command)]
+        is_whole = self.safety is not Safety.MANUAL and len(carriers) == len(self.commands)
+        return tuple(action for command in carriers for action in command.actions) if is_whole else ()
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -44,6 +52,7 @@ class Finding:
     values: Mapping[str, str] = field(default_factory=dict)  # What the recipe needs to know.
     location: Location | None = None  # In the user's files.
     needs_environment: bool = False  # Though about the job, it holds only for this interpreter and these variables.
+    is_softened: bool = False  # A failure that the engine made a warning.
     area: str = ""  # Filled in by the engine, as are the next two.
     check: str = ""
     fixes: tuple[Fix, ...] = ()

@@ -168,6 +168,7 @@ class Job:
     data: tuple[Reference, ...] = ()
     output: Reference | None = None
     elsewhere: str = ""  # Where it runs, if not on this machine.
+    lacks_env_file: bool = False  # There is a dsdoctor.env, and the job would not get its variables.
     wants_gpus: bool = False  # Of its scheduler.
     # What was not followed: a change of the "environment", of "files" or of the "folder", a "value", a "branch", an
     # "exit", "syntax", DOS "line-ends", or "launches" past the limit.

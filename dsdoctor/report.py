@@ -77,7 +77,9 @@ class Report:
 
     @property
     def headline(self) -> str:
-        return " ".join(filter(None, [self.cause.summary if self.cause else self._all_clear, self._not_judged]))
+        reminder = "First source ./dsdoctor.env, which is not in effect." * self.facts.job.lacks_env_file
+        said = self.cause.summary if self.cause else self._all_clear
+        return " ".join(filter(None, [said, self._not_judged, reminder * bool(self.cause)]))
 
     @property
     def _not_judged(self) -> str:

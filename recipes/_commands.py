@@ -1,18 +1,22 @@
 """Building blocks of fixes. Every value that came from the machine is quoted."""
 
+import glob
 import os
 from collections.abc import Iterable
 from shlex import join, quote
 
+from dsdoctor import actions, env_file
+from dsdoctor.actions import Command
 from dsdoctor.findings import Fix, Safety
+from dsdoctor.knowledge import pytorch
 from dsdoctor.knowledge.cuda import torch_build
-from dsdoctor.knowledge.deepspeed import OLDEST_SUPPORTED, requirement_for
+from dsdoctor.knowledge.deepspeed import OLDEST_SUPPORTED, build_variable, requirement_for
+from dsdoctor.knowledge.places import CONTAINERS
 from dsdoctor.situation import Situation
 from dsdoctor.versions import major_minor
 
-TORCH_INDEX = "https://download.pytorch.org/whl/"
+TORCH_INDEX = pytorch.INDEX
 MICROMAMBA = "https://micro.mamba.pm/api/micromamba"
-CONTAINERS = {"docker", "podman", "kubernetes", "apptainer"}
 INSTALL = {
     "apt-get": "apt-get install -y",
     "dnf": "dnf install -y",
@@ -35,18 +39,42 @@ def manual(title: str, *commands: str) -> Fix:
     return Fix(title, commands, Safety.MANUAL)
 
 
+def by_choice(fix: Fix | None) -> Fix | None:
+    """A cure that costs the user something, such as their torch, when that is not itself the fault."""
+    return fix and manual(fix.title, *fix.commands)
+
+
 def export(name: str, value: str) -> str:
-    return f"export {name}={quote(value)}"
+    return Command(env_file.setting(name, value), actions.SetVariable(name, value))
 
 
-def prepend(name: str, folder: str) -> str:
-    return f'export {name}={quote(folder)}"${{{name}:+:${name}}}"'
+def unset(*names: str) -> str:
+    return Command(f"unset {join(names)}", *(actions.SetVariable(name, None) for name in names))
+
+
+def prepend(name: str, folder: str, last: bool = False) -> str:
+    return Command(env_file.addition(name, folder, last), actions.AddToPath(name, folder, last))
 
 
 def without_folders(here: Situation, name: str, folders: Iterable[str]) -> str:
-    unwanted = set(map(os.path.normpath, folders))
+    unwanted = tuple(map(os.path.normpath, folders))
     kept = [each for each in here.variables.get(name, "").split(":") if each and os.path.normpath(each) not in unwanted]
-    return export(name, ":".join(kept)) if kept else f"unset {name}"
+    return Command(env_file.setting(name, ":".join(kept) or None), actions.DropFromPath(name, unwanted))
+
+
+def remove(path: str, *flags: str) -> str:
+    return Command(join(["rm", *flags, "--", path]), actions.Remove(path))
+
+
+def link(path: str, target: str) -> list[str]:
+    linking = Command(join(["ln", "-sfn", target, path]), actions.Link(path, (glob.escape(target),)))
+    return [Command(join(["mkdir", "-p", os.path.dirname(path)])), linking]
+
+
+def conda_install(here: Situation, *arguments: str) -> str:
+    specs = tuple(each for each in arguments if not each.startswith("-"))
+    text = join([here.conda or "conda", "install", "-y", "-p", here.prefix, *arguments])
+    return Command(text, actions.Packages(specs, with_conda=True))
 
 
 def python(here: Situation, *arguments: str) -> str:
@@ -66,9 +94,17 @@ def as_root(here: Situation, command: str) -> str:
 def pip(here: Situation, action: str, *arguments: str) -> str:
     """With the target's own installer."""
     if here.uv and not here.version("pip"):
-        return join([here.uv, "pip", action, "--python", here.python, *(each for each in arguments if each != "--yes")])
-    bootstrap = "" if here.version("pip") or not here.versions else python(here, "-m", "ensurepip") + " && "
-    return bootstrap + python(here, "-m", "pip", action, *arguments)
+        text = join([here.uv, "pip", action, "--python", here.python, *(each for each in arguments if each != "--yes")])
+    else:
+        bootstrap = "" if here.version("pip") or not here.versions else python(here, "-m", "ensurepip") + " && "
+        text = bootstrap + python(here, "-m", "pip", action, *arguments)
+    index = next((each for each in arguments if each.startswith(TORCH_INDEX)), "")
+    names = tuple(each for each in arguments if not each.startswith("-") and each != index)
+    if action == "uninstall":
+        return Command(text, actions.Packages(remove=names))
+    flags = ("--force-reinstall" in arguments, "--upgrade" in arguments, "--no-deps" in arguments)
+    is_plain = action == "install" and "--target" not in arguments and all(names)
+    return Command(text, actions.Packages(names, (), *flags, index.removeprefix(TORCH_INDEX))) if is_plain else text
 
 
 def install(here: Situation, title: str, *arguments: str) -> Fix:
@@ -97,7 +133,7 @@ def torch_index(here: Situation) -> str:
     label = here.version("torch").partition("+")[2]
     if label.startswith(("cu", "rocm", "xpu")):
         return TORCH_INDEX + label
-    return TORCH_INDEX + ("cu" + here.torch_cuda.replace(".", "") if here.torch_cuda else "cpu")
+    return TORCH_INDEX + pytorch.label(here.torch_cuda)
 
 
 def torch_for_gpus(here: Situation, gpus: Iterable[int] | None = None, cuda_major: int = 0) -> Fix | None:
@@ -107,7 +143,7 @@ def torch_for_gpus(here: Situation, gpus: Iterable[int] | None = None, cuda_majo
     )
     if not release:
         return None
-    build = "cu" + cuda.replace(".", "")
+    build = pytorch.label(cuda)
     companions = [name for name in ("torchvision", "torchaudio") if here.version(name)]
     # pip takes 2.6.0+cpu to satisfy 2.6.*, so the old build must go first.
     removal = [pip(here, "uninstall", "--yes", "torch", *companions)] if here.version("torch") else []
@@ -127,7 +163,9 @@ def build_ops(here: Situation, *options: str) -> str:
     # With no GPU in sight, build-ops would ask which machine is meant.
     meant = here.accelerator if here.torch_cuda and "--arch" not in options else ""
     command = join(["dsdoctor", "build-ops", "--python", here.python, *ops, *options])
-    return f"DS_ACCELERATOR={quote(meant)} {command}" if meant else command
+    text = f"DS_ACCELERATOR={quote(meant)} {command}" if meant else command
+    arch = options[1] if options[:1] == ("--arch",) else ""
+    return text if "--wheel" in options else Command(text, actions.BuildOps(here.ops, arch, meant))
 
 
 def precompile(here: Situation, title: str, arch: str = "") -> Fix | None:
@@ -139,7 +177,7 @@ def precompile(here: Situation, title: str, arch: str = "") -> Fix | None:
 def reinstall_with_ops(here: Situation, title: str) -> Fix | None:
     """DeepSpeed's own way to precompile. Without these flags pip reuses a wheel that has no ops."""
     names, variables = dict.fromkeys([*here.ops, *here.prebuilt_ops]), {}
-    flags = {here.build_variables.get(name, f"DS_BUILD_{name.upper()}"): "1" for name in names}
+    flags = {here.build_variables.get(name, build_variable(name)): "1" for name in names}
     if not flags:
         return None
     if here.accelerator and not here.torch_hip:  # Or a build with no GPU in sight is recorded for the CPU.
@@ -164,7 +202,9 @@ def system_packages(here: Situation, what: str, apt: str, rpm: str, **others: st
     return manual(f"As root, install {what}{lasting}", *(as_root(here, each) for each in (*update, command)))
 
 
-def conda_prefix(here: Situation, name: str, *packages: str, channel: str = "conda-forge") -> tuple[str, list[str]]:
+def conda_prefix(
+    here: Situation, name: str, *packages: str, megabytes: int = 50, channel: str = "conda-forge"
+) -> tuple[str, list[str]]:
     """A folder of dsdoctor's, and the commands that fill it, with or without conda on the machine."""
     prefix, conda, commands = os.path.join(here.data_dir, name), here.conda, []
     if not conda:
@@ -174,10 +214,12 @@ def conda_prefix(here: Situation, name: str, *packages: str, channel: str = "con
             join(["mkdir", "-p", here.data_dir]),
             f"curl -fLs {MICROMAMBA}/{platform}/latest | tar -xj -C {quote(here.data_dir)} bin/micromamba",
         ]
-    return prefix, [
-        *commands,
-        join([conda, "create", "-y", "-p", prefix, "--override-channels", "-c", channel, *packages]),
-    ]
+    create = join([conda, "create", "-y", "-p", prefix, "--override-channels", "-c", channel, *packages])
+    if channel != "conda-forge":
+        return prefix, [*commands, create]
+    specs = tuple(each for each in packages if each != "--no-deps")
+    action = actions.CondaPrefix(prefix, specs, megabytes << 20, no_deps=specs != packages)
+    return prefix, [*map(Command, commands), Command(create, action)]
 
 
 def new_venv(here: Situation, title: str, interpreter: str) -> Fix:

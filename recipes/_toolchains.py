@@ -2,15 +2,17 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from shlex import join, quote
 
+from dsdoctor.actions import Command, CudaWheels
 from dsdoctor.findings import Fix
-from dsdoctor.knowledge.cuda import newest_gcc, oldest_gcc
+from dsdoctor.knowledge.cuda import CONDA_TOOLKIT_LINKS, conda_toolkit, devel_image, newest_gcc, oldest_gcc
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor
 
-from ._commands import conda_prefix, export, manual, pip, safe
+from ._commands import conda_prefix, export, link, manual, pip, safe
 
 # The libstdc++ of most systems can load what it builds.
 PREFERRED_GCC = 12
@@ -44,7 +46,7 @@ def compiler_routes(here: Situation) -> Iterator[Fix | None]:
 
 def conda_compiler(here: Situation, version: int) -> Fix:
     platform = "aarch64" if here.arch == "aarch64" else "64"
-    prefix, commands = conda_prefix(here, f"gcc-{version}", f"gxx_linux-{platform}={version}")
+    prefix, commands = conda_prefix(here, f"gcc-{version}", f"gxx_linux-{platform}={version}", megabytes=200)
     stem = f"{prefix}/bin/{here.arch}-conda-linux-gnu-"
     return safe(
         f"Get gcc {version} from conda-forge, without root",
@@ -66,9 +68,7 @@ def toolkit_routes(here: Situation) -> Iterator[Fix | None]:
         yield _toolkit_from_wheels(here, version)
     yield toolkit_from_conda(here, version)
     if {"docker", "podman", "kubernetes"}.intersection(here.places):
-        yield manual(
-            "Build the image on a devel base, which has the toolkit", f"FROM nvidia/cuda:{version}.0-devel-ubuntu22.04"
-        )
+        yield manual("Build the image on a devel base, which has the toolkit", f"FROM {devel_image(version)}")
 
 
 def _modules(here: Situation, kind: str) -> list[tuple[str, str]]:
@@ -78,15 +78,20 @@ def _modules(here: Situation, kind: str) -> list[tuple[str, str]]:
 
 def _toolkit_from_wheels(here: Situation, version: str) -> Fix:
     """NVIDIA's compiler wheels, joined with the libraries and headers that came with torch."""
-    folder, part = os.path.join(here.data_dir, f"cuda-{version}-wheels"), f"nvidia/cu{major(version)}"
+    owner = zlib.crc32(os.fsencode(here.site_packages))  # It links into that environment, and so is that one's alone.
+    folder, part = os.path.join(here.data_dir, f"cuda-{version}-wheels-{owner:08x}"), f"nvidia/cu{major(version)}"
     home = f"{folder}/{part}"
     wheels = [f"nvidia-{name}=={version}.*" for name in ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl")]
-    return safe(
-        f"Get nvcc {version} from PyPI and join it with torch's CUDA libraries, without root",
-        pip(here, "install", "--no-deps", "--target", folder, *wheels),
+    fetch = pip(here, "install", "--no-deps", "--target", folder, *wheels)
+    joining = (
         join(["cp", "-rs", "--backup=none", "--remove-destination", f"{here.site_packages}/{part}/.", home]),
         f'for lib in {quote(home)}/lib/lib*.so.*; do ln -sf "$lib" "${{lib%.so.*}}.so"; done',
         join(["ln", "-sfn", "lib", f"{home}/lib64"]),
+    )
+    return safe(
+        f"Get nvcc {version} from PyPI and join it with torch's CUDA libraries, without root",
+        Command(fetch, CudaWheels(folder, tuple(wheels), part, 100 << 20)),
+        *map(Command, joining),
         export("CUDA_HOME", home),
     )
 
@@ -98,12 +103,8 @@ def toolkit_from_conda(here: Situation, version: str) -> Fix:
             here, f"cuda-{version}", "cuda-toolkit", channel=f"nvidia/label/cuda-{version}.0"
         )
         return safe(title, *commands, join(["ln", "-sfn", "lib", f"{prefix}/lib64"]), export("CUDA_HOME", prefix))
-    libraries = (f"lib{name}-dev" for name in ("cusparse", "cublas", "cusolver", "curand"))
-    prefix, commands = conda_prefix(
-        here, f"cuda-{version}", f"cuda-version={version}", "cuda-nvcc", "cuda-cudart-dev", *libraries
-    )
-    # conda keeps the headers where only nvcc looks, so CUDA_HOME is a folder of links in the usual layout.
-    home, target = f"{prefix}/toolkit", f"{prefix}/targets/{'sbsa' if here.arch == 'aarch64' else here.arch}-linux"
-    links = {"bin": f"{prefix}/bin", "include": f"{target}/include", "lib64": f"{target}/lib"}
-    linking = (join(["ln", "-sfn", source, f"{home}/{name}"]) for name, source in links.items())
-    return safe(title, *commands, join(["mkdir", "-p", home]), *linking, export("CUDA_HOME", home))
+    prefix, commands = conda_prefix(here, f"cuda-{version}", *conda_toolkit(version), megabytes=900)
+    home, target = f"{prefix}/toolkit", "sbsa" if here.arch == "aarch64" else here.arch
+    for name, source in CONDA_TOOLKIT_LINKS.items():
+        commands += link(f"{home}/{name}", f"{prefix}/{source.replace('*', target)}")
+    return safe(title, *dict.fromkeys(commands), export("CUDA_HOME", home))

@@ -10,9 +10,21 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major
 
-from ._commands import as_root, export, manual, precompile, python, recheck, safe, torch_for_gpus, upgrade_deepspeed
+from ._commands import (
+    as_root,
+    by_choice,
+    export,
+    manual,
+    precompile,
+    python,
+    recheck,
+    safe,
+    torch_for_gpus,
+    unset,
+    upgrade_deepspeed,
+)
 
-USE_THE_CPU = safe("If you mean to use the CPU, say so", export("DS_ACCELERATOR", "cpu"))
+USE_THE_CPU = manual("If you mean to use the CPU, say so", export("DS_ACCELERATOR", "cpu"))
 
 
 def _is_amd(here: Situation) -> bool:
@@ -43,23 +55,23 @@ def _give_gpus(here: Situation) -> Iterator[Fix]:
 
 def _only_working(here: Situation, title: str) -> Fix | None:
     variable = "HIP_VISIBLE_DEVICES" if _is_amd(here) else "CUDA_VISIBLE_DEVICES"
-    return safe(title, export(variable, here["working"])) if here["working"] else None
+    return manual(title, export(variable, here["working"])) if here["working"] else None
 
 
 @recipe("accelerator.invalid")
 def invalid(here: Situation) -> Iterator[Fix]:
     """DS_ACCELERATOR names an accelerator that this DeepSpeed does not have, or whose packages are missing."""
-    yield safe("Let DeepSpeed detect the accelerator", "unset DS_ACCELERATOR")
+    yield safe("Let DeepSpeed detect the accelerator", unset("DS_ACCELERATOR"))
 
 
 @recipe("accelerator.no-gpu")
-def no_gpu(here: Situation) -> Iterator[Fix]:
+def no_gpu(here: Situation) -> Iterator[Fix | None]:
     """DeepSpeed is set to train on a GPU, and the machine has none."""
     yield from _give_gpus(here)
     if between(here.version("deepspeed"), HAS_CPU_FALLBACK_FROM):
         yield USE_THE_CPU
     else:
-        yield upgrade_deepspeed(here, "that can train on the CPU", HAS_CPU_FALLBACK_FROM)
+        yield by_choice(upgrade_deepspeed(here, "that can train on the CPU", HAS_CPU_FALLBACK_FROM))
     yield safe("If the job will run elsewhere, judge only its ops here", recheck(replace(here, ops=("cpu_adam",))))
 
 
@@ -166,5 +178,5 @@ def too_few_gpus(here: Situation) -> Iterator[Fix]:
 @recipe("nccl.socket-interface")
 def socket_interface(here: Situation) -> Iterator[Fix]:
     """NCCL or gloo is told to use a network interface that this machine does not have."""
-    yield safe("On one node, let it choose", f"unset {here['variable']}")
+    yield (manual if here["nodes"] else safe)("On one node, let it choose", unset(here["variable"]))
     yield manual("For several nodes, name the interface that reaches the others", "ip -brief address")

@@ -1,8 +1,10 @@
 """The CUDA toolkit."""
 
+import glob
 from collections.abc import Iterator
 from shlex import join, quote
 
+from dsdoctor.actions import Command, Link
 from dsdoctor.findings import Fix
 from dsdoctor.knowledge import deepspeed
 from dsdoctor.knowledge.cuda import toolkit_range, torch_build
@@ -10,7 +12,7 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor, numbers
 
-from ._commands import export, manual, precompile, prepend, safe, torch_for_gpus, upgrade_deepspeed
+from ._commands import by_choice, export, manual, precompile, prepend, safe, torch_for_gpus, unset, upgrade_deepspeed
 from ._toolchains import proved_toolchain, toolkit_from_conda, toolkit_routes
 
 
@@ -55,7 +57,7 @@ def version_mismatch(here: Situation) -> Iterator[Fix | None]:
         yield from list(toolkit_routes(here))[1:]
     else:
         yield from toolkit_routes(here)
-        yield torch_for_gpus(here, cuda_major=major(here.nvcc))
+        yield by_choice(torch_for_gpus(here, cuda_major=major(here.nvcc)))
 
 
 @recipe("cuda.libs-not-linkable")
@@ -65,8 +67,12 @@ def libs_not_linkable(here: Situation) -> Iterator[Fix | None]:
     places = (quote(here["home"] + "/"), quote(here.site_packages + "/nvidia"))
     search = f"$(find {' '.join(places)} -name {quote(name + '*')} -not -path '*/stubs/*' 2>/dev/null | head -n 1)"
     yield proved_toolchain(here)
-    link = f'ln -sf "{search}" {quote(f"{folder}/{name}")}'
-    yield safe(f"Show the linker the real {name}", join(["mkdir", "-p", folder]), link, prepend("LIBRARY_PATH", folder))
+    patterns = tuple(
+        f"{glob.escape(root)}/**/{name}*" for root in (here["home"], f"{here.site_packages}/nvidia") if root
+    )
+    link = Command(f'ln -sf "{search}" {quote(f"{folder}/{name}")}', Link(f"{folder}/{name}", patterns))
+    making = Command(join(["mkdir", "-p", folder]))
+    yield safe(f"Show the linker the real {name}", making, link, prepend("LIBRARY_PATH", folder))
     yield from list(toolkit_routes(here))[1:]
 
 
@@ -79,7 +85,7 @@ def arch_unsupported(here: Situation) -> Iterator[Fix | None]:
     wanted = int(here["architecture"] or 0)
     listed = "TORCH_CUDA_ARCH_LIST" in here.variables
     if listed and here.gpus and wanted not in here.gpus:
-        yield safe("Compile for the GPUs that are here", "unset TORCH_CUDA_ARCH_LIST")
+        yield safe("Compile for the GPUs that are here", unset("TORCH_CUDA_ARCH_LIST"))
     elif wanted:
         added, dropped = toolkit_range(wanted)
         if between(here.torch_cuda, added, dropped):
@@ -88,7 +94,7 @@ def arch_unsupported(here: Situation) -> Iterator[Fix | None]:
             toolkit = toolkit_from_conda(here, torch_build(here.version("torch"), here.driver_cuda, [wanted])[1])
             yield manual(f"{torch.title}, and that toolkit", *torch.commands, *toolkit.commands)
     elif not listed:
-        yield torch_for_gpus(here)
+        yield by_choice(torch_for_gpus(here))
     if listed:
         yield manual(
             "Name only the GPUs that the job will use: 8.0 is A100, 9.0 H100", export("TORCH_CUDA_ARCH_LIST", "8.0;9.0")

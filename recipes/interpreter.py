@@ -9,14 +9,14 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between
 
-from ._commands import conda_prefix, manual, new_venv, python, recheck, safe, upgrade_deepspeed
+from ._commands import conda_prefix, manual, new_venv, python, recheck, safe, unset, upgrade_deepspeed
 
 
 @recipe("python.broken")
 def broken(here: Situation) -> Iterator[Fix]:
     """The interpreter does not start, or lacks part of itself. A venv breaks when the Python behind it is removed."""
     if here.variables.get("PYTHONHOME"):
-        yield safe("Let Python find its own standard library", "unset PYTHONHOME")
+        yield safe("Let Python find its own standard library", unset("PYTHONHOME"))
     yield new_venv(here, "Make a new environment from a Python that works", "python3")
 
 
@@ -65,3 +65,10 @@ def probe_failed(here: Situation) -> Iterator[Fix]:
 def plugin_broken(here: Situation) -> Iterator[Fix]:
     """A plugin raised an error. The other checks ran."""
     yield manual(f"Show the traceback; then mend or uninstall the package of {here['module']}", recheck(here, "-v"))
+
+
+@recipe("python.env-file-not-loaded")
+def env_file_not_loaded(here: Situation) -> Iterator[Fix]:
+    """`dsdoctor fix` cannot change the shell that it runs in, so it leaves variables in a file."""
+    yield safe("Source it, in the shell or script that starts the job", ". ./dsdoctor.env")
+    yield safe("Or let dsdoctor apply it", "dsdoctor run -- COMMAND")

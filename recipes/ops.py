@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from shlex import join
+from shlex import join, quote
 
+from dsdoctor.actions import Command, NewCache
 from dsdoctor.findings import Fix
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
@@ -20,19 +21,29 @@ from ._commands import (
     recheck,
     reinstall,
     reinstall_with_ops,
+    remove,
     safe,
     system_packages,
+    unset,
 )
 from ._toolchains import proved_toolchain
 
 
-def move_cache(here: Situation) -> Fix:
-    """To a private folder on a local disk; mktemp makes sure that nobody else prepared it."""
-    variable = here["variable"]
-    parent = "/var/tmp" if here["folder"].startswith("/tmp") else "/tmp"
-    return safe(
-        "Use a private folder on this node", f'export {variable}="$(mktemp -d {parent}/{variable.lower()}.XXXXXX)"'
+def move_cache(here: Situation, parent: str = "") -> Fix:
+    """To a private folder, by default on a local disk; mktemp makes sure that nobody else prepared it."""
+    variable, title = (
+        here["variable"],
+        "Use a new folder among dsdoctor's" if parent else "Use a private folder on this node",
     )
+    making = [Command(join(["mkdir", "-p", parent]))] if parent else []
+    parent = parent or ("/var/tmp" if here["folder"].startswith("/tmp") else "/tmp")
+    text = f'export {variable}="$(mktemp -d {quote(f"{parent}/{variable.lower()}.XXXXXX")})"'
+    return safe(title, *making, Command(text, NewCache(variable, parent)))
+
+
+def _lasting_cache(here: Situation) -> Fix:
+    """Unlike /tmp, it outlives a reboot and is on every node."""
+    return move_cache(here, os.path.join(here.data_dir, "caches"))
 
 
 def _rebuild(here: Situation) -> Iterator[Fix | None]:
@@ -47,7 +58,7 @@ def _rebuild(here: Situation) -> Iterator[Fix | None]:
     elif here["folder"] and here["where"]:
         yield confirm(
             "While no job is building, remove the cached op; it is built again",
-            join(["rm", "-r", "--", here["folder"]]),
+            remove(here["folder"], "-r"),
         )
     else:
         yield proved_toolchain(here)
@@ -60,10 +71,11 @@ def stale_lock(here: Situation) -> Iterator[Fix]:
     if here["holder"]:
         yield manual("Let the stopped build go on", join(["kill", "-CONT", here["holder"]]))
     elif here["network"]:
-        yield move_cache(here)
+        yield _lasting_cache(here)
         yield manual("If no other node is building there, remove the lock", join(["rm", "--", here["lock"]]))
     else:
-        yield confirm("Remove the lock", join(["rm", "--", here["lock"]]))
+        yield confirm("Remove the lock", remove(here["lock"]))
+        yield _lasting_cache(here)
 
 
 @recipe("ops.build-in-progress")
@@ -76,6 +88,7 @@ def build_in_progress(here: Situation) -> Iterator[Fix]:
 @recipe("ops.cache-not-writable")
 def cache_not_writable(here: Situation) -> Iterator[Fix | None]:
     """torch writes to its JIT cache at every load, and DeepSpeed may create triton's as it is imported."""
+    yield _lasting_cache(here)
     yield move_cache(here)
     yield precompile(here, "Build the ops into DeepSpeed, so that jobs need no cache") if here.ops else None
 
@@ -84,10 +97,7 @@ def cache_not_writable(here: Situation) -> Iterator[Fix | None]:
 def cache_noexec(here: Situation) -> Iterator[Fix]:
     """The JIT cache is on a file system from which no library may be loaded."""
     yield move_cache(here)
-    yield safe(
-        "Use a folder that lasts, in the home folder",
-        export(here["variable"], os.path.join(here.data_dir, "torch_extensions")),
-    )
+    yield _lasting_cache(here)
 
 
 @recipe("deps.triton-cache-on-nfs")
@@ -167,20 +177,22 @@ def not_supported(here: Situation) -> Iterator[Fix]:
 def incompatible(here: Situation) -> Iterator[Fix]:
     """The op's own builder says that this machine lacks something that it needs."""
     if "async_io" in here.ops:
-        yield safe("Let DeepSpeed's test use the default C compiler and no other flags", "unset CC CFLAGS LDFLAGS")
+        yield safe(
+            "Let DeepSpeed's test use the default C compiler and no other flags", unset("CC", "CFLAGS", "LDFLAGS")
+        )
     yield safe("Show all that the builder asks for", python(here, "-m", "deepspeed.env_report"))
 
 
 @recipe("ops.sparse-attn-unsupported")
 def sparse_attention(here: Situation) -> Iterator[Fix]:
     """Sparse attention needs torch 1.x and triton 1.0.0. It matters only to a config with a sparse_attention block."""
-    yield safe("Leave it out, and take sparse_attention out of the config", export("DS_BUILD_SPARSE_ATTN", "0"))
+    yield manual("Leave it out, and take sparse_attention out of the config", export("DS_BUILD_SPARSE_ATTN", "0"))
 
 
 @recipe("ops.libaio-missing")
 def libaio_missing(here: Situation) -> Iterator[Fix | None]:
     """async_io, which NVMe offload uses, needs libaio's header and library. JIT builds ignore CFLAGS and LDFLAGS."""
-    prefix, commands = conda_prefix(here, "libaio", "libaio", "--no-deps")
+    prefix, commands = conda_prefix(here, "libaio", "libaio", "--no-deps", megabytes=1)
     paths = {"CPATH": "include", "LIBRARY_PATH": "lib", "LD_LIBRARY_PATH": "lib"}
     exports = (prepend(name, f"{prefix}/{folder}") for name, folder in paths.items())
     yield safe("Get libaio alone from conda-forge, without root", *commands, *exports)

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from dsdoctor.findings import Fix
 from dsdoctor.knowledge.deepspeed import incompatibilities, requirement_for
+from dsdoctor.knowledge.pytorch import companion
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor
 
 from ._commands import (
     TORCH_INDEX,
+    by_choice,
     confirm,
     export,
     install,
@@ -22,6 +24,7 @@ from ._commands import (
     safe,
     torch_for_gpus,
     torch_index,
+    unset,
     upgrade_deepspeed,
     without_folders,
 )
@@ -96,10 +99,10 @@ def install_damaged(here: Situation) -> Iterator[Fix]:
 
 
 @recipe("deps.import-failed")
-def import_failed(here: Situation) -> Iterator[Fix]:
+def import_failed(here: Situation) -> Iterator[Fix | None]:
     """Importing torch or DeepSpeed raises an error that dsdoctor does not know."""
     yield manual("Read the whole traceback", python(here, "-c", f"import {here['package']}"))
-    yield reinstall(here, here["package"])
+    yield by_choice(reinstall(here, here["package"]))
 
 
 @recipe("deps.import-crashes")
@@ -163,7 +166,7 @@ def torch_too_new(here: Situation) -> Iterator[Fix]:
 
 
 @recipe("torch.too-old")
-def torch_too_old(here: Situation) -> Iterator[Fix]:
+def torch_too_old(here: Situation) -> Iterator[Fix | None]:
     """This DeepSpeed uses a part of torch that is newer than the installed torch."""
     known = incompatibilities(here.version("deepspeed"), "torch", here.version("torch"))
     ceiling = known[0].first if known else here.version("deepspeed").partition("+")[0]
@@ -172,16 +175,15 @@ def torch_too_old(here: Situation) -> Iterator[Fix]:
         f"Install a DeepSpeed that works with torch {here.version('torch')}",
         f"{requirement_for(here.versions).partition(',')[0]},<{ceiling}",
     )
-    yield install(
-        here, "Install a newer torch of the same kind of build", "--upgrade", "torch", "--index-url", torch_index(here)
-    )
+    newer = ("--upgrade", "torch", "--index-url", torch_index(here))
+    yield by_choice(install(here, "Install a newer torch of the same kind of build", *newer))
 
 
 @recipe("torch.cpu-only-build")
 def cpu_only_build(here: Situation) -> Iterator[Fix | None]:
     """The installed torch is built without support for this machine's GPUs."""
     yield _rocm_torch(here) if here.gpu_vendor == "amd" else torch_for_gpus(here)
-    yield safe("If you mean to use the CPU, say so", export("DS_ACCELERATOR", "cpu"))
+    yield manual("If you mean to use the CPU, say so", export("DS_ACCELERATOR", "cpu"))
 
 
 @recipe("torch.backend-missing")
@@ -196,7 +198,7 @@ def backend_missing(here: Situation) -> Iterator[Fix]:
 def libraries_shadowed(here: Situation) -> Iterator[Fix]:
     """LD_LIBRARY_PATH or LD_PRELOAD puts another copy of a library ahead of the one that came with torch."""
     variable, folders = here["variable"], here["folders"].split(":")
-    command = without_folders(here, variable, folders) if here["folders"] else f"unset {variable}"
+    command = without_folders(here, variable, folders) if here["folders"] else unset(variable)
     if command == export(variable, here.variables.get(variable, "")) or variable not in here.variables:
         yield install(here, "Restore the libraries that torch asks for", f"torch=={here.version('torch')}")
     else:
@@ -207,15 +209,11 @@ def libraries_shadowed(here: Situation) -> Iterator[Fix]:
 def torchvision_mismatch(here: Situation) -> Iterator[Fix]:
     """torchvision and torchaudio work only with the torch release, and kind of build, that they were compiled for."""
     package, torch = here["required_by"] or here["package"], here.version("torch")
-    release = major_minor(torch)
-    if package == "torchvision" and major(torch) == 2:
-        release = f"0.{int(release.partition('.')[2]) + 15}"
-    elif major(torch) == 1:
-        release = f"0.{int(release.partition('.')[2]) + (package == 'torchvision')}"
+    release = major_minor(companion(package, torch))
     matching = (f"{package}=={release}.*", f"torch=={torch}", "--index-url", torch_index(here))
     removal = pip(here, "uninstall", "--yes", package)
     yield confirm(f"Install the {package} that was built for torch {torch}", removal, pip(here, "install", *matching))
-    yield confirm("If the job does not use it, remove it", removal)
+    yield manual("If the job does not use it, remove it", removal)
 
 
 @recipe("deps.triton-mismatch")
@@ -235,7 +233,7 @@ def triton_mismatch(here: Situation) -> Iterator[Fix]:
             removal,
             pip(here, "install", here["requirement"] or f"torch=={here.version('torch')}"),
         )
-    yield confirm("If the job does not use it, remove it", removal)
+    yield manual("If the job does not use it, remove it", removal)
 
 
 @recipe("deps.triton-no-driver")

@@ -10,10 +10,12 @@ from dsdoctor.situation import Situation
 from dsdoctor.versions import major_minor
 
 from ._commands import (
+    conda_install,
     conda_prefix,
     confirm,
     export,
     install,
+    link,
     manual,
     new_venv,
     precompile,
@@ -73,7 +75,7 @@ def gcc_too_new(here: Situation) -> Iterator[Fix | None]:
 def linker_missing(here: Situation) -> Iterator[Fix | None]:
     """The compiler cannot run binutils' assembler or linker. It looks for them on PATH."""
     if "/usr/bin" not in here.variables.get("PATH", "/usr/bin").split(":"):
-        yield safe("Put the system's programs on PATH", 'export PATH="$PATH:/usr/bin"')
+        yield safe("Put the system's programs on PATH", prepend("PATH", "/usr/bin", last=True))
     yield from compiler_routes(here)
     yield system_packages(here, "binutils", "binutils", "binutils")
 
@@ -143,9 +145,7 @@ def libstdcxx_too_old(here: Situation) -> Iterator[Fix | None]:
     folder = os.path.dirname(here["library"])
     on_library_path = folder in map(os.path.normpath, here.variables.get("LD_LIBRARY_PATH", "").split(":"))
     if here.python_kind == "conda" and folder.startswith(here.prefix):
-        command = join(
-            [here.conda or "conda", "install", "-y", "-p", here.prefix, "-c", "conda-forge", "libstdcxx-ng>=14"]
-        )
+        command = conda_install(here, "--channel=conda-forge", "libstdcxx-ng>=14")
         yield confirm("Update libstdc++ in the conda environment", command)
     elif on_library_path:
         yield safe(f"Take {folder} off LD_LIBRARY_PATH", without_folders(here, "LD_LIBRARY_PATH", [folder]))
@@ -167,22 +167,15 @@ def path_unsafe(here: Situation) -> Iterator[Fix | None]:
     """torch leaves some paths unquoted in its build commands, so a space or shell character in them breaks it."""
     yield precompile(here, "Build the ops into DeepSpeed, with commands that quote their paths")
     if here.prefix and here["path"].startswith(here.prefix):
-        link = os.path.join(here.data_dir, "environment")
-        commands = (
-            join(["mkdir", "-p", here.data_dir]),
-            join(["ln", "-sfn", here.prefix, link]),
-            prepend("PATH", f"{link}/bin"),
-        )
-        yield manual(f"Start the job as {link}/bin/python, a link with a plain path", *commands)
+        plain = os.path.join(here.data_dir, "environment")
+        commands = (*link(plain, here.prefix), prepend("PATH", f"{plain}/bin"))
+        yield manual(f"Start the job as {plain}/bin/python, a link with a plain path", *commands)
         yield new_venv(here, "Make the environment again, under a plain path", quote(here.python))
     else:
-        link = os.path.join(here.data_dir, "cuda-link")
-        commands = (
-            join(["mkdir", "-p", here.data_dir]),
-            join(["ln", "-sfn", here["path"], link]),
-            export("CUDA_HOME", link),
+        plain = os.path.join(here.data_dir, "cuda-link")
+        yield safe(
+            "Reach the toolkit through a link with a plain path", *link(plain, here["path"]), export("CUDA_HOME", plain)
         )
-        yield safe("Reach the toolkit through a link with a plain path", *commands)
 
 
 @recipe("toolchain.hangs")

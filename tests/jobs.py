@@ -30,6 +30,7 @@ AUTO = {
 }
 TRAIN = "deepspeed --num_gpus 2 train.py --deepspeed_config ds.json"
 TRAINER = "deepspeed --num_gpus 2 trainer.py --deepspeed ds.json --output_dir out"
+WITH_HUGGING_FACE = {"installed": {"transformers": {"version": "4.51.3"}, "accelerate": {"version": "1.6.0"}}}
 DATA = os.path.join(os.path.dirname(__file__), "data")
 
 
@@ -96,4 +97,9 @@ class Project:
         (plan,) = self.plans(command, **options)
         wanted = ops_request(plan.job, "0.20.4")
         ops = [{"name": name, "source": "prebuilt"} for name in (*wanted["ops"], *plan.job.possible_ops)]
-        return report_on(machine, **merged({"job": plan.redactor.tree(to_json(plan.job)), "ops": ops}, facts or {}))
+        return report_on(
+            machine,
+            **merged(
+                {"job": plan.redactor.tree(to_json(plan.job)), "ops": ops, "packages": WITH_HUGGING_FACE}, facts or {}
+            ),
+        )

@@ -22,6 +22,7 @@ UNSHARE = [
     "--mount-proc",
     "--kill-child",
 ]
+SOURCED = ["sh", "-c", '[ ! -e dsdoctor.env ] || . ./dsdoctor.env; exec "$@"', "-"]
 LOAD_OP = """
 import sys, deepspeed
 from deepspeed.ops.op_builder.all_ops import ALL_OPS
@@ -243,6 +244,21 @@ class Lab:
         command = [DSDOCTOR, "build-ops", "--python", self.python, "--format", "json", *arguments]
         return Result(self.run(command, timeout))
 
+    def fix(self, *arguments, network=False):
+        self.use_index(network)
+        command = [DSDOCTOR, "fix", "--python", self.python, "--format", "json", *arguments]
+        return Result(self.run(command, timeout=900, network=network))
+
+    def undo(self):
+        return self.run([DSDOCTOR, "fix", "--undo", "--python", self.python])
+
+    def use_index(self, network):
+        """The one that this machine's pip has, or else the wheels that came with the stacks."""
+        lent = ("PIP_", "SSL_", "REQUESTS_", "CURL_", "CONDA_SSL", "MAMBA_")
+        self.env.update({name: value for name, value in os.environ.items() if network and name.startswith(lent)})
+        if not network:
+            self.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=str(stacks.ROOT / "wheels"))
+
     def use_own_deepspeed(self, name="venv"):
         self.prefix = self.folder / name
         self.python = str(stacks.venv_with_own_deepspeed(self.stack, self.prefix))
@@ -252,10 +268,7 @@ class Lab:
     def apply(self, fix, network=False):
         """Paste a fix into a shell, and keep the variables that it leaves."""
         self.make_writable(self.prefix)
-        lent = ("PIP_", "SSL_", "REQUESTS_", "CURL_", "CONDA_SSL", "MAMBA_")
-        self.env.update({name: value for name, value in os.environ.items() if network and name.startswith(lent)})
-        if not network:
-            self.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=str(stacks.ROOT / "wheels"))
+        self.use_index(network)
         define = f'dsdoctor() {{ {shlex.quote(DSDOCTOR)} "$@"; }}\n'
         output = self.must(
             ["bash", "-ec", define + "{\n" + "\n".join(fix["commands"]) + "\n} >&2; env -0"], network=network

@@ -45,6 +45,10 @@ def on_the_cpu_stack(folder, *requirements):
     """A venv that borrows torch, and what else it does not install itself."""
     subprocess.run([ROOT / "cpu/bin/python", "-m", "venv", "--without-pip", folder], check=True)
     (site_packages(folder) / "stack.pth").write_text(str(site_packages("cpu")))
+    for name in ("deepspeed", "torchrun"):
+        program = folder / "bin" / name
+        program.write_text((ROOT / "cpu/bin" / name).read_text().replace(f"{ROOT}/cpu/", f"{folder}/"))
+        program.chmod(0o755)
     pip(folder.name, "install", *requirements)
 
 

@@ -8,9 +8,18 @@ import os
 import sys
 
 import dsdoctor
-from dsdoctor.cli import build_ops, cache, check, listing, smoke
+from dsdoctor.cli import build_ops, cache, check, fix, install, listing, run, smoke
 
-COMMANDS = {"check": check, "smoke": smoke, "build-ops": build_ops, "cache": cache, "list": listing}
+COMMANDS = {
+    "check": check,
+    "fix": fix,
+    "install": install,
+    "run": run,
+    "smoke": smoke,
+    "build-ops": build_ops,
+    "cache": cache,
+    "list": listing,
+}
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -31,6 +31,9 @@ TORCH_BUILDS = {
     "2.12": ("12.6", "13.0", "13.2"), "2.13": ("12.6", "13.0", "13.2"), "2.14": ("12.6", "13.0", "13.2"),
 }  # fmt: skip
 
+# conda keeps the headers where only nvcc looks, so CUDA_HOME is a folder of these links into its prefix.
+CONDA_TOOLKIT_LINKS = {"bin": "bin", "include": "targets/*-linux/include", "lib64": "targets/*-linux/lib"}
+
 
 def _at(table: Sequence[tuple[str, int]], version: str) -> int | None:
     return next((value for since, value in reversed(table) if between(version, since)), None)
@@ -66,19 +69,39 @@ def runs_on(code: Iterable[str], gpu: int) -> bool:
     return False
 
 
+def suits(cuda: str, driver_cuda: str, gpus: Sequence[int]) -> bool:
+    """Whether torch's build for that CUDA runs with this driver, on these GPUs."""
+    if driver_cuda and major(cuda) > major(driver_cuda):
+        return False
+    # Wheels for 12.8 and later leave out GPUs before Turing. sm_89 runs sm_86's code.
+    return all(between(cuda, toolkit_range(gpu // 10 * 10)[0], "12.8" if gpu < 75 else None) for gpu in gpus)
+
+
+def suitable_builds(release: str, driver_cuda: str, gpus: Sequence[int]) -> list[str]:
+    return [cuda for cuda in TORCH_BUILDS[release] if suits(cuda, driver_cuda, gpus)]
+
+
+def best_build(builds: Sequence[str], driver_cuda: str) -> str:
+    fully_supported = [cuda for cuda in builds if not driver_cuda or numbers(cuda) <= numbers(driver_cuda)]
+    return "".join((fully_supported or builds[:1])[-1:])
+
+
 def torch_build(torch: str, driver_cuda: str = "", gpus: Sequence[int] = (), cuda_major: int = 0) -> tuple[str, str]:
     """The torch release nearest to `torch`, with a CUDA build that suits the driver and GPUs; or empty."""
-
-    def suits(cuda: str) -> bool:
-        if (driver_cuda and major(cuda) > major(driver_cuda)) or (cuda_major and major(cuda) != cuda_major):
-            return False
-        # Wheels for 12.8 and later leave out GPUs before Turing. sm_89 runs sm_86's code.
-        return all(between(cuda, toolkit_range(gpu // 10 * 10)[0], "12.8" if gpu < 75 else None) for gpu in gpus)
-
     releases = list(TORCH_BUILDS)
     start = releases.index(major_minor(torch)) if major_minor(torch) in releases else len(releases) - 1
     for release in sorted(releases, key=lambda other: abs(releases.index(other) - start)):
-        if builds := list(filter(suits, TORCH_BUILDS[release])):
-            fully_supported = [cuda for cuda in builds if not driver_cuda or numbers(cuda) <= numbers(driver_cuda)]
-            return release, (fully_supported or builds[:1])[-1]
+        builds = [cuda for cuda in suitable_builds(release, driver_cuda, gpus) if cuda_major in (0, major(cuda))]
+        if builds:
+            return release, best_build(builds, driver_cuda)
     return "", ""
+
+
+def conda_toolkit(version: str) -> list[str]:
+    """conda-forge's packages, from CUDA 12, for all that torch's headers include."""
+    libraries = (f"lib{name}-dev" for name in ("cusparse", "cublas", "cusolver", "curand"))
+    return [f"cuda-version={version}", "cuda-nvcc", "cuda-cudart-dev", *libraries]
+
+
+def devel_image(version: str) -> str:
+    return f"nvidia/cuda:{version}.{int(version == '11.7')}-devel-ubuntu22.04"

@@ -19,6 +19,13 @@ KNOWN_OPS = (
     "transformer_inference", "utils",
 )  # fmt: skip
 
+LATEST_PATCHES = (
+    "0.20.4", "0.19.9", "0.18.9", "0.17.6", "0.16.9", "0.15.4", "0.15.2", "0.14.5", "0.13.5", "0.12.6", "0.11.2",
+    "0.10.3", "0.9.5",
+)  # fmt: skip
+_BUILD_VARIABLES = {"async_io": "AIO", "dc": "DEEP_COMPILE"}
+LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM = "0.16.0"
+
 # The first release that accepts a toolkit of this version beside a torch of another minor version.
 ACCEPTS_CUDA_FROM = {
     "12.0": "0.9.3", "12.1": "0.9.3", "12.2": "0.12.1", "12.3": "0.12.1", "12.4": "0.14.3", "12.5": "0.14.3",
@@ -85,6 +92,7 @@ def torch_is_the_older(deepspeed: str, torch: str) -> bool:
 def requirement_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORTED) -> str:
     """A pip requirement for the DeepSpeed releases not known to break with this torch, Python and numpy."""
     floors, bounds = [at_least], []
+    floors += [LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM] * between(installed.get("torch", ""), "2.6")
     for known in INCOMPATIBILITIES:
         if known.package in ("torch", "python", "numpy") and between(
             installed.get(known.package, ""), known.since, known.before
@@ -109,6 +117,11 @@ def runtime_ops(version: str) -> dict[str, dict[str, str]]:
         "deepspeed_ccl_comm": {"accelerator": "cpu", "backend": "ccl"},
         **({"utils": {}} if between(version, before="0.9.5") else {}),
     }
+
+
+def build_variable(op: str) -> str:
+    """For when no DeepSpeed is installed to ask."""
+    return "DS_BUILD_" + _BUILD_VARIABLES.get(op, op.removeprefix("deepspeed_").upper())
 
 
 def triton_cache(env: Mapping[str, str]) -> str:

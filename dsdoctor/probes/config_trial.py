@@ -73,7 +73,7 @@ class Trial(logging.Handler):
             self._make_optimizer()
         except Exception as error:
             is_a_refusal = isinstance(error, RuntimeError) and "support" in str(error)
-            lacks_hardware = re.search("CUDA|init_process_group", str(error))
+            lacks_hardware = re.search("CUDA|init_process_group|not been implemented on", str(error))
             is_ours = (
                 isinstance(error, NotModelled) or not (isinstance(error, OBJECTIONS) or is_a_refusal) or lacks_hardware
             )

@@ -30,14 +30,34 @@ class Ranks:
         self.pids: dict[int, int] = {}
         self.worlds: set[int] = set()
         self.said: dict[str, Any] = {}
+        self._first_error = 0.0
+        self.ended: list[int] = []  # Those on this machine, in the order in which they did.
+
+    def note_end(self, rank: int, pid: int) -> None:
+        """For a thread of its own: the launcher soon ends the other ranks, and the order is then lost."""
+        if pid in procfs.descendants(os.getpid()):
+            while procfs.state_and_parent(pid)[0] not in ("", "Z"):
+                time.sleep(0.02)
+            time.sleep(0.05)  # For its last message.
+            if not self.errors or time.monotonic() - self._first_error < 0.2:
+                self.ended.append(rank)
+
+    @property
+    def died_silently(self) -> int | None:
+        """The first to end, if it neither finished nor said why. The others' errors then only follow from that."""
+        first = next((rank for rank in self.ended if STAGES[-1] not in self.entered[rank]), None)
+        return None if first in self.errors else first
 
     def hear(self, message: dict[str, Any]) -> None:
         rank = message["rank"]
         stages = self.entered.setdefault(rank, {STAGES[0]: self.started})
-        self.pids[rank] = message["pid"]
+        if rank not in self.pids:
+            self.pids[rank] = message["pid"]
+            threading.Thread(target=self.note_end, args=(rank, message["pid"]), daemon=True).start()
         if "stage" in message:
             stages[message["stage"]] = time.monotonic()
         if "error" in message:
+            self._first_error = self._first_error or time.monotonic()
             self.errors.setdefault(rank, (list(stages)[-1], message["error"]))
         self.worlds.update([message["world"]] if "world" in message else ())
         self.said.update(message)
@@ -67,7 +87,11 @@ def run(request: dict[str, Any]) -> None:
     fact = {"command": request["shown"], "left_out": request["left_out"], "expected_ranks": expected, "ranks": world}
     fact.update(stages=ranks.times(stage), backend=ranks.said.get("backend", ""), bandwidth=ranks.said.get("bandwidth"))
     text = re.sub(r"eyJjb25maWci[\w=-]+", "SETTINGS", "".join(output))
-    if ranks.errors:
+    dead = ranks.died_silently
+    if dead is not None and (ending is not None or ranks.errors):
+        stage = list(ranks.entered[dead])[-1]
+        fact.update(outcome="failed", stage=stage, culprits=[dead], message=_last_words(text, ending))
+    elif ranks.errors:
         rank, (stage, message) = next(iter(ranks.errors.items()))
         alike = sorted(each for each in ranks.errors if ranks.errors[each] == ranks.errors[rank])
         fact.update(outcome="failed", stage=stage, culprits=alike, message=message)
@@ -76,7 +100,6 @@ def run(request: dict[str, Any]) -> None:
     elif stage != STAGES[-1] and ending is None:
         fact.update(outcome="hung", stage=stage, culprits=culprits, message=f"{request['patience']:g} s")
     elif stage != STAGES[-1] or ending:
-        stage, culprits = _who_died(ranks, text) or (stage, culprits)
         fact.update(outcome="failed", stage=stage, culprits=culprits, message=_last_words(text, ending))
     outcome = fact.setdefault("outcome", "passed")
     channel.emit(smoke={**fact, "output": "" if outcome == "passed" else channel.clip(text)})
@@ -139,13 +162,6 @@ def _ask_where_they_wait(ranks: Ranks) -> None:
         with contextlib.suppress(OSError):
             if "smoke_rank" in procfs.command_line(pid):
                 os.kill(pid, signal.SIGUSR1)
-
-
-def _who_died(ranks: Ranks, output: str) -> tuple[str, list[int]] | None:
-    """torchrun names the rank that ended first. deepspeed names the last that it started, whichever ended."""
-    named = re.search(r"failed \(exitcode: -?\d+\) local_rank: \d+ \(pid: (\d+)\)", output)
-    rank = next((rank for rank, pid in ranks.pids.items() if named and pid == int(named[1])), None)
-    return None if rank is None else (list(ranks.entered[rank])[-1], [rank])
 
 
 def _last_words(output: str, status: int | None) -> str:

@@ -29,7 +29,7 @@ def failed_build(output, step="preprocess", message="exit status 1", **changes):
             "ModuleNotFoundError: No module named 'torch._six'",
             {"deepspeed": "0.8.0"},
             "torch.too-new",
-            "deepspeed>=0.14.4",
+            "deepspeed>=0.16.0",
         ),
         (
             "ImportError: cannot import name 'x' from 'torch.fx'",

@@ -73,6 +73,8 @@ def test_v100_on_cuda_13(cuda):
     result.assert_blocked_by("cuda.arch-unsupported", "compute_70", "13.0")
     commands = "\n".join(result.findings[0]["fixes"][0]["commands"])
     assert "/cu126" in commands and "cuda-version=12.6" in commands
+    fixed = cuda.fix("--yes", *FUSED_ADAM)
+    assert (fixed.status, fixed.report["steps"], fixed.findings[0]["fixes"]) == (1, [], result.findings[0]["fixes"])
 
 
 @pytest.mark.parametrize(("listed", "cause"), [("sm_90", "cuda.arch-unsupported"), ("", "cuda.arch-list-missing")])

@@ -165,3 +165,9 @@ def test_seeded_configs_get_the_verdict_of_a_real_job(stack, request):
     results = list(differential.compare(lab, range(1, 11)))
     assert [differential.disagreement(real, report) for _, real, report in results] == [""] * 10
     assert {report.verdict.value for _, _, report in results} == {"ready", "blocked"}
+
+
+def test_a_launcher_from_an_environment_without_the_trainer(lab):
+    lab.write("trainer.py", source("train_with_trainer.py"))
+    lab.assert_command_fails("deepspeed trainer.py", "No module named 'transformers'")
+    assert lab.check_job("deepspeed trainer.py").ids("fail") == ["deps.package-missing"] * 2

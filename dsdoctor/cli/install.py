@@ -1,0 +1,43 @@
+"""Install a torch, DeepSpeed and toolchain that fit each other and this machine, and prove that they train."""
+
+from __future__ import annotations
+
+import argparse
+
+import dsdoctor
+from dsdoctor.cli.common import add_common_arguments, destination, refuse_unwritable, write_report
+from dsdoctor.cli.consent import add_consent_arguments, asker, show_output
+
+WISHES = ("torch", "deepspeed", "accelerator", "cuda", "arch")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--venv", metavar="DIR", help="install there, making it if need be (from --python, if given)")
+    parser.add_argument(
+        "--torch", metavar="V", help="this version (default: the installed one, or the newest that fits)"
+    )
+    parser.add_argument("--deepspeed", metavar="V", help="this version (default: the same)")
+    parser.add_argument("--accelerator", choices=("cuda", "cpu"), help="default: cuda if there are NVIDIA GPUs")
+    parser.add_argument("--cuda", metavar="V", help="for a machine whose driver has this CUDA version, such as 12.4")
+    parser.add_argument("--arch", metavar="LIST", help="for a machine with these GPUs, such as 8.0,9.0 or a100,h100")
+    parser.add_argument("--ops", action="append", metavar="A,B", help="build these into DeepSpeed")
+    parser.add_argument(
+        "--emit", choices=("sh", "dockerfile", "requirements"), help="write the plan out, and install nothing"
+    )
+    add_consent_arguments(parser)
+    add_common_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    refuse_unwritable(options.output)
+    wishes = {name: getattr(options, name) for name in WISHES}
+    shared = {"ops": options.ops and ",".join(options.ops), "python": options.python, "venv": options.venv, **wishes}
+    if options.emit:
+        text = dsdoctor.emit_install(options.emit, **shared)
+        with destination(options.output) as stream:
+            stream.write(text)
+        return 0
+    report = dsdoctor.install(agree=asker(options), timeout=options.timeout, on_output=show_output, **shared)
+    status = write_report(report, options)
+    # A dry run has done what was asked if there is a plan.
+    return 0 if options.dry_run and any(step.outcome == "planned" for step in report.steps) else status

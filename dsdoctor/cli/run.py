@@ -1,0 +1,64 @@
+"""Apply dsdoctor.env, check the job, and if it is ready, become it."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+import dsdoctor
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- LAUNCH COMMAND"
+    parser.add_argument("--strict", action=argparse.BooleanOptionalAction, help="let warnings block")
+    parser.add_argument("--min-gpus", type=int, metavar="N", help="block unless the job can use this many GPUs here")
+    parser.add_argument("--skip", action="append", metavar="ID,..", help="leave out these ids, checks or areas")
+    parser.add_argument("--timeout", type=float, metavar="S", help="seconds for each probe (default: 300)")
+    parser.add_argument("-v", "--verbose", action="store_true", help="show the whole report, even if the job is ready")
+    parser.set_defaults(takes_job=True, usual_timeout=300, script="", command=None)
+
+
+def run(options: argparse.Namespace) -> int:
+    import signal
+
+    from dsdoctor import env_file
+    from dsdoctor.reading.shell.lexer import ASSIGNMENT
+    from dsdoctor.render import text
+    from dsdoctor.render.progress import show_progress
+    from dsdoctor.target import working_folder
+
+    if not options.command:
+        raise dsdoctor.UsageError("give the launch command after --")
+    folder = working_folder(options.cwd)
+    env = env_file.applied(os.environ, folder)
+    with show_progress(options.timeout) as progress:
+        report = dsdoctor.check(
+            command=options.command,
+            strict=bool(options.strict),
+            min_gpus=options.min_gpus or 0,
+            skip=options.skip or (),
+            timeout=options.timeout,
+            env=env,
+            cwd=folder,
+            on_stage=progress.set_stage,
+        )
+    # Standard output is the job's.
+    if report.exit_status or options.verbose:
+        text.write(report, sys.stderr, options.verbose)
+    else:
+        sys.stderr.writelines(f"dsdoctor: warning: {finding.summary}\n" for finding in report.problems)
+    if report.exit_status:
+        return report.exit_status
+    command = options.command
+    if len(command) == 1 and not os.path.exists(os.path.join(folder, command[0])) and " " in command[0]:
+        command = ["bash", "-c", command[0]]  # As `check` read it.
+    command = ["env", *command] if ASSIGNMENT.fullmatch(command[0]) else command
+    sys.stderr.flush()
+    os.chdir(folder)
+    for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores them, and the job would inherit that.
+        signal.signal(getattr(signal, name), signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, env)
+    except OSError as error:
+        raise dsdoctor.UsageError(f"cannot start {command[0]}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""`dsdoctor install`: from nothing to a stack that trains."""

@@ -1,0 +1,112 @@
+"""The plan as a script, a Dockerfile or a requirements file, for a machine that we are not on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from shlex import join, quote
+
+from dsdoctor.installation.choice import Choice
+from dsdoctor.knowledge import cuda, deepspeed, pytorch
+from dsdoctor.versions import between, major
+
+DOCKER_PYTHON = "3.10"  # Ubuntu 22.04's, which every torch that we know runs on.
+NO_ISOLATION = ("--no-build-isolation", "--no-cache-dir")
+
+
+def emit(kind: str, choice: Choice, ops: Sequence[str], arch: str, venv: str | None) -> str:
+    header = [
+        "# Written by dsdoctor.",
+        *(f"# {reason.partition(' What this machine')[0]}" for reason in choice.reasons),
+    ]
+    if kind == "sh":
+        return "\n".join(["#!/bin/sh", *header, *_script(choice, ops, arch, venv), ""])
+    return "\n".join([*header, *(_dockerfile if kind == "dockerfile" else _requirements)(choice, ops, arch), ""])
+
+
+def _torch(choice: Choice) -> tuple[list[str], list[str]]:
+    """Requirements, and pip's flags for them."""
+    build = pytorch.label(choice.cuda)
+    sources = list(pytorch.sources([f"torch=={choice.torch}"], build, ""))
+    requirements, index = next(each for each in sources if each[1] or "+" not in each[0][0])
+    return [*(each.replace("===", "==") for each in requirements), *choice.others], [
+        "--extra-index-url",
+        index,
+    ] if index else []
+
+
+def _build_variables(choice: Choice, ops: Sequence[str], arch: str) -> str:
+    if not ops:
+        return "CUDA_VISIBLE_DEVICES= " * bool(choice.cuda)  # With a GPU in sight, setup.py would want nvcc.
+    variables = {deepspeed.build_variable(op): "1" for op in ops}
+    variables.update(
+        {"DS_ACCELERATOR": "cuda" if choice.cuda else "cpu"}
+        if between(choice.deepspeed, deepspeed.HAS_CPU_FALLBACK_FROM)
+        else {}
+    )
+    variables.update({"TORCH_CUDA_ARCH_LIST": arch} if arch else {})
+    return "".join(f"{name}={quote(value)} " for name, value in variables.items())
+
+
+def _pip_lines(python: str, choice: Choice, ops: Sequence[str], arch: str) -> tuple[str, str]:
+    requirements, flags = _torch(choice)
+    last = join([*NO_ISOLATION, f"deepspeed=={choice.deepspeed}", *(each for each in requirements if each != "wheel")])
+    return (
+        f"{python} -m pip install {join([*flags, *requirements])}",
+        f"{_build_variables(choice, ops, arch)}{python} -m pip install {last}",
+    )
+
+
+def _script(choice: Choice, ops: Sequence[str], arch: str, venv: str | None) -> Iterator[str]:
+    oldest, newest = (tuple(map(int, each.split("."))) for each in choice.pythons)
+    yield from ("set -eu", 'PYTHON="${PYTHON:-python3}"')
+    message = f"Set PYTHON to a Python from {' to '.join(choice.pythons)}."
+    yield '"$PYTHON" -c ' + quote(
+        f'import sys; sys.exit(None if {oldest} <= sys.version_info[:2] <= {newest} else "{message}")'
+    )
+    if venv:
+        yield from (
+            f'"$PYTHON" -m venv -- {quote(venv)}',
+            f"PYTHON={quote(venv if venv.startswith('/') else './' + venv)}/bin/python",
+        )
+    if choice.cuda:
+        yield from _toolkit(choice.cuda)
+    yield from _pip_lines('"$PYTHON"', choice, ops, arch)
+
+
+def _toolkit(version: str) -> Iterator[str]:
+    nvcc = '"${CUDA_HOME:+$CUDA_HOME/bin/}nvcc"'
+    yield f'if ! {nvcc} --version 2>/dev/null | grep -q "release {major(version)}\\."; then'
+    lack = f'echo "This needs a CUDA {version} toolkit: set CUDA_HOME to one." >&2; exit 1'
+    if between(version, "12"):
+        yield f"    CONDA=$(command -v micromamba || command -v mamba || command -v conda) || {{ {lack}; }}"
+        yield f'    PREFIX="$PWD/cuda-{version}"'
+        packages = join(cuda.conda_toolkit(version))
+        yield f'    "$CONDA" create -y -p "$PREFIX" --override-channels -c conda-forge {packages}'
+        yield '    export CUDA_HOME="$PREFIX/toolkit"'
+        yield '    mkdir -p "$CUDA_HOME"'
+        for name, source in cuda.CONDA_TOOLKIT_LINKS.items():
+            yield f'    ln -sfn "$PREFIX"/{source} "$CUDA_HOME/{name}"'
+        yield '    echo "For jobs, set CUDA_HOME=$CUDA_HOME"'
+    else:
+        yield f"    {lack}"
+    yield "fi"
+
+
+def _dockerfile(choice: Choice, ops: Sequence[str], arch: str) -> Iterator[str]:
+    packages = ["g++", "python3-dev", "python3-venv", *["libaio-dev"] * bool({"async_io", "gds"} & set(ops))]
+    yield f"FROM {cuda.devel_image(choice.cuda)}" if choice.cuda else "FROM ubuntu:22.04"
+    yield f"RUN apt-get update && apt-get install -y --no-install-recommends {join(packages)}"
+    yield from ("RUN python3 -m venv /opt/venv", "ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1")
+    if ops:
+        yield "# CPU ops are built for the processor that builds the image."
+    yield from (f"RUN {line}" for line in _pip_lines("python", choice, ops, arch))
+
+
+def _requirements(choice: Choice, ops: Sequence[str], arch: str) -> Iterator[str]:
+    requirements, flags = _torch(choice)
+    if ops:
+        yield "# To build the ops too, install this file, and then:"
+        again = join([*NO_ISOLATION, "--force-reinstall", "--no-deps", f"deepspeed=={choice.deepspeed}"])
+        yield f"#   {_build_variables(choice, ops, arch)}pip install {again}"
+    yield from [" ".join(flags)] if flags else []
+    yield from (*requirements, f"deepspeed=={choice.deepspeed}")

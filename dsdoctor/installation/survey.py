@@ -1,0 +1,83 @@
+"""What `install` needs to know of this machine and of an interpreter, without importing torch."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+from collections.abc import Mapping
+
+from dsdoctor.api import observe
+from dsdoctor.errors import UsageError
+from dsdoctor.facts import Facts
+from dsdoctor.gather.collect import Collection, Settings
+from dsdoctor.installation.choice import Host, Wishes
+from dsdoctor.job import Job
+from dsdoctor.knowledge.cuda import architecture
+from dsdoctor.plan import Plan
+from dsdoctor.probes import procfs
+from dsdoctor.redact import Redactor
+from dsdoctor.target import Target
+from dsdoctor.versions import major_minor
+
+
+class _Survey(Collection):
+    def _work(self) -> None:
+        pass
+
+
+def survey(target: Target, env: Mapping[str, str], ops: tuple[str, ...], timeout: float) -> Facts:
+    return observe(_Survey(Plan(Job(ops), target, dict(env), Redactor(env)), Settings(timeout)))[0]
+
+
+def gpus_in(arch_list: str) -> list[int]:
+    return [int(first) * 10 + int(second) for first, second in re.findall(r"(\d+)\.(\d)", arch_list)]
+
+
+def has_gpus(facts: Facts) -> bool:
+    return bool(facts.nvidia and facts.nvidia.gpus)
+
+
+def host_of(facts: Facts, wishes: Wishes, arch: str, is_fresh: bool) -> Host:
+    """A `is_fresh` environment has none of the surveyed interpreter's packages."""
+    if facts.python is None:
+        said = next((each.output or each.detail for each in facts.interruptions), "").strip()[-200:]
+        raise UsageError(f"{facts.target.python} does not start: {said}")
+    if wishes.accelerator == "cpu" and (wishes.cuda or arch):
+        raise UsageError("--accelerator cpu cannot have --cuda or --arch")
+    installed = (
+        {name: each.version for name, each in facts.packages.installed.items()}
+        if facts.packages and not is_fresh
+        else {}
+    )
+    module = facts.packages.modules.get("torch") if facts.packages and "torch" in installed else None
+    recorded = procfs.read(os.path.join(module.path, "version.py")) if module else ""
+    build = re.search(r"^cuda\b.*= *['\"]([\d.]+)", recorded, re.M)
+    is_rocm = re.search(r"^hip\b.*= *['\"]\d", recorded, re.M)
+    vendors = {sign.vendor for sign in facts.machine.gpu_signs} if facts.machine else set()
+    if "amd" in vendors and not (is_rocm or wishes.accelerator or wishes.cuda or arch):
+        raise UsageError("this machine has an AMD GPU: install torch for your ROCm first, or add --accelerator cpu")
+    is_elsewhere = bool(wishes.cuda or arch)
+    here = facts.nvidia if not is_elsewhere else None
+    return Host(
+        facts.python.version,
+        platform.libc_ver()[1],
+        uses_gpus=wishes.accelerator == "cuda"
+        or (wishes.accelerator is None and (is_elsewhere or has_gpus(facts) or "nvidia" in vendors)),
+        driver_cuda=wishes.cuda or (here.cuda if here else ""),
+        gpus=gpus_in(arch)
+        or sorted({architecture(gpu.capability) for gpu in (here.gpus if here else ()) if gpu.capability}),
+        installed=installed if module else {name: each for name, each in installed.items() if name != "torch"},
+        torch_build="rocm" if is_rocm else build[1] if build else "cpu",
+    )
+
+
+def find_python(versions: list[str], env: Mapping[str, str], workdir: str, timeout: float) -> Facts | None:
+    """The first of them that is on PATH and starts. A shim may do neither."""
+    for version in versions:
+        if path := shutil.which(f"python{version}", path=env.get("PATH")):
+            facts = survey(Target(path, "on PATH", workdir), env, (), timeout)
+            if facts.python and major_minor(facts.python.version) == version:
+                return facts
+    return None

@@ -1,0 +1,30 @@
+"""A file that only sets variables."""
+
+import os
+from collections.abc import Mapping
+
+from dsdoctor.errors import UsageError
+from dsdoctor.reading.files import why_unreadable
+from dsdoctor.reading.shell.flow import Leave
+from dsdoctor.reading.shell.interpreter import Shell
+from dsdoctor.reading.shell.state import State
+from dsdoctor.unknowns import is_known
+
+
+def after_sourcing(path: str, env: Mapping[str, str]) -> dict[str, str]:
+    shell = Shell(State(os.path.dirname(path), {name: [value] for name, value in env.items()}, set(env)))
+    try:
+        text = shell.files.read(path, "script").removeprefix("\ufeff")
+        if "\0" in text:
+            raise UsageError(f"cannot read {path}: it is not UTF-8 text")
+        shell.run_script(path, text)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {why_unreadable(error)}") from None
+    except (Leave, RecursionError):
+        raise UsageError(f"{path} may only set and unset variables") from None
+    for gap in (gap for gap in shell.state.gaps if gap.kind != "line-ends"):
+        raise UsageError(f"{gap.location or path} may only set and unset variables, and has `{gap.text}`")
+    after = shell.state.environment()
+    for name in (name for name, value in after.items() if value != env.get(name) and not is_known(value)):
+        raise UsageError(f"{path} makes {name} from a command's output, and dsdoctor never runs that file")
+    return after

@@ -1,0 +1,13 @@
+import errno
+
+
+class Obstacle(Exception):
+    """Why a step cannot be taken, or did not work. It reads as the end of a sentence."""
+
+
+def explained(error: OSError | Obstacle) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
+        return "the disk is full" + (f" at {error.filename}" if error.filename else "")
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)

@@ -1,0 +1,201 @@
+"""One step of a plan: what its actions would change, found out beforehand, and then making those changes."""
+
+from __future__ import annotations
+
+import glob
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from dsdoctor import actions, env_file
+from dsdoctor.actions import Action
+from dsdoctor.phrases import listing
+from dsdoctor.probes import procfs
+from dsdoctor.repair import packages, toolchains, trees
+from dsdoctor.repair.errors import Obstacle
+from dsdoctor.repair.installed import Environment
+from dsdoctor.repair.journal import CACHE, DOWNLOAD, Journal
+from dsdoctor.repair.processes import Runner
+
+Work = Callable[[Runner, Journal], None]
+
+
+@dataclass
+class Step:
+    title: str
+    why: str
+    safety: str
+    changes: list[str] = field(default_factory=list)
+    download: int | None = 0  # In bytes; None is not known.
+    outcome: str = "planned"  # Then "done", or "rolled back". One that cannot be taken is "refused".
+    reason: str = ""  # For those two.
+
+
+@dataclass
+class Prepared:
+    step: Step
+    work: list[Work] = field(default_factory=list)
+
+    def add(self, work: Work, *changes: str, download: int | None = 0) -> None:
+        self.work.append(work)
+        self.step.changes += changes
+        self.step.download = None if download is None or self.step.download is None else self.step.download + download
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where steps are taken."""
+
+    environment: Environment | None  # None if the interpreter does not start.
+    runner: Runner
+    is_ours_to_change: bool = True
+    prefers_uv: bool = False
+
+    def changeable(self) -> Environment:
+        if self.environment is None or not self.is_ours_to_change:
+            raise Obstacle("dsdoctor does not change a system Python outside a container; use a venv")
+        return self.environment
+
+
+def prepare(step: Step, wanted: Sequence[Action], site: Site) -> Prepared:
+    """Changes nothing. Raises `Obstacle`."""
+    prepared = Prepared(step)
+    for is_packages, group in groupby(wanted, lambda action: isinstance(action, actions.Packages)):
+        for action in _merged(list(group)) if is_packages else group:  # type: ignore[arg-type]
+            _prepare(prepared, action, site)
+    return prepared
+
+
+def _merged(changes: list[actions.Packages]) -> list[Action]:
+    """Resolved together, so that none is planned against packages that another replaces."""
+    last = next((each for each in changes if each.torch_build), changes[-1])
+    install = tuple(requirement for each in changes for requirement in each.install)
+    removed = [name for each in changes for name in each.remove]
+    return [replace(last, install=install, remove=tuple(removed))]
+
+
+def _prepare(prepared: Prepared, action: Action, site: Site) -> None:
+    match action:
+        case actions.SetVariable(name, value):
+            _add_line(prepared, env_file.setting(name, value))
+        case actions.AddToPath(name, folder, last):
+            _add_line(prepared, env_file.addition(name, folder, last))
+        case actions.DropFromPath(name, folders):
+            unwanted = set(map(os.path.normpath, folders))
+            kept = [
+                each
+                for each in site.runner.env.get(name, "").split(":")
+                if each and os.path.normpath(each) not in unwanted
+            ]
+            _add_line(prepared, env_file.setting(name, ":".join(kept) or None))
+        case actions.NewCache(variable, parent):
+            change = f"make a folder in {parent}, and name it as {variable} in {env_file.NAME}"
+            prepared.add(
+                lambda runner, journal: _new_cache(variable, parent, prepared.step.title, runner, journal), change
+            )
+        case actions.Remove(path):
+            prepared.add(lambda _, journal: _remove(path, journal), f"remove {path}")
+        case actions.Link(path, targets):
+            prepared.add(lambda _, journal: _link(path, targets, journal))
+        case actions.Packages():
+            change_of_packages = packages.resolve(action, site.changeable(), site.runner, site.prefers_uv)
+            if not change_of_packages.resolution.versions:
+                raise Obstacle("what is installed already meets that")
+            prepared.add(change_of_packages.make, *change_of_packages.lines, download=change_of_packages.download)
+        case actions.CondaPrefix(prefix, specs):
+            change = f"use {prefix}" if toolchains.is_fetched(prefix) else f"fetch {listing(specs, 8)} into {prefix}"
+            download = toolchains.download_for(action, site.runner)
+            prepared.add(
+                lambda runner, journal: toolchains.fetch_conda_prefix(action, runner, journal),
+                change,
+                download=download,
+            )
+        case actions.CudaWheels(folder):
+            environment, is_there = site.environment, toolchains.is_fetched(folder)
+            assert environment
+            change = f"use {folder}" if is_there else f"fetch {listing(action.requirements)} into {folder}"
+            prepared.add(
+                lambda runner, journal: toolchains.fetch_cuda_wheels(action, environment, runner, journal),
+                change,
+                download=action.download * (not is_there),
+            )
+        case actions.BuildOps(ops):
+            target = site.changeable()
+            change = f"build {listing(ops) or 'the ops'} into the installed DeepSpeed"
+            prepared.add(lambda runner, journal: build_ops(action, target, runner, journal), change)
+
+
+def _add_line(prepared: Prepared, line: str) -> None:
+    title = prepared.step.title
+    prepared.add(lambda runner, journal: write_line(line, title, runner, journal), f"{env_file.NAME}: {line}")
+
+
+def write_line(line: str, title: str, runner: Runner, journal: Journal) -> None:
+    path = os.path.realpath(os.path.join(runner.cwd, env_file.NAME))
+    journal.guard([path])
+    if os.path.exists(path):
+        with open(path, encoding="utf-8", errors="surrogateescape", newline="") as stream:
+            text = stream.read()
+    else:
+        text = env_file.HEADER
+    comment = f"# {' '.join(title.split())}\n"
+    trees.replace_text(
+        path, text + "\n" * (text[-1:] not in ("", "\n")) + comment * (comment not in text) + line + "\n"
+    )
+
+
+def _new_cache(variable: str, parent: str, title: str, runner: Runner, journal: Journal) -> None:
+    os.makedirs(parent, 0o700, exist_ok=True)
+    folder = tempfile.mkdtemp(prefix=f"{variable.lower()}.", dir=parent)
+    os.rmdir(folder)
+    journal.guard([folder], CACHE)
+    os.mkdir(folder, 0o700)
+    write_line(env_file.setting(variable, folder), title, runner, journal)
+
+
+def _remove(path: str, journal: Journal) -> None:
+    """The plan may have waited for an answer, and a job may have started since."""
+    lock = os.path.realpath(path if os.path.basename(path) == "lock" else os.path.join(path, "lock"))
+    if any(lock in procfs.open_files(pid) for pid in procfs.pids()):
+        raise Obstacle(f"a process is now building in {os.path.dirname(lock)}")
+    journal.guard([path], CACHE)
+    trees.delete(path)
+
+
+def _link(path: str, patterns: Sequence[str], journal: Journal) -> None:
+    found = (
+        each for pattern in patterns for each in sorted(glob.iglob(pattern, recursive=True)) if "/stubs/" not in each
+    )
+    target = next(found, None)
+    if target is None:
+        raise Obstacle(f"there is no {os.path.basename(path)} to link to")
+    journal.guard([path], DOWNLOAD)
+    trees.delete(path)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    os.symlink(target, path)
+
+
+def build_ops(action: actions.BuildOps, environment: Environment, runner: Runner, journal: Journal) -> None:
+    from dsdoctor.prebuilt.api import build_ops
+
+    journal.guard_packages(environment, ["deepspeed"])
+    env = env_file.applied(runner.env, runner.cwd) | (
+        {"DS_ACCELERATOR": action.accelerator} if action.accelerator else {}
+    )
+
+    def show(op: str, finished: int, total: int) -> None:
+        if runner.on_output and finished in (0, total):
+            runner.on_output(f"{'linked' if finished else 'compiling'} {op}")
+
+    report = build_ops(
+        action.ops or None,
+        python=environment.python,
+        arch=action.arch or None,
+        env=env,
+        cwd=runner.cwd,
+        on_progress=show,
+    )
+    if report.cause:
+        raise Obstacle(report.cause.summary.rstrip("."))

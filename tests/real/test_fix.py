@@ -1,0 +1,155 @@
+"""Each row of faults is cured by one `fix --yes`, for a user without root; the real job works; and it is undone."""
+
+import glob
+import os
+import shlex
+import shutil
+
+import pytest
+import stacks
+from jobs import TRAIN
+from lab import DSDOCTOR, SOURCED
+
+thorough = pytest.mark.thorough
+# Every file of the environment and the project, with its size and time.
+LISTING = """find "$0" . ! -type d ! -name '*.pyc' -printf '%p %s %T@ %l\\n' | sort"""
+
+
+def assert_cured(lab, op="cpu_adam", *, network=False, steps=1):
+    lab.make_writable(lab.prefix)
+    lab.unprivileged = True
+    before = set(lab.must(["sh", "-c", LISTING, lab.prefix]).splitlines())
+    result = lab.fix("--yes", "--ops", op, network=network)
+    result.assert_ready()
+    assert [step["outcome"] for step in result.report["steps"]].count("done") == steps, result.report["steps"]
+    lab.must([*SOURCED, *lab.job(op)], timeout=900)
+    again = lab.fix("--yes", "--ops", op)
+    assert (again.status, again.report["steps"]) == (0, [])
+    assert lab.undo().returncode == 0
+    assert set(lab.must(["sh", "-c", LISTING, lab.prefix]).splitlines()) ^ before == set()
+    return result
+
+
+def hide_every_compiler(lab):
+    lab.remove(*{*glob.glob("/usr/bin/*g++*"), "/usr/bin/c++"})
+
+
+def test_faults_behind_each_other_are_cured_in_one_run(cpu):
+    """A missing package hides the rows no-ninja-on-path, old-libstdcxx and stale-lock."""
+    cpu.warm_cache()
+    (cpu.cache / "cpu_adam/lock").touch()
+    (cpu.folder / "oldcxx").mkdir()
+    (cpu.folder / "oldcxx/libstdc++.so.6").symlink_to(stacks.ROOT / "gcc9/lib/libstdc++.so.6")
+    cpu.pip("uninstall", "setuptools")
+    cpu.env.update(PATH="/usr/bin:/bin", LD_LIBRARY_PATH=f"{cpu.folder}/oldcxx")
+    if os.path.exists("/usr/bin/ninja"):
+        cpu.remove("/usr/bin/ninja")
+    cpu.assert_job_fails()
+    assert_cured(cpu, steps=4)
+    assert (cpu.cache / "cpu_adam/lock").exists()
+
+
+def test_old_deepspeed_new_torch_gets_the_nearest_release(cpu):
+    cpu.pip("install", "--no-deps", "deepspeed==0.13.5", "pynvml")
+    cpu.make_writable(cpu.prefix)
+    before = cpu.must(["sh", "-c", LISTING, cpu.prefix])
+    result = cpu.fix("--yes", "--ops", "cpu_adam")
+    result.assert_ready()
+    assert result.report["steps"][0]["changes"] == ["install deepspeed 0.16.9, in place of 0.13.5"]
+    assert cpu.undo().returncode == 0 and cpu.must(["sh", "-c", LISTING, cpu.prefix]) == before
+
+
+def test_an_edited_deepspeed_is_never_replaced(cpu):
+    cpu.pip("install", "--no-deps", "deepspeed==0.13.5", "pynvml")
+    cpu.append(cpu.site / "deepspeed/runtime/engine.py", "# my patch")
+    result = cpu.fix("--yes", "--ops", "cpu_adam")
+    assert result.status == 1 and "edited (deepspeed/runtime/engine.py)" in result.report["steps"][0]["reason"]
+
+
+def test_run_applies_the_file_gates_and_becomes_the_job(cpu):
+    cpu.with_job().env.update(GLOO_SOCKET_IFNAME="eth7")
+    run = [DSDOCTOR, "run", "--", *shlex.split(TRAIN)]
+    blocked = cpu.run(run)
+    assert (blocked.returncode, blocked.stdout) == (1, "") and "eth7" in blocked.stderr
+    assert cpu.fix("--", *shlex.split(TRAIN)).status == 1 and not (cpu.workdir / "dsdoctor.env").exists()
+    cpu.fix("--yes", "--", *shlex.split(TRAIN)).assert_ready()
+    assert "python.env-file-not-loaded" in cpu.check_job(TRAIN).ids("warn")
+    assert cpu.must(run).count("exits successfully") == 2
+
+
+@thorough
+@pytest.mark.parametrize("has_conda", [True, False])
+def test_no_compiler(cpu, has_conda):
+    hide_every_compiler(cpu)
+    if has_conda:
+        cpu.script("micromamba", f'exec {shutil.which("micromamba") or pytest.skip("needs micromamba")} "$@"')
+        cpu.put_first_on_path(cpu.folder / "bin")
+    assert_cured(cpu, network=True)
+
+
+@thorough
+def test_no_python_h(cpu):
+    cpu.remove(cpu.python_include() + "/Python.h")
+    assert_cured(cpu, network=True)
+
+
+@thorough
+def test_gcc_too_old(cpu):
+    cpu.env["CXX"] = str(next((stacks.ROOT / "gcc9/bin").glob("*-conda-linux-gnu-g++")))
+    assert assert_cured(cpu).report["steps"][0]["download"] == 0
+
+
+@thorough
+def test_no_libaio(cpu):
+    cpu.remove(*glob.glob("/usr/include/libaio.h"), *glob.glob("/usr/lib/*/libaio.*"))
+    assert_cured(cpu, "async_io", network=True)
+
+
+@thorough
+def test_read_only_cache(cpu):
+    cpu.cache.mkdir()
+    cpu.mount("--bind", "-o", "ro", cpu.cache, cpu.cache)
+    assert_cured(cpu)
+
+
+@thorough
+def test_damaged_op(cpu):
+    cpu.warm_cache()
+    library = cpu.cache / "cpu_adam/cpu_adam.so"
+    written = library.stat().st_mtime_ns
+    os.truncate(library, 20_000)
+    os.utime(library, ns=(written, written))
+    assert_cured(cpu)
+    assert library.stat().st_size > 20_000  # The job built it again, and the undo left that.
+
+
+@thorough
+@pytest.mark.parametrize("home", ["nvcc12", "absent", "headers"])
+def test_cuda_toolkit(cuda, home):
+    cuda.mount("-t", "tmpfs", "tmpfs", "/usr/local")
+    if home == "headers":
+        cuda.remove(*stacks.TOOLKIT.glob("include/cusparse.h"), *stacks.TOOLKIT.glob("include/cublas_v2.h"))
+    else:
+        cuda.env["CUDA_HOME"] = str(stacks.ROOT / home)
+    assert_cured(cuda, "fused_adam", network=True)
+
+
+@thorough
+def test_pydantic_2_old_deepspeed(old):
+    old.pip("install", "pydantic>=2")
+    assert_cured(old, network=True)
+
+
+@thorough
+def test_old_deepspeed_new_torch(cpu):
+    cpu.pip("install", "--no-deps", "deepspeed==0.13.5", "pynvml")
+    assert "0.16.9" in str(assert_cured(cpu, network=True).report["steps"])
+
+
+@thorough
+def test_prebuilt_for_another_torch(cached):
+    cached.build_ops("--ops", "cpu_adam").assert_ready()
+    record = cached.site / "deepspeed/git_version_info_installed.py"
+    record.write_text(record.read_text().replace("'2.13'", "'2.12'"))
+    cached.assert_job_fails(saying="PyTorch version mismatch")
+    assert_cured(cached)

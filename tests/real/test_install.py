@@ -1,0 +1,86 @@
+"""`dsdoctor install`, from this machine's package index."""
+
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+from jobs import TRAIN
+from lab import DSDOCTOR, SOURCED, Result
+
+thorough = pytest.mark.thorough
+
+
+@pytest.fixture
+def lab(cpu):
+    """An empty folder, with no torch on PATH. Downloads are cached where this machine's user has them."""
+    cpu.use_index(network=True)
+    cache = Path.home() / ".cache"
+    cpu.env.update(PATH="/usr/bin:/bin", UV_CACHE_DIR=str(cache / "uv"), PIP_CACHE_DIR=str(cache / "pip"))
+    cpu.env["DSDOCTOR_CACHE_DIR"] = str(cpu.folder / "our-cache")
+    cpu.base_python, cpu.python = os.path.realpath(cpu.python), str(cpu.workdir / "环境/bin/python")
+    cpu.wrapper = SOURCED
+    return cpu
+
+
+def with_uv(lab):
+    lab.script("uv", f'exec {Path(DSDOCTOR).with_name("uv")} "$@"')
+    lab.put_first_on_path(lab.folder / "bin")
+
+
+def install(lab, *arguments, network=True, base=True):
+    options = ["--venv", "环境", "--yes", "--format", "json", *["--python", lab.base_python] * base]
+    return Result(lab.run([DSDOCTOR, "install", *options, *arguments], timeout=1500, network=network))
+
+
+@pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=thorough)])
+def test_from_an_empty_folder_to_a_job_that_trains(lab, installer):
+    if installer == "uv":
+        with_uv(lab)
+    wishes = ("--torch", "2.13.0", "--ops", "cpu_adam")
+    result = install(lab, *wishes)
+    result.assert_ready()
+    assert result.report["facts"]["smoke"]["ranks"] == 2
+    lab.with_job(warm=False).must(shlex.split(TRAIN))
+    assert not list(lab.cache.glob("*/*.so"))
+    if installer == "pip":
+        again = install(lab, *wishes)
+        assert (again.status, again.report["steps"]) == (0, [])
+    assert lab.undo().returncode == 0
+    assert sorted(path.name for path in lab.workdir.iterdir()) == ["ds.json", "train.py"]
+
+
+def test_without_a_network_nothing_is_left(lab):
+    with_uv(lab)
+    lab.env.update(UV_CACHE_DIR=str(lab.folder / "uv"), UV_HTTP_RETRIES="0")
+    result = install(lab, "--torch", "2.13.0", network=False)
+    assert result.status == 1 and "cannot be reached" in result.findings[0]["summary"]
+    assert not list(lab.workdir.iterdir())
+
+
+@thorough
+def test_on_a_full_disk_nothing_is_left(lab):
+    with_uv(lab)
+    lab.mount("-t", "tmpfs", "-o", "size=30m", "tmpfs", lab.workdir)
+    lab.wrapper = ["sh", "-c", '"$@"; status=$?; ls -A | sed "s/^/LEFT /" >&2; exit $status', "-"]
+    result = install(lab, "--torch", "2.13.0")
+    assert result.status == 1 and "the disk is full" in result.findings[0]["summary"] and "LEFT" not in result.stderr
+
+
+@thorough
+def test_the_2023_stack_on_a_python_that_it_fetches(lab):
+    with_uv(lab)
+    lab.env["PATH"] += f":{os.path.dirname(lab.base_python)}"
+    install(lab, "--torch", "1.13.1", "--deepspeed", "0.9.2", "--ops", "cpu_adam", base=False).assert_ready()
+    lab.assert_job_works("step")
+
+
+@thorough
+@pytest.mark.parametrize(("torch", "cuda"), [("2.6.0", "12.4"), ("2.14.1", "13.0")])
+def test_cuda_with_the_machines_own_toolkit_hidden(lab, torch, cuda):
+    with_uv(lab)
+    lab.mount("-t", "tmpfs", "tmpfs", "/usr/local")
+    result = install(lab, "--torch", torch, "--cuda", cuda, "--arch", "9.0", "--ops", "fused_adam")
+    result.assert_ready()
+    assert (result.report["facts"]["torch"]["cuda"], result.op("fused_adam")["source"]) == (cuda, "prebuilt")
+    lab.assert_job_works("fused_adam")
