@@ -80,6 +80,7 @@ def test_a_smaller_world_than_was_asked_for_fails(lab):
     smoke(lab, TRAIN, "--ranks", "4").assert_blocked_by("smoke.world-size", "4 ranks", "of 2")
 
 
+@pytest.mark.thorough
 def test_it_waits_for_a_live_compile(lab):
     lab.must(["rm", "-r", lab.cache / "deepspeed_shm_comm"])
     result = smoke(lab, TRAIN, "--timeout", "15")
