@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dsdoctor.errors import Changed, NotReady, UsageError
     from dsdoctor.findings import Finding, Fix, Safety, Status
     from dsdoctor.installation.api import emit_install, install
+    from dsdoctor.logs.api import explain
     from dsdoctor.prebuilt.api import build_ops, remove_ops
     from dsdoctor.repair.api import fix, undo
     from dsdoctor.report import Report, Verdict
@@ -29,6 +30,7 @@ __all__ = [
     "build_ops",
     "check",
     "emit_install",
+    "explain",
     "fix",
     "install",
     "remove_ops",
@@ -40,7 +42,7 @@ if not TYPE_CHECKING:
     _HOMES = {"check": "api", "NotReady": "errors", "UsageError": "errors", "Report": "report", "Verdict": "report"}
     _HOMES.update(build_ops="prebuilt.api", remove_ops="prebuilt.api", smoke="smoketest.api")
     _HOMES.update(fix="repair.api", undo="repair.api", Changed="errors")
-    _HOMES.update(install="installation.api", emit_install="installation.api")
+    _HOMES.update(install="installation.api", emit_install="installation.api", explain="logs.api")
 
     def __getattr__(name):
         # On first use, so that `dsdoctor --help` imports none of it.

@@ -20,7 +20,7 @@ BROKEN_PLUGIN = "dsdoctor.plugin-broken"
 
 
 def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selection, strict: bool) -> Report:
-    findings = [_broken(name, name, error, redactor) for name, error in registry.broken.items()]
+    findings = broken_plugins(registry, redactor)
     if not registry.checks:
         findings.append(_broken("dsdoctor.checks", "dsdoctor.checks", LookupError("no checks are installed"), redactor))
     job, not_run = facts.job, []
@@ -47,8 +47,16 @@ def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selec
     findings += (_not_judged(check, obstacles, selection) for check in not_run if selection.asks_about(check))
     findings = [each for each in findings if not selection.skips(each)]
     situation = situation_of(facts, redactor.text(locations.data_dir()))
-    findings = _ordered(_with_fixes(findings, registry, situation, redactor))
-    return Report(_verdict(findings, strict), tuple(findings), ops, facts)
+    findings = _ordered(
+        advised
+        for each in findings
+        for advised in with_fixes(each, registry, replace(situation, values=each.values, ops=each.ops), redactor)
+    )
+    return Report(Verdict.of((each.status for each in findings), strict), tuple(findings), ops, facts)
+
+
+def broken_plugins(registry: Registry, redactor: Redactor) -> list[Finding]:
+    return [_broken(name, name, error, redactor) for name, error in registry.broken.items()]
 
 
 def _run(check: Check, facts: Facts) -> list[Finding]:
@@ -118,26 +126,15 @@ def _not_judged(check: Check, causes: list[Finding], selection: Selection) -> Fi
     return Finding(check.name, status, summary, area=check.area, check=check.name)
 
 
-def _with_fixes(
-    findings: Iterable[Finding], registry: Registry, situation: Situation, redactor: Redactor
-) -> Iterator[Finding]:
-    for finding in findings:
-        recipe = registry.recipes.get(finding.id)
-        if (
-            recipe
-            and finding.status is not Status.PASS
-            and (finding.status is not Status.SKIP or finding.area == "job")
-        ):
-            try:
-                fixes = recipe.function(replace(situation, values=finding.values, ops=finding.ops))
-                finding = replace(finding, fixes=tuple(filter(None, fixes)))
-            except (Exception, SystemExit) as error:
-                yield _broken(f"The recipe for {recipe.id}", recipe.function.__module__, error, redactor, needed=False)
-        yield finding
-
-
-def _verdict(findings: Iterable[Finding], strict: bool) -> Verdict:
-    statuses = {finding.status for finding in findings}
-    if Status.FAIL in statuses or (strict and Status.WARN in statuses):
-        return Verdict.BLOCKED
-    return Verdict.UNKNOWN if Status.UNKNOWN in statuses else Verdict.READY
+def with_fixes(finding: Finding, registry: Registry, situation: Situation, redactor: Redactor) -> list[Finding]:
+    """The finding, and after a recipe that breaks, a warning of that."""
+    recipe = registry.recipes.get(finding.id)
+    if not recipe or finding.status is Status.PASS or (finding.status is Status.SKIP and finding.area != "job"):
+        return [finding]
+    try:
+        return [replace(finding, fixes=tuple(filter(None, recipe.function(situation))))]
+    except (Exception, SystemExit) as error:
+        return [
+            _broken(f"The recipe for {recipe.id}", recipe.function.__module__, error, redactor, needed=False),
+            finding,
+        ]

@@ -1,4 +1,4 @@
-"""Checks and recipes: how they are declared, and how they are found through the `dsdoctor.plugins` entry points."""
+"""How checks and recipes are declared, and how they and symptoms are found through the entry points."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from types import ModuleType
 from dsdoctor.facts import Facts
 from dsdoctor.findings import Finding, Fix
 from dsdoctor.situation import Situation
+from dsdoctor.symptoms import Symptom
 
 GROUP = "dsdoctor.plugins"
 # A fault in one area tends to cause faults in those after it. A plugin's own areas come last.
@@ -79,10 +80,11 @@ def area_rank(area: str) -> int:
 class Registry:
     checks: list[Check] = field(default_factory=list)
     recipes: dict[str, Recipe] = field(default_factory=dict)
+    symptoms: list[Symptom] = field(default_factory=list)
     broken: dict[str, BaseException] = field(default_factory=dict)  # By module name.
 
     def add(self, module_name: str) -> None:
-        """Take every check and recipe in a module, or in a package's modules."""
+        """Take every check, recipe, symptom and list of symptoms in a module, or in a package's modules."""
         try:
             module = importlib.import_module(module_name)
         except (Exception, SystemExit) as error:
@@ -93,6 +95,9 @@ class Registry:
                 self.checks.append(declared)
             elif isinstance(declared, Recipe):
                 self.recipes.setdefault(declared.id, declared)
+            else:
+                listed = declared if isinstance(declared, list) else [declared]
+                self.symptoms += (each for each in listed if isinstance(each, Symptom))
         for name in _submodules(module):
             self.add(name)
         self.checks.sort(key=lambda each: area_rank(each.area))

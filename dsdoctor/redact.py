@@ -24,8 +24,11 @@ _TOKEN_SHAPES = re.compile(
     r"|sk-[\w-]{20,}|pypi-AgE[\w-]{20,}|nvapi-[\w-]{20,}|xox[abprs]-[\w-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}"
     r"|wandb_v1_\w{20,}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]+)|(?<=Bearer )[\w.~+/=-]{8,}|(?<=: Basic )[\w+/=]{8,}"
 )
-# A name and what leads to its value: NAME=, --flag, "name":
-_NAMES = re.compile(r"""(?<![\w-])(?:([\w-]+)=|(--[\w.-]+) +(?!-)|([\w-]+)["']: *(?=["']))""")
+# A name and what leads to its value: NAME=, --flag, '--flag', "name": and, for names that are never prose, name:
+_NAMES = re.compile(
+    r"""(?<![\w-])(?:([\w-]+)=|(--[\w.-]+)(?: +(?!-)|["'], *(?=["'][^-]))|([\w-]+)["']: *(?=["'])"""
+    r"|(?i:((?:[\w-]*[_-])?(?:password|secret|api[_-]?key)|[\w-]*(?:hf|hub|access|auth|api)[_-]token)) *[:=] +)"
+)
 _VALUE = re.compile(r""""[^"\n]*"|'[^'\n]*'|[^\s&"']+""")
 _PLAIN_WORD = re.compile(r"[a-z_]{1,24}")
 _FLAG = re.compile(r"--[\w.-]+")
@@ -36,6 +39,10 @@ def is_secret_name(name: str) -> bool:
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     is_phrase = bool(_SECRET_PHRASES.search("_".join(words)))
     return is_phrase or any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
+
+
+def without_escapes(text: str) -> str:
+    return _ESCAPES.sub("", text)
 
 
 class Redactor:
@@ -52,7 +59,7 @@ class Redactor:
         self._values = sorted((value for value in secrets if len(value) >= SHORTEST_SECRET), key=len, reverse=True)
 
     def text(self, text: str) -> str:
-        text = _ESCAPES.sub("", text)
+        text = without_escapes(text)
         for value in self._values:
             text = text.replace(value, MASK)
         return _mask_named_values(_TOKEN_SHAPES.sub(MASK, _URL_CREDENTIALS.sub(MASK, text)))
@@ -86,7 +93,7 @@ def _is_file(value: str) -> bool:
 def _mask_named_values(text: str) -> str:
     pieces, position = [], 0
     for name in _NAMES.finditer(text):
-        if name.start() < position or not is_secret_name(name[1] or name[2] or name[3]):
+        if name.start() < position or not is_secret_name(name[name.lastindex or 0]):
             continue
         if value := _VALUE.match(text, name.end()):
             pieces += [text[position : name.end()], MASK]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
@@ -24,6 +24,13 @@ class Verdict(str, Enum):
     READY = "ready"
     BLOCKED = "blocked"
     UNKNOWN = "unknown"
+
+    @classmethod
+    def of(cls, statuses: Iterable[Status], strict: bool = False) -> Verdict:
+        found = set(statuses)
+        if Status.FAIL in found or (strict and Status.WARN in found):
+            return cls.BLOCKED
+        return cls.UNKNOWN if Status.UNKNOWN in found else cls.READY
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from dsdoctor.knowledge.cuda import architecture
 class Situation:
     values: Mapping[str, str] = field(default_factory=dict)  # From the finding.
     ops: tuple[str, ...] = ()  # From the finding.
+    is_from_log: bool = False  # Then an empty value is not known, rather than absent.
     python: str = "python"
     python_kind: str = "venv"
     prefix: str = ""

@@ -96,7 +96,11 @@ def pip(here: Situation, action: str, *arguments: str) -> str:
     if here.uv and not here.version("pip"):
         text = join([here.uv, "pip", action, "--python", here.python, *(each for each in arguments if each != "--yes")])
     else:
-        bootstrap = "" if here.version("pip") or not here.versions else python(here, "-m", "ensurepip") + " && "
+        bootstrap = (
+            ""
+            if here.version("pip") or here.is_from_log or not here.versions
+            else python(here, "-m", "ensurepip") + " && "
+        )
         text = bootstrap + python(here, "-m", "pip", action, *arguments)
     index = next((each for each in arguments if each.startswith(TORCH_INDEX)), "")
     names = tuple(each for each in arguments if not each.startswith("-") and each != index)
@@ -192,6 +196,8 @@ def reinstall_with_ops(here: Situation, title: str) -> Fix | None:
 
 def system_packages(here: Situation, what: str, apt: str, rpm: str, **others: str) -> Fix | None:
     manager = here.package_manager
+    if here.is_from_log and not manager:
+        manager, what = "apt-get", f"{what} (shown for Debian and Ubuntu)"
     if manager not in INSTALL:
         return None
     command = f"{INSTALL[manager]} {apt if manager == 'apt-get' else others.get(manager, rpm)}"

@@ -153,3 +153,18 @@ def offload_client_optimizer(here: Situation) -> Iterator[Fix]:
 def untested_optimizer(here: Situation) -> Iterator[Fix]:
     """ZeRO gives the optimizer flat shards, which is right only for those that treat each weight by itself."""
     yield _setting(here, "zero_allow_untested_optimizer", "true")
+
+
+@recipe("config.loss-scale-minimum")
+def loss_scale_minimum(here: Situation) -> Iterator[Fix]:
+    """fp16 gradients overflow on every step. A fixed loss scale removes the error, not the overflow."""
+    yield manual("On Ampere or later GPUs, train in bf16", '"bf16": {"enabled": true},', '"fp16": {"enabled": false}')
+    yield manual(
+        "Or lower the learning rate; see where the loss stopped being a number", "grep -niwm3 -E 'nan|inf' LOG"
+    )
+
+
+@recipe("config.zero3-device-map")
+def zero3_device_map(here: Situation) -> Iterator[Fix]:
+    """ZeRO-3 places the weights itself, so from_pretrained takes neither device_map nor low_cpu_mem_usage."""
+    yield manual("Remove both arguments", "grep -rnE 'device_map|low_cpu_mem_usage' --include='*.py' .")

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from shlex import join
 
 from dsdoctor.findings import Fix
+from dsdoctor.knowledge.deepspeed import LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import manual
+from ._commands import install, manual, python, upgrade_deepspeed
 
 
 def another_mode(here: Situation) -> Fix | None:
@@ -72,3 +73,24 @@ def _look_beside(here: Situation) -> Fix:
 def output_not_writable(here: Situation) -> Iterator[Fix]:
     """The job would train until its first checkpoint, and stop there."""
     yield manual("Choose a folder of your own; see whose this is", join(["ls", "-ld", "--", here["folder"]]))
+
+
+@recipe("model.checkpoint-world-size")
+def checkpoint_world_size(here: Situation) -> Iterator[Fix]:
+    """A ZeRO checkpoint holds one shard of the optimizer for each rank that saved it."""
+    yield manual("Resume on as many ranks", join(["deepspeed", "--num_gpus", here["saved"] or "N", "..."]))
+    yield manual(
+        'Convert it, and set "checkpoint": {"load_universal": true} in the config',
+        python(here, "-m", "deepspeed.checkpoint.ds_to_universal", "--input_folder", "STEP", "--output_folder", "NEW"),
+    )
+    yield manual("Keep only the weights", python(here, "CHECKPOINT/zero_to_fp32.py", "CHECKPOINT", "WEIGHTS"))
+
+
+@recipe("model.weights-only-load")
+def weights_only_load(here: Situation) -> Iterator[Fix]:
+    """From 2.6, torch.load takes only tensors unless it is told otherwise. DeepSpeed tells it from 0.16.0."""
+    if here["name"].startswith("numpy"):
+        yield install(here, "Install a transformers that loads its own random state", "transformers>=4.50")
+    else:
+        yield upgrade_deepspeed(here, "that loads its own checkpoints", LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM)
+    yield manual("In your own code, and only for a file that you trust", "torch.load(path, weights_only=False)")

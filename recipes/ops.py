@@ -222,3 +222,9 @@ def library_missing(here: Situation) -> Iterator[Fix]:
             f"Find {name}, and add its folder to {variable}",
             join(["find", "/usr", "/opt", here.prefix or ".", "-name", name]),
         )
+
+
+@recipe("ops.build-failed-elsewhere")
+def build_failed_elsewhere(here: Situation) -> Iterator[Fix]:
+    """One rank compiles an op while the others wait. When it fails, they report only that the library is missing."""
+    yield safe("Build it in one process, which shows the compiler's error", recheck(here, "--deep"))

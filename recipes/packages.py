@@ -12,6 +12,7 @@ from dsdoctor.versions import between, major, major_minor
 
 from ._commands import (
     TORCH_INDEX,
+    build_ops,
     by_choice,
     confirm,
     export,
@@ -280,3 +281,23 @@ def no_sync_conflict(here: Situation) -> Iterator[Fix]:
 def fractional_bucket_size(here: Situation) -> Iterator[Fix]:
     """Older transformers fills in "auto" with a fraction, which DeepSpeed refuses from 0.15."""
     yield install(here, "Install a transformers that fills in a whole number", "transformers>=4.47.1,<5")
+
+
+@recipe("install.torch-not-visible")
+def torch_not_visible(here: Situation) -> Iterator[Fix | None]:
+    """To build ops, DeepSpeed's setup.py imports torch, and pip runs it in an environment without one."""
+    requirement = f"deepspeed=={version}" if (version := here.version("deepspeed")) else "deepspeed"
+    yield manual(
+        "Install torch first; then, with the same DS_BUILD_ variables, build beside it",
+        pip(here, "install", "torch", "setuptools", "wheel"),
+        pip(here, "install", "--no-build-isolation", "--no-cache-dir", requirement),
+    )
+    yield manual(
+        "Or install without those variables, and build afterwards", pip(here, "install", requirement), build_ops(here)
+    )
+
+
+@recipe("install.not-done")
+def not_done(here: Situation) -> Iterator[Fix]:
+    """`dsdoctor install` stopped, and left the environment as it was."""
+    yield manual("Mend what the message names and run it again, or write the plan out", "dsdoctor install --emit sh")

@@ -8,7 +8,7 @@ import os
 import sys
 
 import dsdoctor
-from dsdoctor.cli import build_ops, cache, check, fix, install, listing, run, smoke
+from dsdoctor.cli import build_ops, cache, check, explain, fix, install, listing, run, smoke
 
 COMMANDS = {
     "check": check,
@@ -16,6 +16,7 @@ COMMANDS = {
     "install": install,
     "run": run,
     "smoke": smoke,
+    "explain": explain,
     "build-ops": build_ops,
     "cache": cache,
     "list": listing,

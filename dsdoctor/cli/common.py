@@ -23,15 +23,15 @@ def add_common_arguments(parser: argparse.ArgumentParser, timeout: tuple[int, st
     parser.add_argument(
         "--python", metavar="PATH", help="the interpreter to examine (default: the active environment's)"
     )
-    add_output_arguments(parser)
+    add_output_arguments(parser, for_ci=bool(parser.get_default("takes_job")))
     parser.add_argument("--timeout", type=float, metavar="S", help=f"seconds {timeout[1]} (default: {timeout[0]})")
     parser.set_defaults(usual_timeout=timeout[0])
     parser.add_argument("-v", "--verbose", action="store_true", help="show every finding, with its evidence")
 
 
-def add_output_arguments(parser: argparse.ArgumentParser) -> None:
-    # The formats for CI are of verdicts, which only a command that takes a job reaches.
-    parser.add_argument("--format", choices=FORMATS if parser.get_default("takes_job") else FORMATS[:3])
+def add_output_arguments(parser: argparse.ArgumentParser, for_ci: bool = False) -> None:
+    """The formats for CI are of verdicts, which not every command reaches."""
+    parser.add_argument("--format", choices=FORMATS if for_ci else FORMATS[:3])
     parser.add_argument("--output", metavar="FILE", help="write there instead of to standard output")
 
 

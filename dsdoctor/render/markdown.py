@@ -46,7 +46,8 @@ def _blocks(report: Report, verbose: bool) -> Iterator[str]:
         yield table(("Op", "From", "State"), ((op.name, op.source, op.state) for op in report.ops))
     for each in report.tables:
         yield from (f"## {each.title}", table(each.header, each.rows), escape(each.note))
-    yield _folded("Variables", "\n".join(f"{name}={value}" for name, value in facts.variables.items()))
+    if facts.variables:
+        yield _folded("Variables", "\n".join(f"{name}={value}" for name, value in facts.variables.items()))
     if facts.packages:
         installed = sorted(facts.packages.installed.items())
         yield _folded("Packages", "\n".join(f"{name}=={found.version}" for name, found in installed))

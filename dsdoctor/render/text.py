@@ -29,72 +29,72 @@ INDENT = 6
 
 
 def write(report: Report, stream: TextIO, verbose: bool) -> None:
-    page = _Page(stream, verbose)
-    page.verdict(report)
+    sheet = Sheet(stream, verbose)
+    sheet.verdict(report, report.verdict.value.upper())
     for finding in report.advised:
         if finding is not report.cause:
-            page.problem(finding)
-    page.areas(report)
-    page.ops(report)
+            sheet.problem(finding)
+    sheet.areas(report)
+    sheet.ops(report)
     for table in report.tables:
-        page.table(table)
-    page.footer(report)
-    page.print()
+        sheet.table(table)
+    sheet.footer(report)
+    sheet.print()
 
 
-class _Page:
-    def __init__(self, stream: TextIO, verbose: bool) -> None:
+class Sheet:
+    def __init__(self, stream: TextIO, verbose: bool, shows_evidence: bool = False) -> None:
         self._console, self._verbose = make_console(stream), verbose
+        self._shows_evidence = verbose or shows_evidence
         self._lines: list[Text] = []
 
     def print(self) -> None:
         self._console.print(Text("\n").join(self._lines), soft_wrap=True)
 
-    def _blank(self) -> None:
+    def blank(self) -> None:
         self._lines.append(Text())
 
-    def _paragraph(self, lead: Text, text: str, style: str = "") -> None:
+    def paragraph(self, lead: Text, text: str, style: str = "") -> None:
         """Wrapped under its first word. A path is never broken, so that it can be copied."""
         width = max(20, self._console.width - len(lead))
         lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) or [""]
         for number, line in enumerate(lines):
             self._lines.append(Text.assemble(" " * len(lead) if number else lead, (line, style)))
 
-    def _unwrapped(self, text: str, indent: int, style: str) -> None:
+    def unwrapped(self, text: str, indent: int, style: str) -> None:
         self._lines += (Text(" " * indent + line, style) for line in text.split("\n"))
 
-    def verdict(self, report: Report) -> None:
-        word = report.verdict.value.upper()
+    def verdict(self, report: Report, word: str) -> None:
         badge = (f" {word} ", BADGES[report.verdict]) if self._console.color_system else f"{word}:"
-        self._paragraph(Text.assemble(badge, " "), report.headline, "bold")
+        self.paragraph(Text.assemble(badge, " "), report.headline, "bold")
         if report.cause:
             self._details(report.cause, "Do this first")
 
     def problem(self, finding: Finding) -> None:
-        self._blank()
-        self._paragraph(_mark(finding.status), finding.summary)
+        self.blank()
+        self.paragraph(_mark(finding.status), finding.summary)
         self._details(finding, "Fix")
 
     def _details(self, finding: Finding, lead: str) -> None:
         ops = f" ({', '.join(finding.ops)})" if finding.ops else ""
-        self._paragraph(Text(" " * INDENT), finding.id + ops, "dim")
-        self._evidence(finding)
+        self.paragraph(Text(" " * INDENT), finding.id + ops, "dim")
+        self.evidence(finding)
         shown = finding.fixes if self._verbose or lead != "Fix" else finding.fixes[:1]
         for number, fix in enumerate(shown):
             if lead != "Fix":
-                self._blank()
-            self._fix("Or" if number else lead, fix)
+                self.blank()
+            self.fix("Or" if number else lead, fix)
 
-    def _fix(self, lead: str, fix: Fix) -> None:
-        self._paragraph(Text(f"{' ' * INDENT}{lead}: ", "bold"), fix.title + SAFETY_NOTES[fix.safety])
-        self._unwrapped("\n".join(fix.commands), INDENT + 2, "cyan")
+    def fix(self, lead: str, fix: Fix) -> None:
+        self.paragraph(Text(f"{' ' * INDENT}{lead}: ", "bold"), fix.title + SAFETY_NOTES[fix.safety])
+        self.unwrapped("\n".join(fix.commands), INDENT + 2, "cyan")
 
-    def _evidence(self, finding: Finding) -> None:
-        for item in finding.evidence if self._verbose else ():
-            self._unwrapped(textwrap.indent(item.strip("\n"), "| ", lambda _: True), INDENT, "dim")
+    def evidence(self, finding: Finding) -> None:
+        for item in finding.evidence if self._shows_evidence else ():
+            self.unwrapped(textwrap.indent(item.strip("\n"), "| ", lambda _: True), INDENT, "dim")
 
     def areas(self, report: Report) -> None:
-        self._blank()
+        self.blank()
         in_order = sorted(report.findings, key=lambda each: (area_rank(each.area), each.area))
         for area, group in groupby(in_order, key=lambda each: each.area):
             findings = list(group)
@@ -104,41 +104,41 @@ class _Page:
             label = f"{area.capitalize():<13}"
             if self._verbose:
                 for finding in passes + skips:
-                    self._paragraph(Text.assemble(_mark(finding.status), label), f"{finding.summary} [{finding.id}]")
-                    self._evidence(finding)
+                    self.paragraph(Text.assemble(_mark(finding.status), label), f"{finding.summary} [{finding.id}]")
+                    self.evidence(finding)
             elif passes or problems:
                 status = findings[0].status if problems else Status.PASS
                 parts = dict.fromkeys([*problems, *(each.summary for each in passes)])
-                self._paragraph(Text.assemble(_mark(status), label), "; ".join(parts))
+                self.paragraph(Text.assemble(_mark(status), label), "; ".join(parts))
             elif area != "ops" or not report.ops:
-                self._paragraph(Text.assemble(_mark(Status.SKIP), label), skips[0].summary, "dim")
+                self.paragraph(Text.assemble(_mark(Status.SKIP), label), skips[0].summary, "dim")
 
     def ops(self, report: Report) -> None:
         if not report.ops:
             return
-        self._blank()
+        self.blank()
         width = max(len(op.name) for op in report.ops) + 2
-        self._paragraph(Text(f"{'':{INDENT}}{'Op':{width}}{'From':12}", "bold"), "State", "bold")
+        self.paragraph(Text(f"{'':{INDENT}}{'Op':{width}}{'From':12}", "bold"), "State", "bold")
         for op in report.ops:
             status = Status.PASS if op.works else Status.FAIL if op.blocked_by else Status.SKIP
-            self._paragraph(Text.assemble(_mark(status), f"{op.name:{width}}{op.source:12}"), op.state)
+            self.paragraph(Text.assemble(_mark(status), f"{op.name:{width}}{op.source:12}"), op.state)
 
     def table(self, table: Table) -> None:
-        self._blank()
+        self.blank()
         rows = [table.header, *table.rows]
         widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
         for row in rows:
             cells = "".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-            self._unwrapped(cells.rstrip(), INDENT, "bold" if row is table.header else "")
+            self.unwrapped(cells.rstrip(), INDENT, "bold" if row is table.header else "")
         if table.note:
-            self._paragraph(Text(" " * INDENT), table.note, "dim")
+            self.paragraph(Text(" " * INDENT), table.note, "dim")
 
     def footer(self, report: Report) -> None:
-        self._blank()
+        self.blank()
         for label, text in report.footnotes.items():
-            self._paragraph(Text(f"{label}: ", "dim"), text, "dim")
+            self.paragraph(Text(f"{label}: ", "dim"), text, "dim")
         if report.problems and not self._verbose:
-            self._paragraph(Text(), "-v shows the evidence and every fix.", "dim")
+            self.paragraph(Text(), "-v shows the evidence and every fix.", "dim")
 
 
 def _mark(status: Status) -> Text:

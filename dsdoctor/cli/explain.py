@@ -1,0 +1,54 @@
+"""Name the one cause in a failed job's log, or show a problem's page."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+
+import dsdoctor
+from dsdoctor.cli.common import add_output_arguments, destination, refuse_unwritable, write_report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Exit status: 0 no failure in the log, 1 a cause found, 2 wrong usage, 3 a failure with no known cause."
+    )
+    parser.add_argument(
+        "logs", nargs="*", metavar="LOG", help="a file, a .gz, a folder, - for standard input, or a problem id"
+    )
+    add_output_arguments(parser, for_ci=True)
+    parser.add_argument("-v", "--verbose", action="store_true", help="show every fix, and the lines of every finding")
+
+
+def run(options: argparse.Namespace) -> int:
+    refuse_unwritable(options.output)
+    logs = options.logs or ([] if sys.stdin.isatty() else ["-"])
+    if options.output and any(
+        os.path.realpath(each) == os.path.realpath(options.output) != "-" for each in logs if each != "-"
+    ):
+        raise dsdoctor.UsageError(f"--output: {options.output} is the log itself")
+    if len(logs) == 1 and re.fullmatch(r"[a-z]+\.[a-z0-9-]{5,}", logs[0]) and not os.path.exists(logs[0]):
+        return _show_page(logs[0], options)
+    report = dsdoctor.explain(*logs)
+    if options.format != "text":
+        return write_report(report, options)
+    from dsdoctor.render.explanation import write
+
+    with destination(options.output) as stream:
+        write(report, stream, options.verbose)
+    return report.exit_status
+
+
+def _show_page(id: str, options: argparse.Namespace) -> int:
+    from dsdoctor.logs.page import ids_with_a_page, page_of
+    from dsdoctor.plugins import load_plugins
+    from dsdoctor.render.explanation import write_page
+
+    registry = load_plugins()
+    if id not in ids_with_a_page(registry):
+        raise dsdoctor.UsageError.unknown("file or problem", id, ids_with_a_page(registry))
+    with destination(options.output) as stream:
+        write_page(page_of(id, registry), stream, options.format)
+    return 0

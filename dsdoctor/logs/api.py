@@ -1,0 +1,40 @@
+"""`dsdoctor.explain`, which the command of that name is a thin layer over."""
+
+from __future__ import annotations
+
+import os
+
+from dsdoctor.engine import broken_plugins, with_fixes
+from dsdoctor.errors import UsageError
+from dsdoctor.facts import Facts
+from dsdoctor.findings import Status
+from dsdoctor.job import Job
+from dsdoctor.logs.clues import situation_in
+from dsdoctor.logs.diagnosis import Diagnosis
+from dsdoctor.logs.report import Explanation
+from dsdoctor.logs.sources import STDIN, blocks_of, files_in
+from dsdoctor.plugins import load_plugins
+from dsdoctor.redact import Redactor
+from dsdoctor.report import Verdict
+from dsdoctor.target import Target
+
+
+def explain(*logs: str | os.PathLike[str], text: str | None = None) -> Explanation:
+    """Name the cause in a job's logs: files, folders, "-" for standard input, or `text`. It prints nothing."""
+    if not logs and text is None:
+        raise UsageError("give a log to explain")
+    registry, redactor = load_plugins(), Redactor(os.environ)
+    diagnosis = Diagnosis(registry.symptoms, redactor)
+    for path in files_in(os.fspath(log) for log in logs):
+        diagnosis.read("standard input" if path == STDIN else path, blocks_of(path))
+    if text is not None:
+        diagnosis.read_text("text", text)
+    findings = []
+    for each in diagnosis.findings():
+        situation = situation_in(diagnosis.clues, each.values, each.ops)
+        findings += with_fixes(each, registry, situation, redactor)
+    findings = sorted(
+        [*findings, *broken_plugins(registry, redactor)], key=lambda each: list(Status).index(each.status)
+    )
+    verdict = Verdict.of(each.status for each in findings)
+    return Explanation(verdict, tuple(findings), (), Facts(Job(), Target("", "", "")), diagnosis.lines, diagnosis.clues)

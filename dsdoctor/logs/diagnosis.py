@@ -1,0 +1,58 @@
+"""Reads logs one at a time, keeping only what they show, and reaches the findings."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+from dsdoctor.errors import UsageError
+from dsdoctor.findings import Finding
+from dsdoctor.logs import tracebacks
+from dsdoctor.logs.clues import clues_in
+from dsdoctor.logs.excerpts import excerpts
+from dsdoctor.logs.lines import lines_of
+from dsdoctor.logs.ranking import ranked
+from dsdoctor.logs.sightings import Index, Log, Sighting
+from dsdoctor.logs.sources import blocks_in
+from dsdoctor.redact import Redactor
+from dsdoctor.symptoms import Symptom, anchor
+
+MOST_SIGHTINGS = 20_000  # Beyond them, only what is new is kept.
+_CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+
+
+def anchors_of(symptoms: Sequence[Symptom]) -> set[str]:
+    return {*tracebacks.ANCHORS, *(anchor(template) for each in symptoms for template in each.templates)}
+
+
+class Diagnosis:
+    def __init__(self, symptoms: Sequence[Symptom], redactor: Redactor) -> None:
+        self._anchors, self._index, self._redactor = anchors_of(symptoms), Index(symptoms), redactor
+        self._sightings: list[Sighting] = []
+        self._kinds: set[tuple[object, ...]] = set()
+        self._has_uncounted_repeats = False
+        self.clues: dict[str, str] = {}
+        self.lines: dict[str, int] = {}  # For each log.
+
+    def read(self, name: str, blocks: Iterable[bytes]) -> None:
+        name, found = self._redactor.text(name), excerpts(blocks, self._anchors)
+        lines = lines_of(found.parts)
+        sightings = Log(name, lines, self._redactor).sightings(self._index)
+        start = found.parts[0].data[:4096] if found.parts else b""
+        if not sightings and len(_CONTROL.findall(start)) > len(start) / 25:
+            raise UsageError(f"{name} is not a log: it holds binary data")
+        for each in sightings:
+            kind = (each.id, each.weight, each.is_survived)
+            if len(self._sightings) < MOST_SIGHTINGS or kind not in self._kinds:
+                self._sightings.append(each)
+                self._kinds.add(kind)
+        self._has_uncounted_repeats |= found.has_uncounted_repeats or len(self._sightings) >= MOST_SIGHTINGS
+        self.clues = {**clues_in(lines, self._redactor), **self.clues}
+        self.lines[name] = found.lines
+
+    def read_text(self, name: str, text: str) -> None:
+        self.read(name, blocks_in(io.BytesIO(text.encode(errors="replace"))))
+
+    def findings(self) -> list[Finding]:
+        return ranked(self._sightings, self._has_uncounted_repeats)

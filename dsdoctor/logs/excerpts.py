@@ -1,0 +1,67 @@
+"""One pass over a log of any size, which keeps its start, its end, and what surrounds an anchor."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+HEAD, TAIL = 2, 4  # Blocks.
+# An anchor that has brought in this many blocks is a repeat, and is looked for no more. Its last word is at the end.
+BLOCKS_FOR_AN_ANCHOR, TAIL_AFTER_REPEATS = 12, 48
+MOST_BLOCKS = 300  # Beyond them, each anchor brings in one.
+LONGEST_ANCHOR = 200
+
+
+class Excerpt(NamedTuple):
+    first_line: int
+    data: bytes
+
+
+class Excerpts(NamedTuple):
+    parts: list[Excerpt]
+    lines: int
+    has_uncounted_repeats: bool
+
+
+@functools.lru_cache(2)
+def _searcher(anchors: tuple[bytes, ...]) -> BytesAhoCorasick:
+    return BytesAhoCorasick(anchors, implementation=Implementation.DFA)
+
+
+def excerpts(blocks: Iterable[bytes], anchors: Iterable[str]) -> Excerpts:
+    wanted = tuple(sorted({each.encode() for each in anchors}))
+    kept: dict[int, Excerpt] = {}
+    recent: collections.deque[tuple[int, Excerpt]] = collections.deque(maxlen=TAIL_AFTER_REPEATS)
+    brought: collections.Counter[bytes] = collections.Counter()
+    line, keep_until, cut, has_retired = 1, HEAD, b"\n", False
+    for index, block in enumerate(blocks):
+        recent.append((index, Excerpt(line, block)))
+        line += block.count(b"\n")
+        # The head is kept whatever it holds, so a short log never pays for the searcher.
+        haystack = block if cut.endswith(b"\n") else cut + block
+        if index >= HEAD and (hits := _searcher(wanted).find_matches_as_indexes(haystack, overlapping=True)):
+            found = {wanted[hit[0]] for hit in hits}
+            brought.update(found)
+            keep_until = index + 2
+            kept.update([recent[-2]])
+            limit = BLOCKS_FOR_AN_ANCHOR if len(kept) < MOST_BLOCKS else 1
+            if spent := {each for each in found if brought[each] >= limit}:
+                wanted, has_retired = tuple(each for each in wanted if each not in spent), True
+        if index < keep_until:
+            kept.update([recent[-1]])
+        cut = block[-LONGEST_ANCHOR:]
+    kept.update(recent if has_retired else list(recent)[-TAIL:])
+    return Excerpts(list(_joined(kept)), line - cut.endswith(b"\n"), has_retired and len(kept) <= max(kept))
+
+
+def _joined(kept: dict[int, Excerpt]) -> Iterator[Excerpt]:
+    run: list[Excerpt] = []
+    for index in sorted(kept):
+        run.append(kept[index])
+        if index + 1 not in kept:
+            yield Excerpt(run[0].first_line, b"".join(each.data for each in run))
+            run = []

@@ -1,0 +1,61 @@
+"""The logs that files, folders and standard input stand for, as blocks of bytes."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import io
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+
+from dsdoctor.errors import UsageError
+
+BLOCK = 16 << 10
+STDIN = "-"
+# An output folder also holds weights, data and source code, which quotes error messages.
+_LOG_NAME = re.compile(
+    r"(?i)(\.(log|out|err|txt|std(out|err)|[oe]\d+)|^(std(out|err)|(worker)?log|output)[\w-]*|rank[._-]?\d+|^\d+)"
+    r"([.-][\d-]+)*(\.gz)?$"
+)
+
+
+def files_in(paths: Iterable[str]) -> list[str]:
+    files = [file for path in paths for file in (_logs_under(path) if os.path.isdir(path) else [path])]
+    return list({file if file == STDIN else os.path.realpath(file): file for file in files}.values())
+
+
+def _logs_under(folder: str) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}")
+
+    found: list[str] = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = (name for name in folders if not name.startswith(".") and name != "site-packages")
+        found += filter(os.path.isfile, (os.path.join(parent, name) for name in names if _LOG_NAME.search(name)))
+    if not found:
+        raise UsageError(
+            f"{folder} holds no file that is named like a log (*.log, *.out, *.err, *.txt); name the files"
+        )
+    return sorted(found, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(12), path))
+
+
+def blocks_of(path: str) -> Iterator[bytes]:
+    try:
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(
+                open(sys.stdin.fileno() if path == STDIN else path, "rb", 16 * BLOCK, closefd=path != STDIN)
+            )
+            assert isinstance(file, io.BufferedReader)
+            yield from blocks_in(gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def blocks_in(stream: io.BufferedIOBase) -> Iterator[bytes]:
+    """Each ends with a line, unless the line is longer than a block."""
+    while block := stream.read(BLOCK) + stream.readline(BLOCK):
+        # A network file system pads a log with NULs, and PowerShell writes one after each letter.
+        yield block.replace(b"\0", b"")

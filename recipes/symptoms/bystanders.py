@@ -1,0 +1,133 @@
+"""Messages that are not a cause: what follows any failure, failures that we cannot explain, and harmless scares."""
+
+from functools import partial
+
+from dsdoctor.symptoms import Weight, symptom
+
+_echo = partial(symptom, weight=Weight.ECHO)
+_unexplained = partial(symptom, weight=Weight.UNEXPLAINED)
+_harmless = partial(symptom, weight=Weight.HARMLESS)
+
+SYMPTOMS = [
+    _echo(
+        "log.teardown",
+        "The launcher or scheduler ended the job after a rank failed.",
+        "Killing subprocess {:number}",
+        "exits with return code = {:-?[1-9]}",
+        "ChildFailedError",
+        "failed (exitcode: ",
+        "closing signal SIGTERM",
+        "ssh exited with exit code",
+        "Exited with exit code {:[1-9]}",
+        "Terminating StepId",
+        "ProcessRaisedException",
+        "ProcessExitedException",
+        "Command '[...{:python|deepspeed|torchrun}...returned non-zero exit status",
+        "mpirun {:detected|noticed} that",
+    ),
+    _echo(
+        "log.peer-lost",
+        "Ranks lost the connection to one that had stopped.",
+        "Connection reset by peer",
+        "Connection closed by {:remote |}peer",
+        "remote process exited",
+        "ncclRemoteError",
+        "{:Error.*}Broken pipe",
+        "NCCL communicator was aborted",
+        "Some NCCL operations have failed or timed out",
+        "taking the entire process down",
+        "failed to recv, got 0 bytes",
+        "Error waiting on exit barrier",
+        "RendezvousConnectionError",
+        "DataLoader worker (pid...exited unexpectedly",
+    ),
+    _echo(
+        "log.nccl-error",
+        "NCCL reported a failure. With NCCL_DEBUG=INFO it says more.",
+        "NCCL error in",
+        "NCCL Error {:number}",
+        "nccl{:System|Internal|UnhandledCuda}Error",
+        "ncclInvalidUsage",
+    ),
+    _echo(
+        "log.build-stopped",
+        "The build stopped after its first error.",
+        "'ninja', '-v'...returned non-zero",
+        "build stopped: subcommand failed",
+        "subprocess-exited-with-error",
+        "metadata-generation-failed",
+        "Failed building wheel for",
+    ),
+    _echo("log.aborted", "A rank aborted on an exception in C++.", "terminate called {:after throwing|without}"),
+    _unexplained(
+        "log.stopped",
+        "The job was stopped from outside[: {reason}].",
+        "CANCELLED AT {} DUE TO {reason:[A-Z ]*[A-Z]}",
+        "{:Received|got signal:} {:\\d+|Signals.\\w+} death signal",
+        "SignalException: Process {:number} got signal",
+        "PBS: job killed: {reason:walltime}",
+    ),
+    _echo("log.cancelled", "The job was cancelled.", "CANCELLED AT {} ***"),
+    _unexplained(
+        "log.crash",
+        "A process crashed[: {reason}].",
+        "Segmentation fault",
+        "return code = -11{:\\b}",
+        "exitcode{: *}: -11{:\\b}",
+        "Fatal Python error: {reason:(?!Abort|Bus|Illegal).*}",
+        "double free or corruption",
+    ),
+    _unexplained("log.usage", "A program refuses its arguments: {error}", "{:\\.py}: error: {error:.*}"),
+    _unexplained("log.pip", "pip failed: {error}", "ERROR: {error:(?:Could not|No matching|Cannot install).*}"),
+    _harmless(
+        "log.cuda-minor-differs",
+        "nvcc and torch differ in CUDA's version, and DeepSpeed accepted that.",
+        "but since the APIs are compatible",
+        "Allowing this combination of CUDA",
+        "has a minor version mismatch with the version",
+    ),
+    _harmless(
+        "log.optional-op",
+        "DeepSpeed tested for optional ops that the job did not ask for.",
+        "async_io requires the dev libaio",
+        "cannot find -l{:aio|cufile}",
+        "libcufile.so: undefined reference",
+        "cannot open {:input |}file '{:aio|cufile}.lib'",
+        "Please specify the CUTLASS repo",
+        "sparse_attn requires a torch version",
+        "using untested triton version",
+        "Unable to import torch, pre-compiling ops will be disabled",
+    ),
+    _harmless("log.no-hostfile", "There is no hostfile, which is normal on one node.", "Unable to find hostfile"),
+    _harmless("log.overflow", "fp16 loss scaling skipped steps, as it does while it settles.", "OVERFLOW! Rank"),
+    _harmless(
+        "log.triton-cache",
+        "Housekeeping of triton's cache complained. Results are not affected.",
+        "/autotune{:'?}: No such file",
+        "matmul_ext_update_autotune_table",
+        "cache directory for DeepSpeed Triton autotune",
+    ),
+    _harmless(
+        "log.tensorflow",
+        "TensorFlow complained as it was imported. The job does not train with it.",
+        "Unable to register cu{:DNN|FFT|BLAS} factory",
+        "TF-TRT Warning",
+        "Could not load dynamic library",
+        "'MessageFactory' object has no attribute 'GetPrototype'",
+    ),
+    _harmless(
+        "log.socket-retry",
+        "c10d tried another address, or waited for the master to start.",
+        "Address family not supported by protocol",
+        "hostname of the client socket cannot be retrieved",
+        "client socket has failed to connect to...(errno: {:99|111} ",
+    ),
+    _harmless(
+        "log.no-cleanup",
+        "The script ended without closing its process group.",
+        "destroy_process_group() was not called",
+    ),
+    _harmless(
+        "log.old-kernel", "accelerate warns of any kernel before 5.5.", "which is below the recommended minimum of 5.5"
+    ),
+]

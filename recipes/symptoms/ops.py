@@ -1,0 +1,190 @@
+"""Ops, and the caches that they are built in."""
+
+from dsdoctor.symptoms import Weight, anywhere, beneath, either, later, near, perhaps, symptom, unless
+
+_OP = r"{op:\w*?(?:adam|adagrad|lion|lamb|async_io|utils|transformer\w*?|quantizer|comm|attn|_ops)}"
+_CACHED = r"{folder:(?<![\w/.])/\S*/}" + _OP + ".so"
+_PREBUILT = r"deepspeed/ops/{:[\w/]*?}{op:[a-z_]+}_op.{:\S*}"
+_TORCH_SYMBOL = r": undefined symbol: {:_Z\w*?(?:3c10|2at|5torch|6caffe2|8pybind11)|_?Py|THP}"
+_UNWRITABLE = "{:Read-only file system|Permission denied}"
+_NEEDS_THE_CACHE = either(
+    beneath(r"cpp_extension\.py in (_get_build_directory|_jit_compile)|file_baton\.py"),
+    beneath(r"op_builder/builder\.py in jit_load"),
+)
+
+SYMPTOMS = [
+    symptom(
+        "ops.stale-lock",
+        "The job waited on a lock[ in {root}] that no build released.",
+        "KeyboardInterrupt",
+        "SignalException",
+        when=[
+            beneath(r"file_baton\.py in wait"),
+            perhaps(anywhere("Using {root} as PyTorch extensions root")),
+            unless(anywhere("Building extension module")),
+        ],
+    ),
+    symptom(
+        "ops.stale-lock",
+        "The output stops where torch takes its lock in {root}: a killed build has most likely left one.",
+        "Using {root} as PyTorch extensions root",
+        when=[
+            unless(later("Loading extension module", "Time to load ", "No modifications detected", "FAILED: ")),
+            unless(near("Building extension module", "Emitting ninja build", before=3, after=None)),
+            unless(later("{:(?i:loss)}{:['\"]?}{: ?[:=] ?}{:\\d+\\.\\d}...epoch", "exits successfully")),
+        ],
+        weight=Weight.LAST_RESORT,
+    ),
+    symptom(
+        "ops.cache-not-writable",
+        "The job cannot write to torch's op cache, at {folder}.",
+        "[Errno {:13|30}] " + _UNWRITABLE + ": '{folder:quoted}'",
+        when=[_NEEDS_THE_CACHE],
+        variable="TORCH_EXTENSIONS_DIR",
+    ),
+    symptom(
+        "ops.cache-not-writable",
+        "The job cannot write to torch's op cache, at {folder}.",
+        "[Errno {:13|30}] " + _UNWRITABLE + ": '{folder:[^']*torch_extensions[^']*}'",
+        variable="TORCH_EXTENSIONS_DIR",
+    ),
+    symptom(
+        "ops.cache-not-writable",
+        "The job cannot write to triton's cache, at {folder}.",
+        "[Errno {:13|30}] " + _UNWRITABLE + ": '{folder:[^']*\\.triton[^']*}'",
+        variable="TRITON_CACHE_DIR",
+    ),
+    symptom(
+        "ops.cache-not-writable",
+        "The job cannot write to triton's cache, at {folder}.",
+        "[Errno {:13|30}] " + _UNWRITABLE + ": '{folder:quoted}'",
+        when=[beneath(r"triton/(matmul_ext|runtime/cache)\.py")],
+        variable="TRITON_CACHE_DIR",
+    ),
+    symptom(
+        "ops.cache-noexec",
+        "No library may be loaded from {folder}.",
+        _CACHED + ": failed to map segment",
+        variable="TORCH_EXTENSIONS_DIR",
+    ),
+    symptom(
+        "ops.built-for-other-torch",
+        "The prebuilt ops were built for another torch[: {what} {built}, where this is {now}].",
+        "Install {what:torch|CUDA|HIP} version={built:version}, Runtime {:\\w+} version={now:version}",
+        "version mismatch! DeepSpeed ops were compiled",
+        source="prebuilt",
+    ),
+    symptom(
+        "ops.built-for-other-torch",
+        "The prebuilt {op} was built for another torch.",
+        _PREBUILT + _TORCH_SYMBOL,
+        source="prebuilt",
+    ),
+    symptom(
+        "ops.built-for-other-torch",
+        "The {op} that is cached in {folder} was built for another torch.",
+        _CACHED + _TORCH_SYMBOL,
+        source="cached",
+        where="cached",
+    ),
+    symptom(
+        "ops.library-damaged",
+        "The {op} that is cached in {folder} is damaged.",
+        _CACHED + ": file too short",
+        _CACHED + ": invalid ELF header",
+        source="cached",
+        where="cached",
+    ),
+    symptom(
+        "ops.library-damaged",
+        "The prebuilt {op} is damaged or gone.",
+        _PREBUILT + ": {:file too short|invalid ELF header}",
+        r"No module named 'deepspeed.ops.{:[\w.]*?}{op:[a-z_]+}_op'",
+        source="prebuilt",
+    ),
+    symptom(
+        "ops.libaio-missing",
+        "async_io cannot be built, because libaio's development files are missing.",
+        "Unable to JIT load the async_io op due to it not",
+        "Unable to pre-compile async_io",
+        "fatal error: libaio.h",
+    ),
+    symptom(
+        "ops.libaio-missing",
+        "libaio is not found when async_io is linked or loaded.",
+        "libaio.so{:[.\\w]*}: cannot open shared object",
+    ),
+    symptom(
+        "ops.libaio-missing",
+        "The linker finds no libaio.so for async_io.",
+        "cannot find -laio",
+        when=[near("FAILED: ...async_io", before=3, after=0)],
+    ),
+    symptom(
+        "ops.sparse-attn-unsupported",
+        "sparse_attn was asked for, and needs torch 1.x and triton 1.0.0.",
+        "Unable to pre-compile sparse_attn",
+        "Unable to JIT load the sparse_attn op due to it not",
+    ),
+    symptom(
+        "ops.incompatible",
+        "DeepSpeed refuses to build {op} there.",
+        "Unable to JIT load the {op} op due to it not",
+        "Unable to pre-compile {op:\\w+}{:$}",
+        weight=Weight.GENERAL,
+    ),
+    symptom(
+        "ops.not-supported",
+        "DeepSpeed does not have this op for the accelerator in use.",
+        "This op had not been implemented on",
+        weight=Weight.GENERAL,
+    ),
+    symptom(
+        "ops.library-missing",
+        "An op needs {library}, which DeepSpeed does not bring.",
+        r"fatal error: {library:nccl\.h|oneapi/\S+?|cutlass/\S+?}: No such file",
+        "No module named '{library:dskernels}'",
+        "Didn't find {library:CCL_ROOT}",
+    ),
+    symptom(
+        "ops.illegal-instruction",
+        "A rank died with SIGILL: code that it ran, most likely a CPU op, was built for another processor.",
+        "exits with return code = -4{:\\b}",
+        "exitcode{: *}: -4{:\\b}",
+        "Illegal instruction",
+        "Signals.SIGILL",
+        "Signal 4 (SIGILL)",
+        when=[perhaps(anywhere("Using {root} as PyTorch extensions root"))],
+        weight=Weight.SIGN,
+    ),
+    symptom(
+        "ops.build-failed",
+        "The compiler stopped with an error that dsdoctor does not know: {error}",
+        r"{:\w\.\w+(?::\d+:\d+|\(\d+\)):\s*(?:fatal |catastrophic )?}error: {error:.*}",
+        r"{:nvcc }fatal {: *}: {error:.*}",
+        r"{:(?:\+\+|gcc|cc1plus): (?:fatal )?}error: {error:.*}",
+        when=[near("FAILED: ", before=200, after=0)],
+        weight=Weight.UNEXPLAINED,
+    ),
+    symptom(
+        "ops.build-failed",
+        "The linker cannot find {error}",
+        "{:ld: }cannot find {error:.*}",
+        when=[near("FAILED: ", before=4, after=0)],
+        weight=Weight.UNEXPLAINED,
+    ),
+    symptom(
+        "ops.build-failed-elsewhere",
+        "{op} did not build, and the log lacks the compiler's error: the rank that compiled has it.",
+        _CACHED + ": cannot open shared object file",
+        "Error building extension '{op:quoted}'",
+        "No module named '{op:cpu_adam|fused_adam|cpu_adagrad|fused_lamb|async_io|transformer_inference}'",
+        weight=Weight.LAST_RESORT,
+    ),
+    symptom(
+        "ops.build-failed-elsewhere",
+        "A CPU optimizer's op did not build or load, and the log lacks the error that says why.",
+        "object has no attribute 'ds_opt_{:adam|adagrad|lion}'",
+        weight=Weight.LAST_RESORT,
+    ),
+]
