@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from dsdoctor.facts import Facts, Failure, Op, Tool
-from dsdoctor.findings import Finding, fail
+from dsdoctor.findings import Finding, fail, unexplained
 from dsdoctor.knowledge.cuda import oldest_gcc
 from dsdoctor.phrases import first_line
 from dsdoctor.versions import major
@@ -36,18 +36,18 @@ def diagnose_build(facts: Facts, op: Op) -> Iterator[Finding]:
     refusal = next((failure for failure in op.failures if failure.step == "compatible"), None)
     found: list[Finding] = []
     # A step that fails for no known reason has usually tripped over a cause that another step names.
-    unexplained = []
+    mysteries = []
     for failure in op.failures:
         if failure is not refusal:
             cause = _diagnose(facts, op, failure)
-            found.append(cause) if cause else unexplained.append(failure)
+            found.append(cause) if cause else mysteries.append(failure)
     if op.source == "jit" and any(failure.step in ("builder", "preprocess") for failure in op.failures):
         found += _hidden_faults(facts, op, {finding.id for finding in found})
     explained = any(finding.id != "toolchain.ninja-missing" for finding in found)
     if refusal and not (explained and op.name == "async_io"):
         found.append(_refusal(facts, op, refusal))
-    elif unexplained and not explained:
-        found.append(_unexplained(op, unexplained[0]))
+    elif mysteries and not explained:
+        found.append(_unexplained(op, mysteries[0]))
     yield from found
 
 
@@ -81,7 +81,7 @@ def _hidden_faults(facts: Facts, op: Op, known: set[str]) -> Iterator[Finding]:
 def _unexplained(op: Op, failure: Failure) -> Finding:
     lines = (pattern.search(failure.text) for pattern in ERROR_LINES if failure.step != "builder")
     said = first_line(next((line[0] for line in lines if line), failure.message))
-    return fail("ops.build-failed", f"{op.name} does not build: {said}.", failure.evidence)
+    return unexplained(fail("ops.build-failed", f"{op.name} does not build: {said}.", failure.evidence))
 
 
 def _refusal(facts: Facts, op: Op, failure: Failure) -> Finding:

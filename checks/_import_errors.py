@@ -5,7 +5,7 @@ import re
 
 from dsdoctor.facts import Facts, Failure, Interruption
 from dsdoctor.findings import Finding, fail
-from dsdoctor.knowledge.deepspeed import incompatibilities, torch_is_the_older
+from dsdoctor.knowledge.deepspeed import DISTRIBUTIONS, incompatibilities, torch_is_the_older
 from dsdoctor.phrases import first_line, listing
 from dsdoctor.versions import major
 
@@ -19,7 +19,6 @@ IMPORT_PROBLEMS = (
     "torch.too-new", "torch.too-old",
 )  # fmt: skip
 
-DISTRIBUTIONS = {"cpuinfo": "py-cpuinfo", "yaml": "pyyaml", "PIL": "pillow", "pynvml": "nvidia-ml-py"}
 CULPRITS = {
     "intel_extension_for_pytorch": "deps.ipex-mismatch",
     "oneccl_bindings_for_pytorch": "deps.ipex-mismatch",

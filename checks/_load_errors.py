@@ -4,7 +4,7 @@ import os
 import re
 
 from dsdoctor.facts import Facts, Failure, Op
-from dsdoctor.findings import Finding, fail
+from dsdoctor.findings import Finding, fail, unexplained
 from dsdoctor.phrases import first_line
 
 from ._import_errors import known_python_error
@@ -75,8 +75,8 @@ def diagnose_load(facts: Facts, op: Op, failure: Failure) -> Finding:
         return diagnose_crash(op.name, failure.signal, failure.output, values)
     if message.startswith("ArithmeticError"):
         return fail("ops.wrong-results", f"{subject} computes wrongly: {said}.", evidence, values=values)
-    unexplained = fail("ops.load-failed", f"{subject} does not load: {said}.", evidence, values=values)
-    return (known_python_error(facts, failure) if "ModuleNotFoundError" in message else None) or unexplained
+    mystery = unexplained(fail("ops.load-failed", f"{subject} does not load: {said}.", evidence, values=values))
+    return (known_python_error(facts, failure) if "ModuleNotFoundError" in message else None) or mystery
 
 
 def _absent_library(subject: str, library: str, evidence: list[str], values: dict[str, str]) -> Finding:

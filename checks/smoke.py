@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dsdoctor.facts import Facts
-from dsdoctor.findings import Finding, fail, ok
+from dsdoctor.findings import Finding, fail, ok, unexplained
 from dsdoctor.phrases import first_line, listing, size
 from dsdoctor.plugins import check
 
@@ -29,7 +29,7 @@ def run(facts: Facts) -> Iterator[Finding]:
         )
     elif smoke.outcome == "failed":
         summary = f"The stage `{smoke.stage}` failed on {who}: {first_line(smoke.message)}."
-        yield fail("smoke.failed", summary, evidence, values=values)
+        yield unexplained(fail("smoke.failed", summary, evidence, values=values))
     elif smoke.outcome == "world-size":
         summary = f"The job should have {smoke.expected_ranks} ranks, but they found a world size of {smoke.ranks}."
         yield fail("smoke.world-size", summary, evidence)

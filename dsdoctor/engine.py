@@ -36,7 +36,7 @@ def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selec
         except (Exception, SystemExit) as error:
             findings.append(_broken(f"The check {check.name}", check.function.__module__, error, redactor))
 
-    findings = _ordered(_demote_consequences(_merged(findings)))
+    findings = _ordered(with_causes_in_output(_demote_consequences(_merged(findings)), registry, redactor))
     obstacles = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
     findings = _ordered(allowances.tempered(finding, job) for finding in findings)
     causes = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
@@ -47,12 +47,21 @@ def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selec
     findings += (_not_judged(check, obstacles, selection) for check in not_run if selection.asks_about(check))
     findings = [each for each in findings if not selection.skips(each)]
     situation = situation_of(facts, redactor.text(locations.data_dir()))
-    findings = _ordered(
-        advised
-        for each in findings
-        for advised in with_fixes(each, registry, replace(situation, values=each.values, ops=each.ops), redactor)
-    )
+    findings = _ordered(advised for each in findings for advised in with_fixes(each, registry, situation, redactor))
     return Report(Verdict.of((each.status for each in findings), strict), tuple(findings), ops, facts)
+
+
+def with_causes_in_output(findings: Iterable[Finding], registry: Registry, redactor: Redactor) -> Iterator[Finding]:
+    """Where the checks have no cause for a failure, `explain` may. Its cause then stands before that failure."""
+    findings = list(findings)
+    has_cause = any(each.status is Status.FAIL and not each.is_unexplained for each in findings)
+    for finding in findings:
+        if finding.is_unexplained and finding.status is Status.FAIL and not has_cause:
+            from dsdoctor.logs.diagnosis import cause_in
+
+            if cause := cause_in("\n".join(finding.evidence), registry.symptoms, redactor):
+                yield replace(cause, ops=finding.ops, area=finding.area, check=finding.check)
+        yield finding
 
 
 def broken_plugins(registry: Registry, redactor: Redactor) -> list[Finding]:
@@ -131,6 +140,12 @@ def with_fixes(finding: Finding, registry: Registry, situation: Situation, redac
     recipe = registry.recipes.get(finding.id)
     if not recipe or finding.status is Status.PASS or (finding.status is Status.SKIP and finding.area != "job"):
         return [finding]
+    situation = replace(
+        situation,
+        values={**situation.values, **finding.values},
+        ops=finding.ops or situation.ops,
+        is_from_log=finding.is_from_log,
+    )
     try:
         return [replace(finding, fixes=tuple(filter(None, recipe.function(situation))))]
     except (Exception, SystemExit) as error:

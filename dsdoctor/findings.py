@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import partial
 
@@ -52,6 +52,8 @@ class Finding:
     values: Mapping[str, str] = field(default_factory=dict)  # What the recipe needs to know.
     location: Location | None = None  # In the user's files.
     needs_environment: bool = False  # Though about the job, it holds only for this interpreter and these variables.
+    is_unexplained: bool = False  # Its evidence is a program's output, in which to look for a log's symptoms.
+    is_from_log: bool = False
     is_softened: bool = False  # A failure that the engine made a warning.
     area: str = ""  # Filled in by the engine, as are the next two.
     check: str = ""
@@ -77,6 +79,11 @@ def problem(
 fail = partial(problem, Status.FAIL)
 warn = partial(problem, Status.WARN)
 unknown = partial(problem, Status.UNKNOWN)
+
+
+def unexplained(finding: Finding) -> Finding:
+    """A failure whose cause the check does not know. The engine then asks what `explain` makes of its evidence."""
+    return replace(finding, is_unexplained=True)
 
 
 def ok(summary: str, evidence: Iterable[str] = ()) -> Finding:

@@ -42,6 +42,13 @@ class Situation:
     def __getitem__(self, name: str) -> str:
         return self.values.get(name, "")
 
+    def word(self, name: str) -> str:
+        """For a command: the value or, where a log did not show it, a word for the user to replace."""
+        return self[name] or name.upper()
+
+    def named(self, package: str) -> str:
+        return f"{package} {self.version(package)}" if self.version(package) else f"the installed {package}"
+
     def version(self, package: str) -> str:
         return self.versions.get(package, "")
 

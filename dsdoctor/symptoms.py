@@ -144,6 +144,12 @@ def expression(template: str) -> re.Pattern[str]:
 
 
 def readable(template: str) -> str:
-    """For a problem's page."""
-    shown = _GAPS.sub(lambda gap: re.match(r"\{?(\w*)", gap[0])[1].upper() or "...", template)  # type: ignore[index]
-    return re.sub(r"(\.\.\. ?)+", "... ", shown).removeprefix("... ").removesuffix("... ").strip()
+    """For a problem's page: of several wordings the first, and a value as its NAME."""
+
+    def shown(gap: re.Match[str]) -> str:
+        name, _, kind = gap[0].strip("{}").partition(":")
+        first = kind.partition("|")[0].replace("\\.", ".")
+        is_text = kind and kind not in _KINDS and re.fullmatch(r"[\w .,/:=-]*", first)
+        return "..." if gap[0] == "..." else first if is_text else name.upper()
+
+    return " ".join(_GAPS.sub(shown, template).split())

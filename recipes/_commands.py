@@ -87,6 +87,10 @@ def recheck(here: Situation, *options: str) -> str:
     )
 
 
+def pinned(here: Situation, package: str) -> str:
+    return f"{package}=={here.version(package) or 'VERSION'}"
+
+
 def as_root(here: Situation, command: str) -> str:
     return command if here.is_root else f"sudo {command}"
 
@@ -137,11 +141,16 @@ def torch_index(here: Situation) -> str:
     label = here.version("torch").partition("+")[2]
     if label.startswith(("cu", "rocm", "xpu")):
         return TORCH_INDEX + label
-    return TORCH_INDEX + pytorch.label(here.torch_cuda)
+    return TORCH_INDEX + ("BUILD" if here.is_from_log and not here.torch_cuda else pytorch.label(here.torch_cuda))
 
 
 def torch_for_gpus(here: Situation, gpus: Iterable[int] | None = None, cuda_major: int = 0) -> Fix | None:
     """The nearest torch whose CUDA suits the driver and the GPUs, with its companions kept in step."""
+    if here.is_from_log and not (here.driver_cuda or cuda_major or gpus):
+        return manual(
+            "On that machine, let dsdoctor choose a torch for its driver and GPUs",
+            join(["dsdoctor", "install", "--python", here.python]),
+        )
     release, cuda = torch_build(
         here.version("torch"), here.driver_cuda, tuple(here.gpus if gpus is None else gpus), cuda_major
     )
@@ -150,7 +159,9 @@ def torch_for_gpus(here: Situation, gpus: Iterable[int] | None = None, cuda_majo
     build = pytorch.label(cuda)
     companions = [name for name in ("torchvision", "torchaudio") if here.version(name)]
     # pip takes 2.6.0+cpu to satisfy 2.6.*, so the old build must go first.
-    removal = [pip(here, "uninstall", "--yes", "torch", *companions)] if here.version("torch") else []
+    removal = (
+        [pip(here, "uninstall", "--yes", "torch", *companions)] if here.version("torch") or here.is_from_log else []
+    )
     fix = install(
         here,
         f"Install torch {release} for CUDA {cuda}",
@@ -187,7 +198,7 @@ def reinstall_with_ops(here: Situation, title: str) -> Fix | None:
     if here.accelerator and not here.torch_hip:  # Or a build with no GPU in sight is recorded for the CPU.
         variables["DS_ACCELERATOR"] = here.accelerator
     options = ("--no-build-isolation", "--no-cache-dir", "--force-reinstall", "--no-deps")
-    fix = install(here, title, *options, f"deepspeed=={here.version('deepspeed').partition('+')[0]}")
+    fix = install(here, title, *options, pinned(here, "deepspeed").partition("+")[0])
     bootstrap, _, command = fix.commands[0].rpartition(" -m ensurepip && ")
     assignments = " ".join(f"{name}={quote(value)}" for name, value in {**variables, **flags}.items())
     tools = [pip(here, "install", "setuptools", "wheel")] if bootstrap or not here.version("wheel") else []

@@ -12,7 +12,7 @@ from dsdoctor.knowledge.cuda import CONDA_TOOLKIT_LINKS, conda_toolkit, devel_im
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor
 
-from ._commands import conda_prefix, export, link, manual, pip, safe
+from ._commands import conda_prefix, export, link, manual, pip, python, safe
 
 # The libstdc++ of most systems can load what it builds.
 PREFERRED_GCC = 12
@@ -30,7 +30,7 @@ def proved_toolchain(here: Situation) -> Fix | None:
 
 def gcc_range(here: Situation) -> tuple[int, int]:
     newest = int(here["newest"]) if here["newest"] else newest_gcc(here.nvcc)
-    return oldest_gcc(here.version("torch")), newest or 99
+    return int(here["oldest"] or oldest_gcc(here.version("torch"))), newest or 99
 
 
 def compiler_routes(here: Situation) -> Iterator[Fix | None]:
@@ -59,6 +59,13 @@ def conda_compiler(here: Situation, version: int) -> Fix:
 def toolkit_routes(here: Situation) -> Iterator[Fix | None]:
     version = major_minor(here.torch_cuda)
     yield proved_toolchain(here)
+    if not version:
+        yield manual(
+            "Point CUDA_HOME at a whole toolkit of the version that torch was built for; `dsdoctor fix` fetches one",
+            python(here, "-c", "import torch; print(torch.version.cuda)"),
+            export("CUDA_HOME", "/path/to/cuda"),
+        )
+        return
     modules = [name for name, found in _modules(here, "cuda") if major(found) == major(version)]
     if modules:
         exact = [name for name in modules if re.search(rf"\b{re.escape(version)}\b", name)]

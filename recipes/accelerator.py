@@ -43,10 +43,12 @@ def _give_gpus(here: Situation) -> Iterator[Fix]:
         yield manual("Ask for a GPU in the container's spec", f"resources: {{limits: {{{resource}: 1}}}}")
     elif "apptainer" in here.places:
         yield manual("Start the container with the GPUs", f"apptainer exec {'--rocm' if amd else '--nv'} IMAGE COMMAND")
-    elif runtime := next((name for name in ("podman", "docker") if name in here.places), ""):
+    elif runtime := next((name for name in ("podman", "docker") if name in here.places), "docker" * here.is_from_log):
         nvidia = "--gpus all" if runtime == "docker" else "--device nvidia.com/gpu=all"
         yield manual(
-            "Start the container with the GPUs",
+            "If the job runs in a container, start that with the GPUs"
+            if here.is_from_log
+            else "Start the container with the GPUs",
             f"{runtime} run {'--device /dev/kfd --device /dev/dri' if amd else nvidia} IMAGE",
         )
     if "slurm" in here.places:
@@ -68,7 +70,7 @@ def invalid(here: Situation) -> Iterator[Fix]:
 def no_gpu(here: Situation) -> Iterator[Fix | None]:
     """DeepSpeed is set to train on a GPU, and the machine has none."""
     yield from _give_gpus(here)
-    if between(here.version("deepspeed"), HAS_CPU_FALLBACK_FROM):
+    if not between(here.version("deepspeed"), before=HAS_CPU_FALLBACK_FROM):
         yield USE_THE_CPU
     else:
         yield by_choice(upgrade_deepspeed(here, "that can train on the CPU", HAS_CPU_FALLBACK_FROM))
@@ -131,10 +133,12 @@ def no_kernel_image(here: Situation) -> Iterator[Fix | None]:
 @recipe("driver.too-old")
 def driver_too_old(here: Situation) -> Iterator[Fix | None]:
     """The NVIDIA driver predates the major CUDA version that torch was built for. Another toolkit does not help."""
-    if not here.driver_cuda:
+    if here.torch_cuda and not here.driver_cuda:
         here = replace(here, driver_cuda=f"{major(here.torch_cuda) - 1}.9")
     yield torch_for_gpus(here)
-    needed = OLDEST_DRIVER.get(major(here.torch_cuda), f"one for CUDA {here.torch_cuda}")
+    needed = OLDEST_DRIVER.get(
+        major(here.torch_cuda), f"one for CUDA {here.torch_cuda}" if here.torch_cuda else "torch's CUDA"
+    )
     where = "in Windows" if "wsl" in here.places else "on the host"
     yield manual(f"Have the driver {where} updated to {needed} or later, then confirm it", "nvidia-smi")
 
@@ -178,5 +182,11 @@ def too_few_gpus(here: Situation) -> Iterator[Fix]:
 @recipe("nccl.socket-interface")
 def socket_interface(here: Situation) -> Iterator[Fix]:
     """NCCL or gloo is told to use a network interface that this machine does not have."""
-    yield (manual if here["nodes"] else safe)("On one node, let it choose", unset(here["variable"]))
-    yield manual("For several nodes, name the interface that reaches the others", "ip -brief address")
+    variable = here.word("variable")
+    if not here["address"]:
+        yield (manual if here["nodes"] else safe)("On one node, let it choose", unset(variable))
+    yield manual(
+        "For several nodes, name the interface that reaches the others",
+        "ip -brief address",
+        export(variable, "INTERFACE"),
+    )

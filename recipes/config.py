@@ -1,6 +1,7 @@
 """The DeepSpeed config. dsdoctor never edits it: a fix shows the line as it should be."""
 
 import json
+import re
 from collections.abc import Iterator
 from shlex import join
 
@@ -19,29 +20,33 @@ def _setting(here: Situation, key: str, value: str) -> Fix:
     return manual(f"In {here['file'] or 'the config'}, set", f"{json.dumps(key)}: {value}")
 
 
-def _correction(here: Situation, otherwise: str) -> Fix:
-    name = here["key"].rpartition(".")[2]
+def _correction(here: Situation, otherwise: str, look_for: str = "KEY") -> Fix:
+    name = re.split(r"\.| -> ", here["key"])[-1] or look_for
     if here["rename"]:
         return manual(f"In {_place(here)}, rename {name} to", json.dumps(here["rename"]))
     if here["value"]:
-        return manual(f"In {_place(here)}, set", f"{json.dumps(name)}: {here['value']}")
+        block = here["key"].rpartition(".")[0]
+        return manual(
+            f"In {_place(here)}, set" + f" under {block}" * bool(block and here.is_from_log),
+            f"{json.dumps(name)}: {here['value']}",
+        )
     title = f"In {_place(here)}, remove {name}" if here["remove"] else f"In {_place(here)}, {otherwise}"
-    return manual(title, join(["grep", "-nF", "-e", name, "--", here["file"]]))
+    return manual(title, join(["grep", "-nF", "-e", name, "--", here.word("file")]))
 
 
 @recipe("config.file-not-found")
 def file_not_found(here: Situation) -> Iterator[Fix]:
     """The path does not exist from the job's working folder. DeepSpeed then reports a base64 error."""
-    yield manual("Find it, and give its full path", join(["find", ".", "-name", here["file"].rpartition("/")[2]]))
+    yield manual("Find it, and give its full path", join(["find", ".", "-name", here.word("file").rpartition("/")[2]]))
 
 
 @recipe("config.syntax")
 def syntax(here: Situation) -> Iterator[Fix]:
     """DeepSpeed takes comments, trailing commas and a byte order mark. The Trainer and accelerate take none of them."""
     if "byte order mark" in here["problem"]:
-        yield manual("Remove the mark", join(["sed", "-i", r"1s/^\xef\xbb\xbf//", "--", here["file"]]))
+        yield manual("Remove the mark", join(["sed", "-i", r"1s/^\xef\xbb\xbf//", "--", here.word("file")]))
     yield manual(
-        f"Correct {_place(here)}, until this passes", join([here.python, "-m", "json.tool", "--", here["file"]])
+        f"Correct {_place(here)}, until this passes", join([here.python, "-m", "json.tool", "--", here.word("file")])
     )
 
 
@@ -57,7 +62,7 @@ def given_twice(here: Situation) -> Iterator[Fix]:
 @recipe("config.bad-key")
 def bad_key(here: Situation) -> Iterator[Fix]:
     """A key is misspelt, misplaced, repeated, removed, or newer than the installed DeepSpeed."""
-    yield _correction(here, "move it to its own block")
+    yield _correction(here, "correct, move or remove it" if here.is_from_log else "move it to its own block")
 
 
 @recipe("config.ignored-key")
@@ -96,7 +101,7 @@ def batch_size_mismatch(here: Situation) -> Iterator[Fix]:
 @recipe("config.auto-unresolved")
 def auto_unresolved(here: Situation) -> Iterator[Fix]:
     """Only the Trainer and accelerate fill in "auto", and only for some keys. To DeepSpeed it is a string."""
-    yield _correction(here, 'put a number in place of each "auto"')
+    yield _correction(here, 'put a number in place of each "auto"', '"auto"')
 
 
 @recipe("config.hf-mismatch")
@@ -108,13 +113,13 @@ def hf_mismatch(here: Situation) -> Iterator[Fix]:
 @recipe("config.fp16-and-bf16")
 def fp16_and_bf16(here: Situation) -> Iterator[Fix]:
     """Only one of the two can be on."""
-    yield _correction(here, "turn one off")
+    yield _correction(here, "turn one off", '16"')
 
 
 @recipe("config.fp16-unsupported")
 def fp16_unsupported(here: Situation) -> Iterator[Fix]:
     """The device has no fp16. Turn it off in the script's arguments as well as the config."""
-    yield _correction(here, "turn fp16 off")
+    yield _correction(here, "turn fp16 off", "fp16")
 
 
 @recipe("config.bf16-unsupported")
@@ -159,9 +164,7 @@ def untested_optimizer(here: Situation) -> Iterator[Fix]:
 def loss_scale_minimum(here: Situation) -> Iterator[Fix]:
     """fp16 gradients overflow on every step. A fixed loss scale removes the error, not the overflow."""
     yield manual("On Ampere or later GPUs, train in bf16", '"bf16": {"enabled": true},', '"fp16": {"enabled": false}')
-    yield manual(
-        "Or lower the learning rate; see where the loss stopped being a number", "grep -niwm3 -E 'nan|inf' LOG"
-    )
+    yield manual("Lower the learning rate; see where the loss stopped being a number", "grep -niwm3 -E 'nan|inf' LOG")
 
 
 @recipe("config.zero3-device-map")

@@ -49,7 +49,7 @@ def toolkit_incomplete(here: Situation) -> Iterator[Fix | None]:
 @recipe("cuda.version-mismatch")
 def version_mismatch(here: Situation) -> Iterator[Fix | None]:
     """nvcc is not of the CUDA version that torch was built for. The version that nvidia-smi shows plays no part."""
-    if major(here.nvcc) == major(here.torch_cuda):
+    if here.nvcc and major(here.nvcc) == major(here.torch_cuda):
         listed = (deepspeed.ACCEPTS_CUDA_FROM.get(major_minor(cuda)) for cuda in (here.nvcc, here.torch_cuda))
         floor = max((release or deepspeed.ACCEPTS_ANY_MINOR_FROM for release in listed), key=numbers)
         yield proved_toolchain(here)
@@ -63,13 +63,12 @@ def version_mismatch(here: Situation) -> Iterator[Fix | None]:
 @recipe("cuda.libs-not-linkable")
 def libs_not_linkable(here: Situation) -> Iterator[Fix | None]:
     """The linker needs an unversioned lib*.so. conda keeps it outside lib64, and pip's wheels have none."""
-    folder, name = f"{here.data_dir}/cuda-links", f"lib{here['library']}.so"
-    places = (quote(here["home"] + "/"), quote(here.site_packages + "/nvidia"))
-    search = f"$(find {' '.join(places)} -name {quote(name + '*')} -not -path '*/stubs/*' 2>/dev/null | head -n 1)"
+    folder, name = f"{here.data_dir}/cuda-links", f"lib{here.word('library')}.so"
+    roots = [here["home"] or "/usr/local/cuda", f"{here.site_packages}/nvidia" if here.site_packages else ""]
+    places = join(root + "/" for root in roots if root)
+    search = f"$(find {places} -name {quote(name + '*')} -not -path '*/stubs/*' 2>/dev/null | head -n 1)"
     yield proved_toolchain(here)
-    patterns = tuple(
-        f"{glob.escape(root)}/**/{name}*" for root in (here["home"], f"{here.site_packages}/nvidia") if root
-    )
+    patterns = tuple(f"{glob.escape(root)}/**/{name}*" for root in roots if root)
     link = Command(f'ln -sf "{search}" {quote(f"{folder}/{name}")}', Link(f"{folder}/{name}", patterns))
     making = Command(join(["mkdir", "-p", folder]))
     yield safe(f"Show the linker the real {name}", making, link, prepend("LIBRARY_PATH", folder))
@@ -83,7 +82,7 @@ def arch_unsupported(here: Situation) -> Iterator[Fix | None]:
         yield upgrade_deepspeed(here, "that reads two-digit capabilities", deepspeed.READS_TWO_DIGIT_CAPABILITIES_FROM)
         return
     wanted = int(here["architecture"] or 0)
-    listed = "TORCH_CUDA_ARCH_LIST" in here.variables
+    listed = "TORCH_CUDA_ARCH_LIST" in here.variables or here["listed"]
     if listed and here.gpus and wanted not in here.gpus:
         yield safe("Compile for the GPUs that are here", unset("TORCH_CUDA_ARCH_LIST"))
     elif wanted:
@@ -104,7 +103,7 @@ def arch_unsupported(here: Situation) -> Iterator[Fix | None]:
 @recipe("cuda.arch-list-missing")
 def arch_list_missing(here: Situation) -> Iterator[Fix | None]:
     """With no GPU visible, the builder must be told which GPUs to compile for."""
-    if between(here.version("deepspeed"), deepspeed.JIT_HONOURS_ARCH_LIST_FROM):
+    if not between(here.version("deepspeed"), before=deepspeed.JIT_HONOURS_ARCH_LIST_FROM):
         yield manual(
             "Name the GPUs that the job will use: 8.0 is A100, 9.0 H100", export("TORCH_CUDA_ARCH_LIST", "8.0;9.0")
         )

@@ -43,9 +43,9 @@ def version_unsupported(here: Situation) -> Iterator[Fix]:
 @recipe("python.module-shadowed")
 def module_shadowed(here: Situation) -> Iterator[Fix]:
     """A file or folder of the project has the name of a module, and Python finds it first."""
-    folder, name = os.path.split(here["path"])
+    folder, name = os.path.split(path := here["path"] or f"{here.word('package')}.py")
     yield manual(
-        "Rename it, and its imports in your code", join(["mv", "-n", here["path"], os.path.join(folder, "my_" + name)])
+        "Rename it, and its imports in your code", join(["mv", "-n", path, os.path.join(folder, "my_" + name)])
     )
 
 
@@ -64,11 +64,13 @@ def probe_failed(here: Situation) -> Iterator[Fix]:
 @recipe("dsdoctor.plugin-broken")
 def plugin_broken(here: Situation) -> Iterator[Fix]:
     """A plugin raised an error. The other checks ran."""
-    yield manual(f"Show the traceback; then mend or uninstall the package of {here['module']}", recheck(here, "-v"))
+    yield manual(
+        f"Show the traceback; then mend or uninstall the package of {here.word('module')}", recheck(here, "-v")
+    )
 
 
 @recipe("python.env-file-not-loaded")
 def env_file_not_loaded(here: Situation) -> Iterator[Fix]:
     """`dsdoctor fix` cannot change the shell that it runs in, so it leaves variables in a file."""
     yield safe("Source it, in the shell or script that starts the job", ". ./dsdoctor.env")
-    yield safe("Or let dsdoctor apply it", "dsdoctor run -- COMMAND")
+    yield safe("Let dsdoctor apply it", "dsdoctor run -- COMMAND")

@@ -27,7 +27,7 @@ def not_judged(here: Situation) -> Iterator[Fix]:
 def value_unknown(here: Situation) -> Iterator[Fix]:
     """Part of the launch command comes from a program's output, or from syntax that dsdoctor does not follow."""
     yield _from_inside(here)
-    yield manual("Or give the number of ranks", "dsdoctor check --ranks N --script FILE")
+    yield manual("Give the number of ranks", "dsdoctor check --ranks N --script FILE")
 
 
 @recipe("job.script-exits")
@@ -39,7 +39,7 @@ def script_exits(here: Situation) -> Iterator[Fix]:
 @recipe("job.script-line-ends")
 def script_line_ends(here: Situation) -> Iterator[Fix]:
     """The script was saved on Windows. To bash, a backslash before CR LF does not continue the line."""
-    yield manual("Change them to LF", join(["sed", "-i", r"s/\r$//", "--", here["file"]]))
+    yield manual("Change them to LF", join(["sed", "-i", r"s/\r$//", "--", here.word("file")]))
 
 
 @recipe("job.optimizer-unknown")

@@ -29,19 +29,21 @@ def _with_flag(here: Situation, *flag: str) -> str:
 @recipe("launch.command-not-found")
 def command_not_found(here: Situation) -> Iterator[Fix]:
     """The shell will not find the launcher, usually because its environment is not activated."""
-    package = {"accelerate": "accelerate", "deepspeed": "deepspeed", "torchrun": "torch"}.get(here["program"])
-    if package and here.versions and not here.version(package):
+    package = {"accelerate": "accelerate", "deepspeed": "deepspeed", "torchrun": "torch"}.get(here.word("program"))
+    if here.is_from_log:
+        yield manual("Activate the job's environment in the script that starts it", ". ENVIRONMENT/bin/activate")
+    elif package and here.versions and not here.version(package):
         yield install(here, f"Install {package}", package)
     elif package or here["program"].startswith("python"):
         yield safe("Put the environment's programs on PATH", prepend("PATH", os.path.dirname(here.python) or "."))
-    yield manual("See what the shell finds", join(["type", "-a", "--", here["program"]]))
+    yield manual("See what the shell finds", join(["type", "-a", "--", here.word("program")]))
 
 
 @recipe("launch.script-not-found")
 def script_not_found(here: Situation) -> Iterator[Fix]:
     """The entry script is not there, seen from the job's working folder."""
     yield manual(
-        "Find it, and start the job from that folder", join(["find", ".", "-name", os.path.basename(here["path"])])
+        "Find it, and start the job from that folder", join(["find", ".", "-name", os.path.basename(here.word("path"))])
     )
 
 
@@ -56,7 +58,8 @@ def accelerate_config(here: Situation) -> Iterator[Fix]:
     """accelerate cannot use its YAML. With deepspeed_config_file, precision and ZeRO settings belong in that file."""
     place = f"line {here['line']} of " if here["line"] not in ("", "0") else ""
     yield manual(
-        f"Correct {place}the YAML, or write a new one", join(["accelerate", "config", "--config_file", here["file"]])
+        f"Correct {place}the YAML, or write a new one",
+        join(["accelerate", "config", "--config_file", here.word("file")]),
     )
 
 
@@ -79,20 +82,20 @@ def include_visible_devices(here: Situation) -> Iterator[Fix]:
 @recipe("launch.too-many-ranks")
 def too_many_ranks(here: Situation) -> Iterator[Fix]:
     """Each rank takes the GPU of its own number, so there must be as many GPUs."""
-    flag = RANKS_FLAG.get(here["launcher"], "--nproc_per_node")
+    flag = RANKS_FLAG.get(here["launcher"] or "deepspeed", "--nproc_per_node")
     yield manual("Start one rank for each GPU", _with_flag(here, flag, here["ranks"] or "N"))
 
 
 @recipe("launch.port-in-use")
 def port_in_use(here: Situation) -> Iterator[Fix]:
     """Another job, or a rank left over from one, holds the port. The launcher does not look for another."""
-    free = here["free"] or "29501"
+    free = here["free"] or ("29502" if here["port"] == "29501" else "29501")
     if here["launcher"] == "python":
         yield manual("Choose another", f"export MASTER_PORT={quote(free)}")
     else:
         flag = PORT_FLAG.get(here["launcher"], "--master_port")
         yield manual("Choose another, before the script's name", _with_flag(here, flag, free))
-    yield manual("See who holds it", join(["ss", "-ltnp", f"sport = :{here['port']}"]))
+    yield manual("See who holds it", join(["ss", "-ltnp", f"sport = :{here.word('port')}"]))
 
 
 @recipe("launch.local-rank-arg")
@@ -113,7 +116,7 @@ def flag_after_script(here: Situation) -> Iterator[Fix]:
 @recipe("launch.argument-unknown")
 def argument_unknown(here: Situation) -> Iterator[Fix]:
     """The script's parser stops at an argument that it does not declare, or at a value that it does not take."""
-    yield manual("Compare the arguments with those that it takes", join([here.python, here["script"], "--help"]))
+    yield manual("Compare the arguments with those that it takes", join([here.python, here.word("script"), "--help"]))
 
 
 @recipe("launch.mpi4py-missing")
@@ -132,7 +135,7 @@ def mpi4py_missing(here: Situation) -> Iterator[Fix]:
 def hostfile_invalid(here: Situation) -> Iterator[Fix]:
     """Each line of a hostfile is `name slots=N`, with every name once."""
     if here["kind"] == "bom":
-        yield manual("Remove the mark", join(["sed", "-i", r"1s/^\xef\xbb\xbf//", "--", here["file"]]))
+        yield manual("Remove the mark", join(["sed", "-i", r"1s/^\xef\xbb\xbf//", "--", here.word("file")]))
     yield manual("Write each host once, in this form", "node1 slots=8")
 
 
@@ -155,6 +158,6 @@ def pdsh_missing(here: Situation) -> Iterator[Fix | None]:
     """The deepspeed launcher reaches other nodes with pdsh, which pip does not install."""
     yield system_packages(here, "pdsh", "pdsh", "pdsh pdsh-rcmd-ssh")
     yield manual(
-        "Or start the launcher on each node yourself",
+        "Start the launcher on each node yourself",
         "deepspeed --no_ssh --node_rank N --master_addr HOST --hostfile FILE ...",
     )

@@ -23,6 +23,12 @@ def another_mode(here: Situation) -> Fix | None:
 def out_of_memory(here: Situation) -> Iterator[Fix | None]:
     """Model state shrinks with a higher ZeRO stage, offload or more GPUs. Activations shrink with the micro-batch."""
     yield another_mode(here)
+    if here.is_from_log:
+        yield manual(
+            "If it came in a forward or backward pass, shrink the activations",
+            "--per_device_train_batch_size 1 --gradient_checkpointing",
+        )
+        yield manual("If it came before, split the model's state further", '"zero_optimization": {"stage": 3}')
     yield manual(
         "Use more GPUs, or train fewer weights; see what fits on more",
         "dsdoctor check --ranks N --model DIR --config FILE",
@@ -34,11 +40,11 @@ def incomplete_download(here: Situation) -> Iterator[Fix]:
     """A download stopped part-way, or the repository was cloned without git-lfs."""
     files = here["files"].split("\0") if here["files"] else []
     if here["pointers"]:
-        yield manual("Fetch the real files", join(["git", "-C", here["folder"], "lfs", "pull"]))
-    where = [here["model"]] if here["hub"] else ["REPOSITORY", "--local-dir", here["folder"]]
+        yield manual("Fetch the real files", join(["git", "-C", here.word("folder"), "lfs", "pull"]))
+    where = [here.word("model")] if here["hub"] else ["REPOSITORY", "--local-dir", here.word("folder")]
     yield manual(
         "Download them again, on a machine with a network",
-        join(["hf", "download", *where, "--force-download", "--", *files]),
+        join(["hf", "download", *where, "--force-download", *["--"] * bool(files), *files]),
     )
 
 
@@ -47,7 +53,7 @@ def not_cached(here: Situation) -> Iterator[Fix]:
     """An offline job finds a Hub model only in the Hugging Face cache."""
     yield manual(
         "Download it first, on a machine with a network and the same HF_HOME",
-        join(["hf", "download", "--", here["model"]]),
+        join(["hf", "download", "--", here.word("model")]),
     )
 
 
@@ -72,7 +78,7 @@ def _look_beside(here: Situation) -> Fix:
 @recipe("model.output-not-writable")
 def output_not_writable(here: Situation) -> Iterator[Fix]:
     """The job would train until its first checkpoint, and stop there."""
-    yield manual("Choose a folder of your own; see whose this is", join(["ls", "-ld", "--", here["folder"]]))
+    yield manual("Choose a folder of your own; see whose this is", join(["ls", "-ld", "--", here.word("folder")]))
 
 
 @recipe("model.checkpoint-world-size")

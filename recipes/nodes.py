@@ -45,7 +45,7 @@ def ssh_failed(here: Situation) -> Iterator[Fix]:
     )
     yield manual("On one node, leave the hostfile out", "deepspeed --num_gpus N ...")
     yield manual(
-        "Or start the launcher on each node yourself",
+        "Start the launcher on each node yourself",
         "deepspeed --no_ssh --node_rank N --master_addr HOST --hostfile FILE ...",
     )
 
@@ -63,9 +63,8 @@ def master_unreachable(here: Situation) -> Iterator[Fix]:
 @recipe("launch.node-env-differs")
 def node_env_differs(here: Situation) -> Iterator[Fix]:
     """The launcher starts the first node's interpreter, in the first node's folder, on every node."""
-    remote = join(["ls", "-ld", "--", here["path"] or here.python])
     yield manual(
-        "Put the environment and the project at the same paths there, until this works",
-        join(["ssh", "--", here["host"] or "HOST", remote]),
+        f"Use the same paths on {here['host'] or 'each node'}, until this works there",
+        join(["ls", "-ld", "--", here["path"] or here.python]),
     )
     yield manual("Workers activate nothing, so pass on the variables", 'echo "PATH=$PATH" >> .deepspeed_env')

@@ -32,7 +32,7 @@ from ._toolchains import proved_toolchain
 def move_cache(here: Situation, parent: str = "") -> Fix:
     """To a private folder, by default on a local disk; mktemp makes sure that nobody else prepared it."""
     variable, title = (
-        here["variable"],
+        here["variable"] or "TORCH_EXTENSIONS_DIR",
         "Use a new folder among dsdoctor's" if parent else "Use a private folder on this node",
     )
     making = [Command(join(["mkdir", "-p", parent]))] if parent else []
@@ -48,13 +48,15 @@ def _lasting_cache(here: Situation) -> Fix:
 
 def _rebuild(here: Situation) -> Iterator[Fix | None]:
     if here["source"] == "prebuilt":
-        yield precompile(here, "Build the prebuilt ops again, here")
+        yield precompile(here, "Build the prebuilt ops again")
         if not here.torch_hip:
             yield reinstall_with_ops(here, "Install DeepSpeed again, with its own precompile flags")
         fix = reinstall(here, "deepspeed")
         yield Fix(
             "Install DeepSpeed without prebuilt ops; it then compiles them on first use", fix.commands, fix.safety
         )
+    elif here.is_from_log and not here["folder"]:
+        yield precompile(here, "On the machine that runs the job, build the ops again")
     elif here["folder"] and here["where"]:
         yield confirm(
             "While no job is building, remove the cached op; it is built again",
@@ -68,13 +70,17 @@ def _rebuild(here: Situation) -> Iterator[Fix | None]:
 @recipe("ops.stale-lock")
 def stale_lock(here: Situation) -> Iterator[Fix]:
     """Up to torch 2.13, a build that is killed leaves its lock file, and every later job waits on it for ever."""
-    if here["holder"]:
+    if here.is_from_log:
+        locks = join(["find", here["root"] or "TORCH_EXTENSIONS_DIR", "-name", "lock", "-delete"])
+        yield manual("While no job that shares the cache is building, remove the lock", locks)
+        yield _lasting_cache(here)
+    elif here["holder"]:
         yield manual("Let the stopped build go on", join(["kill", "-CONT", here["holder"]]))
     elif here["network"]:
         yield _lasting_cache(here)
-        yield manual("If no other node is building there, remove the lock", join(["rm", "--", here["lock"]]))
+        yield manual("If no other node is building there, remove the lock", join(["rm", "--", here.word("lock")]))
     else:
-        yield confirm("Remove the lock", remove(here["lock"]))
+        yield confirm("Remove the lock", remove(here.word("lock")))
         yield _lasting_cache(here)
 
 
@@ -121,8 +127,8 @@ def library_damaged(here: Situation) -> Iterator[Fix | None]:
 @recipe("ops.illegal-instruction")
 def illegal_instruction(here: Situation) -> Iterator[Fix | None]:
     """CPU ops are built with -march=native, and crash on a processor with fewer instructions than the builder's."""
-    if here["source"] == "cached":
-        root = join([os.path.dirname(here["folder"])])
+    if here["source"] == "cached" or here["root"]:
+        root = join([here["root"] or os.path.dirname(here["folder"])])
         processor = "$(grep -m1 -E '^(flags|Features)' /proc/cpuinfo | cksum | cut -d' ' -f1)"
         command = f'export TORCH_EXTENSIONS_DIR={root}-"{processor}"'
         yield safe("Keep one cache for each kind of processor", command)
@@ -157,7 +163,7 @@ def build_failed(here: Situation) -> Iterator[Fix | None]:
 @recipe("ops.prebuilt-ignored")
 def prebuilt_ignored(here: Situation) -> Iterator[Fix | None]:
     """Ops prebuilt for one accelerator are ignored on another. An image built with no GPU records cpu."""
-    yield precompile(here, f"Build them for the {here.accelerator} accelerator")
+    yield precompile(here, f"Build them for the {here.accelerator or 'present'} accelerator")
 
 
 @recipe("ops.not-supported")
@@ -204,7 +210,7 @@ def libaio_missing(here: Situation) -> Iterator[Fix | None]:
 @recipe("ops.library-missing")
 def library_missing(here: Situation) -> Iterator[Fix]:
     """The op needs a library that DeepSpeed does not bring: oneCCL, CUTLASS, NCCL's header or deepspeed-kernels."""
-    library = here["library"].lower()
+    library = here.word("library").lower()
     if "ccl_root" in library or "oneapi" in library or library.startswith(("ccl", "libccl")):
         fix = install(here, "Install oneCCL, and say where it is", "oneccl-devel")
         yield Fix(fix.title, (*fix.commands, export("CCL_ROOT", here.prefix)), fix.safety)
@@ -216,7 +222,9 @@ def library_missing(here: Situation) -> Iterator[Fix]:
         yield safe("Use the header that came with torch", prepend("CPATH", f"{here.site_packages}/nvidia/nccl/include"))
     else:
         name, variable = (
-            (here["library"], "LD_LIBRARY_PATH") if here["at_load"] else (f"lib{here['library']}.so", "LIBRARY_PATH")
+            (here.word("library"), "LD_LIBRARY_PATH")
+            if here["at_load"]
+            else (f"lib{here.word('library')}.so", "LIBRARY_PATH")
         )
         yield manual(
             f"Find {name}, and add its folder to {variable}",

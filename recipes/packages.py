@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dsdoctor.findings import Fix
-from dsdoctor.knowledge.deepspeed import incompatibilities, requirement_for
+from dsdoctor.knowledge.deepspeed import DISTRIBUTIONS, OLDEST_SUPPORTED, incompatibilities, requirement_for
 from dsdoctor.knowledge.pytorch import companion
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
@@ -18,6 +18,7 @@ from ._commands import (
     export,
     install,
     manual,
+    pinned,
     pip,
     python,
     recheck,
@@ -40,13 +41,13 @@ def torch_missing(here: Situation) -> Iterator[Fix]:
         here = replace(
             here, python="deepspeed-venv/bin/python", python_kind="venv", versions={**here.versions, "pip": "1"}
         )
-    torch = torch_for_gpus(here) if here.gpu_vendor == "nvidia" else None
+    torch = torch_for_gpus(here) if here.gpu_vendor == "nvidia" or here.is_from_log else None
     if here.gpu_vendor == "amd":
         torch = _rocm_torch(here)
     torch = torch or install(
         here, "Install torch for the CPU, as no GPU was found", "torch", "--index-url", TORCH_INDEX + "cpu"
     )
-    deepspeed = [] if here.version("deepspeed") else [pip(here, "install", "deepspeed")]
+    deepspeed = [] if here.version("deepspeed") or here.is_from_log else [pip(here, "install", "deepspeed")]
     yield Fix(
         torch.title + (", then DeepSpeed" if deepspeed else ""), (*venv, *torch.commands, *deepspeed), torch.safety
     )
@@ -75,50 +76,52 @@ def deepspeed_unsupported(here: Situation) -> Iterator[Fix]:
 @recipe("deps.package-missing")
 def package_missing(here: Situation) -> Iterator[Fix]:
     """A package that torch or DeepSpeed imports is not installed."""
-    requirement = here["requirement"]
+    requirement = here["requirement"] or DISTRIBUTIONS.get(here["package"], here.word("package"))
     if here["package"] == "pydantic" and incompatibilities(here.version("deepspeed"), "pydantic", "2"):
         requirement = "pydantic<2"
     if here["package"] == "numpy" and _needs_numpy_1(here):
         requirement = "numpy<2"
-    yield install(here, f"Install {here['package']}", requirement)
+    yield install(here, f"Install {here.word('package')}", requirement)
 
 
 @recipe("deps.requirement-unmet")
 def requirement_unmet(here: Situation) -> Iterator[Fix]:
     """An installed package is outside the range that torch or DeepSpeed asks for."""
     if here["package"] == "torch":
-        yield upgrade_deepspeed(here, f"that accepts torch {here.version('torch')}")
+        yield upgrade_deepspeed(here, f"that accepts {here.named('torch')}")
     else:
-        yield install(here, f"Install a {here['package']} in that range", here["requirement"])
+        yield install(here, f"Install a {here.word('package')} in that range", here.word("requirement"))
 
 
 @recipe("deps.install-damaged")
 def install_damaged(here: Situation) -> Iterator[Fix]:
     """Files of an installed package are missing or corrupt: an interrupted install, or a purged scratch disk."""
-    yield reinstall(here, here["package"])
+    yield reinstall(here, here.word("package"))
     yield manual("List other packages that are out of step", pip(here, "check"))
 
 
 @recipe("deps.import-failed")
 def import_failed(here: Situation) -> Iterator[Fix | None]:
     """Importing torch or DeepSpeed raises an error that dsdoctor does not know."""
-    yield manual("Read the whole traceback", python(here, "-c", f"import {here['package']}"))
-    yield by_choice(reinstall(here, here["package"]))
+    yield manual("Read the whole traceback", python(here, "-c", f"import {here.word('package')}"))
+    yield by_choice(reinstall(here, here.word("package")))
 
 
 @recipe("deps.import-crashes")
 def import_crashes(here: Situation) -> Iterator[Fix]:
     """The interpreter dies during an import: a damaged or mismatched native library, or too little RAM."""
     if here["signal"] != "SIGKILL":
-        yield reinstall(here, here["package"])
-    yield manual("See where it dies", python(here, "-X", "faulthandler", "-c", f"import {here['package']}"))
+        yield reinstall(here, here.word("package"))
+    yield manual("See where it dies", python(here, "-X", "faulthandler", "-c", f"import {here.word('package')}"))
 
 
 @recipe("deps.import-hangs")
 def import_hangs(here: Situation) -> Iterator[Fix]:
     """An import did not finish in time. On a cold network file system it may only be slow."""
     yield safe("Allow more time", recheck(here, "--timeout", "900"))
-    yield manual("See which import it stops at", python(here, "-X", "importtime", "-c", f"import {here['module']}"))
+    yield manual(
+        "See which import it stops at", python(here, "-X", "importtime", "-c", f"import {here.word('module')}")
+    )
 
 
 @recipe("deps.pydantic-mismatch")
@@ -140,10 +143,10 @@ def _needs_numpy_1(here: Situation) -> bool:
 @recipe("deps.numpy-2")
 def numpy_2(here: Situation) -> Iterator[Fix]:
     """numpy 2 breaks DeepSpeed before 0.14.4, and torch before 2.3."""
-    if between(here.version("python"), before="3.13"):
+    if not between(here.version("python"), "3.13"):
         yield install(here, "Install numpy 1", "numpy==1.26.4")
-    if between(here.version("torch"), "2.3"):
-        yield upgrade_deepspeed(here, "that works with numpy 2")
+    if not between(here.version("torch"), before="2.3"):
+        yield upgrade_deepspeed(here, "that works with numpy 2", "0.14.4")
 
 
 @recipe("deps.setuptools-mismatch")
@@ -160,9 +163,9 @@ def torch_too_new(here: Situation) -> Iterator[Fix]:
     """This DeepSpeed uses private names, or a C++ standard, that this torch no longer has."""
     yield install(
         here,
-        f"Install a DeepSpeed that works with torch {here.version('torch')}",
+        f"Install a DeepSpeed that works with {here.named('torch')}",
         "--upgrade",
-        requirement_for(here.versions),
+        requirement_for(here.versions, "0.14.4" if here.is_from_log else OLDEST_SUPPORTED),
     )
 
 
@@ -170,10 +173,10 @@ def torch_too_new(here: Situation) -> Iterator[Fix]:
 def torch_too_old(here: Situation) -> Iterator[Fix | None]:
     """This DeepSpeed uses a part of torch that is newer than the installed torch."""
     known = incompatibilities(here.version("deepspeed"), "torch", here.version("torch"))
-    ceiling = known[0].first if known else here.version("deepspeed").partition("+")[0]
+    ceiling = known[0].first if known else here.version("deepspeed").partition("+")[0] or "VERSION"
     yield install(
         here,
-        f"Install a DeepSpeed that works with torch {here.version('torch')}",
+        f"Install a DeepSpeed that works with {here.named('torch')}",
         f"{requirement_for(here.versions).partition(',')[0]},<{ceiling}",
     )
     newer = ("--upgrade", "torch", "--index-url", torch_index(here))
@@ -199,9 +202,12 @@ def backend_missing(here: Situation) -> Iterator[Fix]:
 def libraries_shadowed(here: Situation) -> Iterator[Fix]:
     """LD_LIBRARY_PATH or LD_PRELOAD puts another copy of a library ahead of the one that came with torch."""
     variable, folders = here["variable"], here["folders"].split(":")
+    if here.is_from_log:
+        yield manual("Take the CUDA toolkit off that variable, so that torch loads its own libraries", unset(variable))
+        return
     command = without_folders(here, variable, folders) if here["folders"] else unset(variable)
     if command == export(variable, here.variables.get(variable, "")) or variable not in here.variables:
-        yield install(here, "Restore the libraries that torch asks for", f"torch=={here.version('torch')}")
+        yield install(here, "Restore the libraries that torch asks for", pinned(here, "torch"))
     else:
         yield safe("Let torch load its own libraries", command)
 
@@ -209,11 +215,13 @@ def libraries_shadowed(here: Situation) -> Iterator[Fix]:
 @recipe("deps.torchvision-mismatch")
 def torchvision_mismatch(here: Situation) -> Iterator[Fix]:
     """torchvision and torchaudio work only with the torch release, and kind of build, that they were compiled for."""
-    package, torch = here["required_by"] or here["package"], here.version("torch")
-    release = major_minor(companion(package, torch))
-    matching = (f"{package}=={release}.*", f"torch=={torch}", "--index-url", torch_index(here))
+    package, torch = here["required_by"] or here.word("package"), here.version("torch")
+    wanted = f"{package}=={major_minor(companion(package, torch))}.*" if torch else package
+    matching = (wanted, pinned(here, "torch"), "--index-url", torch_index(here))
     removal = pip(here, "uninstall", "--yes", package)
-    yield confirm(f"Install the {package} that was built for torch {torch}", removal, pip(here, "install", *matching))
+    yield confirm(
+        f"Install the {package} that was built for {here.named('torch')}", removal, pip(here, "install", *matching)
+    )
     yield manual("If the job does not use it, remove it", removal)
 
 
@@ -227,12 +235,12 @@ def triton_mismatch(here: Situation) -> Iterator[Fix]:
         )
         return
     removal = pip(here, "uninstall", "--yes", "triton")
-    if here.torch_cuda:
+    if here.torch_cuda or here.is_from_log:
         # Installing the present torch again brings the triton that it pins, and nothing else.
         yield confirm(
             "Install the triton that torch pins",
             removal,
-            pip(here, "install", here["requirement"] or f"torch=={here.version('torch')}"),
+            pip(here, "install", here["requirement"] or pinned(here, "torch")),
         )
     yield manual("If the job does not use it, remove it", removal)
 
@@ -248,26 +256,31 @@ def triton_no_driver(here: Situation) -> Iterator[Fix]:
 @recipe("deps.ipex-mismatch")
 def ipex_mismatch(here: Situation) -> Iterator[Fix]:
     """Intel's extension and oneCCL bindings must match torch's minor version. DeepSpeed imports them if they exist."""
-    package = "oneccl_bind_pt" if here["package"].startswith("oneccl") else here["package"]
+    package = "oneccl_bind_pt" if here["package"].startswith("oneccl") else here.word("package")
     yield confirm(
         "Remove it: from 0.14.1 the CPU accelerator works without it", pip(here, "uninstall", "--yes", package)
     )
     yield install(
         here,
         "Install the release for this torch, if there is one",
-        f"{package}=={major_minor(here.version('torch'))}.*",
+        f"{package}=={major_minor(here.version('torch')) or 'VERSION'}.*",
     )
 
 
 @recipe("deps.hf-version-skew")
 def hf_version_skew(here: Situation) -> Iterator[Fix]:
     """transformers or accelerate needs another version of a package than the installed one."""
-    framework = here["required_by"] or here["package"]
-    if here["requirement"] and here["package"] != "torch":
-        yield install(here, f"Install what {framework} asks for", here["requirement"])
+    framework = here["required_by"] or here.word("package")
+    if here["moved"]:
+        yield manual("Import it from there", "from transformers.integrations import deepspeed")
+        yield install(here, "Install a transformers that still has it", "transformers<4.46")
+    elif here["floor"]:
+        yield upgrade_deepspeed(here, "that accelerate accepts", here["floor"])
+    elif here.is_from_log or (here["requirement"] and here["package"] != "torch"):
+        yield install(here, f"Install what {here['required_by'] or 'the framework'} asks for", here.word("requirement"))
     else:
         removal, extra = pip(here, "uninstall", "--yes", framework), "[torch]" * (framework == "transformers")
-        matching = pip(here, "install", framework + extra, f"torch=={here.version('torch')}")
+        matching = pip(here, "install", framework + extra, pinned(here, "torch"))
         yield confirm(f"Install a {framework} that accepts this torch", removal, matching)
 
 
@@ -293,7 +306,7 @@ def torch_not_visible(here: Situation) -> Iterator[Fix | None]:
         pip(here, "install", "--no-build-isolation", "--no-cache-dir", requirement),
     )
     yield manual(
-        "Or install without those variables, and build afterwards", pip(here, "install", requirement), build_ops(here)
+        "Install without those variables, and build afterwards", pip(here, "install", requirement), build_ops(here)
     )
 
 

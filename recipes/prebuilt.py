@@ -1,6 +1,7 @@
 """What can stand between `build-ops` and the DeepSpeed that it installs into."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from shlex import join
 
 from dsdoctor.findings import Fix
@@ -39,4 +40,6 @@ def prebuilt_dropped(here: Situation) -> Iterator[Fix | None]:
 @recipe("ops.prebuild-unsupported")
 def prebuild_unsupported(here: Situation) -> Iterator[Fix | None]:
     """build-ops builds C++ and CUDA ops. Those of ROCm and other accelerators need DeepSpeed's own setup.py."""
-    yield reinstall_with_ops(here, "Install DeepSpeed again, with its own precompile flags")
+    yield reinstall_with_ops(
+        replace(here, ops=here.ops or ("fused_adam",)), "Install DeepSpeed again, with its own precompile flags"
+    )

@@ -33,6 +33,9 @@ def shm_too_small(here: Situation) -> Iterator[Fix]:
         yield manual("Create the container again with more", f"{runtime} run --shm-size=8g IMAGE")
         yield manual("With compose, under the service", "shm_size: 8gb")
     else:
+        if here.is_from_log and "slurm" not in here.places:
+            yield manual("In Docker, create the container again with more", "docker run --shm-size=8g IMAGE")
+            yield manual("In Kubernetes, mount this at /dev/shm", "volumes: [{name: shm, emptyDir: {medium: Memory}}]")
         who = "Have the cluster's administrator enlarge it" if "slurm" in here.places else "As root, enlarge it"
         yield manual(who, as_root(here, "mount -o remount,size=8G /dev/shm"))
     yield manual("See what fills it", "ls -lhS /dev/shm")
@@ -41,7 +44,7 @@ def shm_too_small(here: Situation) -> Iterator[Fix]:
 @recipe("system.shm-leftovers")
 def shm_leftovers(here: Situation) -> Iterator[Fix]:
     """Killed jobs leave their files in /dev/shm, and DeepSpeed's CPU all-reduce never removes its own."""
-    yield confirm("Remove your files that no process here holds", join(["rm", "--", *here["files"].split("\0")]))
+    yield confirm("Remove your files that no process here holds", join(["rm", "--", *here.word("files").split("\0")]))
 
 
 @recipe("system.host-oom")
@@ -56,15 +59,19 @@ def host_oom(here: Situation) -> Iterator[Fix | None]:
         yield manual("Ask Slurm for more, in the batch script", "#SBATCH --mem=32G")
     elif "wsl" in here.places:
         yield manual("Give WSL more, in Windows' %UserProfile%\\.wslconfig", "[wsl2]", "memory=32GB")
+    if here.is_from_log:
+        yield manual("Offload less, or to NVMe; see which ZeRO mode fits", "dsdoctor check --model DIR --config FILE")
+        yield manual("Confirm it in the kernel's log", as_root(here, "dmesg -T") + " | grep -i 'killed process'")
     yield manual("See what holds memory", "ps -eo pid,user,rss,comm --sort=-rss | head")
 
 
 @recipe("system.disk-full")
 def disk_full(here: Situation) -> Iterator[Fix]:
     """There is no space or quota left where ops are built, or where checkpoints go."""
-    if not here["checkpoints"]:
+    if here["variable"] or (here.ops and not here["checkpoints"]):
         yield move_cache(here)
-    yield manual("See what is full", join(["df", "-h", here["folder"]]), join(["df", "-i", here["folder"]]))
+    folders = [here["folder"]] if here["folder"] and not here.is_from_log else []
+    yield manual("See what is full", join(["df", "-h", *folders]), join(["df", "-i", *folders]), "quota -s")
 
 
 @recipe("system.open-files-limit")
@@ -82,7 +89,7 @@ def memlock_limit(here: Situation) -> Iterator[Fix]:
     """InfiniBand locks the memory that it sends from, and fails under a low limit."""
     if not here["hard"]:
         yield safe("Raise the limit in the shell that starts the job", "ulimit -l unlimited")
-    else:
+    if here["hard"] or here.is_from_log:
         yield from _raise_hard_limit(here, "memlock", "unlimited")
 
 

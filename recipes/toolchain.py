@@ -104,14 +104,15 @@ def ninja_missing(here: Situation) -> Iterator[Fix | None]:
         yield safe("Put the environment's programs on PATH, as activating it does", prepend("PATH", here["folder"]))
     else:
         fix = install(here, "Install ninja into the environment", "--force-reinstall", "ninja")
-        yield Fix(fix.title, (*fix.commands, prepend("PATH", os.path.dirname(here.python))), fix.safety)
+        folder = os.path.dirname(here.python) or "ENVIRONMENT/bin"
+        yield Fix(fix.title, (*fix.commands, prepend("PATH", folder)), fix.safety)
     yield precompile(here, "Build the ops into DeepSpeed, so that jobs need no ninja")
 
 
 @recipe("toolchain.python-headers-missing")
 def python_headers_missing(here: Situation) -> Iterator[Fix | None]:
     """Ops include Python.h, which distributions package apart from Python. It must be of the same minor version."""
-    version = major_minor(here.version("python"))
+    version = major_minor(here.version("python")) or "3.X"
     prefix, commands = conda_prefix(here, f"python-{version}", f"python={version}")
     title = f"Get the headers of Python {version} from conda-forge, without root"
     yield safe(title, *commands, prepend("CPATH", f"{prefix}/include/python{version}"))
@@ -124,7 +125,7 @@ def python_headers_missing(here: Situation) -> Iterator[Fix | None]:
                 "-p",
                 here.prefix,
                 "--force-reinstall",
-                f"python={here.version('python')}",
+                f"python={here.version('python') or version}",
             ]
         )
         yield confirm("Install the environment's Python again", command)
@@ -147,6 +148,8 @@ def libstdcxx_too_old(here: Situation) -> Iterator[Fix | None]:
     if here.python_kind == "conda" and folder.startswith(here.prefix):
         command = conda_install(here, "--channel=conda-forge", "libstdcxx-ng>=14")
         yield confirm("Update libstdc++ in the conda environment", command)
+    elif here.is_from_log:
+        yield manual("If the old one comes from LD_LIBRARY_PATH, take its folder off", "printenv LD_LIBRARY_PATH")
     elif on_library_path:
         yield safe(f"Take {folder} off LD_LIBRARY_PATH", without_folders(here, "LD_LIBRARY_PATH", [folder]))
     yield proved_toolchain(here)
@@ -174,12 +177,14 @@ def path_unsafe(here: Situation) -> Iterator[Fix | None]:
     else:
         plain = os.path.join(here.data_dir, "cuda-link")
         yield safe(
-            "Reach the toolkit through a link with a plain path", *link(plain, here["path"]), export("CUDA_HOME", plain)
+            "Reach the toolkit through a link with a plain path",
+            *link(plain, here.word("path")),
+            export("CUDA_HOME", plain),
         )
 
 
 @recipe("toolchain.hangs")
 def hangs(here: Situation) -> Iterator[Fix]:
     """A compiler, nvcc or ninja did not finish in time: a stalled network mount, or a wrapper waiting for something."""
-    yield manual("See whether it answers at all", join(["timeout", "60", here["tool"], "--version"]))
+    yield manual("See whether it answers at all", join(["timeout", "60", here.word("tool"), "--version"]))
     yield safe("Allow more time", recheck(here, "--timeout", "900"))

@@ -11,14 +11,17 @@ from dataclasses import dataclass, replace
 
 from dsdoctor import actions, env_file, locations
 from dsdoctor.api import check
+from dsdoctor.engine import with_causes_in_output, with_fixes
 from dsdoctor.facts import Facts
-from dsdoctor.findings import fail
+from dsdoctor.findings import fail, unexplained
 from dsdoctor.installation.choice import Choice
 from dsdoctor.installation.survey import has_gpus
 from dsdoctor.knowledge import pytorch
 from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM
+from dsdoctor.plugins import load_plugins
+from dsdoctor.redact import Redactor
 from dsdoctor.repair import packages
-from dsdoctor.repair.errors import Obstacle, explained
+from dsdoctor.repair.errors import Obstacle
 from dsdoctor.repair.installed import Environment
 from dsdoctor.repair.journal import Journal
 from dsdoctor.repair.processes import Runner
@@ -26,6 +29,7 @@ from dsdoctor.repair.report import RepairReport
 from dsdoctor.repair.session import Session, site_of
 from dsdoctor.repair.steps import Prepared, Site, Step, build_ops, prepare
 from dsdoctor.report import Report, Verdict
+from dsdoctor.situation import situation_of
 from dsdoctor.smoketest.api import smoke
 from dsdoctor.versions import between, major_minor
 
@@ -49,8 +53,17 @@ def not_installed(facts: Facts, session: Session) -> RepairReport:
         if failed
         else "Nothing was installed."
     )
-    finding = replace(fail("install.not-done", summary), area="packages")
-    return RepairReport.of(Report(Verdict.BLOCKED, (finding,), (), facts), session)
+    finding = replace(
+        unexplained(fail("install.not-done", summary, [failed.output] if failed else [])), area="packages"
+    )
+    registry, redactor = load_plugins(), Redactor(session.runner.env)
+    situation = replace(situation_of(facts, locations.data_dir()), python=session.python)
+    findings = [
+        advised
+        for each in with_causes_in_output([finding], registry, redactor)
+        for advised in (with_fixes(each, registry, situation, redactor) if failed else [each])
+    ]
+    return RepairReport.of(Report(Verdict.BLOCKED, tuple(findings), (), facts), session)
 
 
 @dataclass
@@ -81,7 +94,7 @@ class Installation:
         try:
             plan = [each for each in (self._packages(step), self._variables()) if each.work]
         except (Obstacle, OSError) as error:
-            step.outcome, step.reason = "refused", explained(error)
+            step.stop("refused", error, Redactor(session.runner.env))
             session.steps.append(step)
             session.say(f"{step.title}\n{step.why}\n")
             return not_installed(self.facts, session)

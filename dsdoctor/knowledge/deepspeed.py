@@ -9,6 +9,8 @@ from dsdoctor.versions import between, major_minor, numbers
 OLDEST_SUPPORTED = "0.9.2"
 OLDEST_TORCH = "1.13"
 USUAL_OPTIMIZER_OPS = ("cpu_adam", "fused_adam")
+# Of the modules that DeepSpeed and torch import, those whose package has another name.
+DISTRIBUTIONS = {"cpuinfo": "py-cpuinfo", "yaml": "pyyaml", "PIL": "pillow", "pynvml": "nvidia-ml-py"}
 
 # For when no DeepSpeed is installed to ask.
 KNOWN_OPS = (

@@ -29,10 +29,11 @@ def explain(*logs: str | os.PathLike[str], text: str | None = None) -> Explanati
         diagnosis.read("standard input" if path == STDIN else path, blocks_of(path))
     if text is not None:
         diagnosis.read_text("text", text)
+    if not diagnosis.lines:
+        raise UsageError(f"{diagnosis.binary[0]} is not a log: it holds binary data")
     findings = []
     for each in diagnosis.findings():
-        situation = situation_in(diagnosis.clues, each.values, each.ops)
-        findings += with_fixes(each, registry, situation, redactor)
+        findings += with_fixes(each, registry, situation_in(diagnosis.clues, each.values), redactor)
     findings = sorted(
         [*findings, *broken_plugins(registry, redactor)], key=lambda each: list(Status).index(each.status)
     )

@@ -31,6 +31,8 @@ _VALUES = tuple(
             rf"Installed CUDA version (?P<nvcc>{_VERSION}) does not match the version torch was compiled with (?P<torch_cuda>{_VERSION})",
             r"ds_accelerator to (?P<accelerator>[a-z]+)",
             r"Building extension module (?P<op>\w+)",
+            r"Error building extension '(?P<op>\w+)'",
+            r"deepspeed/ops/\w+/(?P<op>(?:cpu|fused)_\w+)\.py",
             r"--deepspeed(?:_config)?(?:', '| '?|=)(?P<file>[^\s',]+\.json)",
             r"/(?P<home>(?:home|users|Users)/[\w.-]+|root)/\.(?:cache|local|triton)/",
             r"(?P<launcher>deepspeed)\.launcher\.launch",
@@ -61,7 +63,7 @@ def clues_in(lines: Sequence[Line], redactor: Redactor) -> dict[str, str]:
     return clues
 
 
-def situation_in(clues: Mapping[str, str], values: Mapping[str, str], ops: tuple[str, ...]) -> Situation:
+def situation_in(clues: Mapping[str, str], values: Mapping[str, str]) -> Situation:
     """A symptom's own values come before the clues of the whole log."""
     known = {**clues, **values}
     prefix = known.get("prefix", "")
@@ -74,7 +76,7 @@ def situation_in(clues: Mapping[str, str], values: Mapping[str, str], ops: tuple
     is_own_prefix = prefix and not prefix.endswith((".local", "/usr", "/usr/local"))
     return Situation(
         values={**file, **values, "launcher": _LAUNCHERS.get(launcher, launcher)},
-        ops=ops or ((known["op"],) if "op" in known else ()),
+        ops=(known["op"],) if "op" in known else (),
         is_from_log=True,
         python=known.get("python") or (f"{prefix}/bin/python" if is_own_prefix else "python"),
         python_kind="conda" if re.search("conda|mamba|forge", prefix) else "venv",

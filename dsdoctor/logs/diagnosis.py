@@ -5,9 +5,9 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from dsdoctor.errors import UsageError
-from dsdoctor.findings import Finding
+from dsdoctor.findings import Finding, Status
 from dsdoctor.logs import tracebacks
 from dsdoctor.logs.clues import clues_in
 from dsdoctor.logs.excerpts import excerpts
@@ -16,7 +16,7 @@ from dsdoctor.logs.ranking import ranked
 from dsdoctor.logs.sightings import Index, Log, Sighting
 from dsdoctor.logs.sources import blocks_in
 from dsdoctor.redact import Redactor
-from dsdoctor.symptoms import Symptom, anchor
+from dsdoctor.symptoms import Symptom, Weight, anchor
 
 MOST_SIGHTINGS = 20_000  # Beyond them, only what is new is kept.
 _CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
@@ -32,6 +32,7 @@ class Diagnosis:
         self._sightings: list[Sighting] = []
         self._kinds: set[tuple[object, ...]] = set()
         self._has_uncounted_repeats = False
+        self.binary: list[str] = []
         self.clues: dict[str, str] = {}
         self.lines: dict[str, int] = {}  # For each log.
 
@@ -41,7 +42,8 @@ class Diagnosis:
         sightings = Log(name, lines, self._redactor).sightings(self._index)
         start = found.parts[0].data[:4096] if found.parts else b""
         if not sightings and len(_CONTROL.findall(start)) > len(start) / 25:
-            raise UsageError(f"{name} is not a log: it holds binary data")
+            self.binary.append(name)
+            return
         for each in sightings:
             kind = (each.id, each.weight, each.is_survived)
             if len(self._sightings) < MOST_SIGHTINGS or kind not in self._kinds:
@@ -56,3 +58,10 @@ class Diagnosis:
 
     def findings(self) -> list[Finding]:
         return ranked(self._sightings, self._has_uncounted_repeats)
+
+
+def cause_in(output: str, symptoms: Sequence[Symptom], redactor: Redactor) -> Finding | None:
+    """For the output of a program that dsdoctor ran itself. It has seen how that ended, so mere signs do not count."""
+    diagnosis = Diagnosis([each for each in symptoms if each.weight <= Weight.GENERAL], redactor)
+    diagnosis.read_text("output", output)
+    return next((replace(each, location=None) for each in diagnosis.findings() if each.status is Status.FAIL), None)

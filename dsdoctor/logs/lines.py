@@ -60,6 +60,8 @@ _IN_ENGLISH = {
     "No space left on device": "设备上没有空间",
     "error: ": "错误[：:]",
 }
+_CUT_FRAME = re.compile(r'(?:^|: ) *File(?: "[^" ]*(?:",(?: line(?: \d+,(?: in)?)?)?)?)? *$')
+_BAR = re.compile(r"[^|]{0,80}\d%\|[^|]*\| *[\w./]+(?: \[[^\]]*\])?")
 _NOT_A_WRAP = re.compile(r"[│╮╯=*!─-]$")
 
 
@@ -68,7 +70,7 @@ def lines_of(parts: Iterable[Excerpt]) -> list[Line]:
     named = (name for _, text in texts for found in _HOST_SIGNS.findall(text) for name in ",".join(found).split(","))
     hosts = {name for name in named if name and not re.search(r"Error|Exception|^\d+$|^(ba)?sh$", name)}
     numbered = [pair for first, text in texts for pair in enumerate(text.split("\n"), first) if pair[1]]
-    return [line for number, text in _unwrapped(numbered) for line in _pieces(number, text, hosts)]
+    return [line for number, text in _with_whole_frames(_unwrapped(numbered)) for line in _pieces(number, text, hosts)]
 
 
 def _plain(text: str) -> str:
@@ -100,6 +102,19 @@ def _unwrapped(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     yield first, "".join(pieces)
 
 
+def _with_whole_frames(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    first, start = 0, ""
+    for number, text in lines:
+        if start:
+            number, text = first, start + " " * (start.count('"') != 1) + text.lstrip()
+        is_cut = "File" in text and len(text) < 1000 and _CUT_FRAME.search(text)
+        first, start = number, text.rstrip() if is_cut else ""
+        if not start:
+            yield number, text
+    if start:
+        yield first, start
+
+
 def _pieces(number: int, whole: str, hosts: set[str]) -> Iterator[Line]:
     """A progress bar redraws one line, and a message may be printed into it."""
     host = rank = ""
@@ -109,6 +124,8 @@ def _pieces(number: int, whole: str, hosts: set[str]) -> Iterator[Line]:
             if found := _PREFIX.match(text, start):
                 host = found["pod"] or found["service"] or found["ip"] or host
                 rank = found["rank"] or found["mpi"] or found["task"] or rank
+            elif "%|" in text and (found := _BAR.match(text, start)) and "loss" not in found[0]:
+                pass
             elif (found := _HOST.match(text, start)) and found[1] in hosts and not host:
                 host = found[1]
             else:

@@ -25,7 +25,7 @@ def ids_with_a_page(registry: Registry) -> set[str]:
 
 def page_of(id: str, registry: Registry) -> Page:
     recipe, symptoms = registry.recipes.get(id), [each for each in registry.symptoms if each.id == id]
-    fixes = recipe.function(situation_in({}, symptoms[0].values if symptoms else {}, ())) if recipe else ()
+    fixes = recipe.function(situation_in({}, symptoms[0].values if symptoms else {})) if recipe else ()
     return Page(
         id,
         recipe.explanation if recipe else symptoms[0].summary({}) or "A failure whose cause dsdoctor does not know.",

@@ -74,7 +74,9 @@ def _finding(group: Sequence[Sighting], status: Status, at_least: bool) -> Findi
     evidence += _repeats(group, at_least)
     ops = tuple(dict.fromkeys(each.values["op"] for each in group if "op" in each.values))
     location = Location(first.file, first.line.number)
-    return Finding(first.id, status, summary, tuple(evidence), ops, values=values, location=location, area="log")
+    return Finding(
+        first.id, status, summary, tuple(evidence), ops, values=values, location=location, is_from_log=True, area="log"
+    )
 
 
 def _repeats(group: Sequence[Sighting], at_least: bool) -> list[str]:

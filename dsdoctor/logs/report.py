@@ -38,7 +38,7 @@ class Explanation(Report):
         if self.verdict is Verdict.READY:
             return notes | {"If the job hangs, run there": "dsdoctor check -- COMMAND"}
         return (
-            notes | {"For the exact cure, run there": "dsdoctor fix -- COMMAND"}
+            notes | {"To confirm it and get exact commands, run there": "dsdoctor check -- COMMAND"}
             if self.cause and self.cause.fixes
             else notes
         )

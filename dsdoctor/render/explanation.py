@@ -25,7 +25,9 @@ def write(report: Explanation, stream: TextIO, verbose: bool) -> None:
         if findings:
             sheet.blank()
             sheet.paragraph(Text(), title, "bold")
-        for finding in findings:
+        for finding in sorted(
+            findings, key=lambda each: (each.location and (each.location.file, each.location.line)) or ()
+        ):
             sheet.paragraph(Text(f"  {_line_of(finding, report)}: ", "dim"), finding.summary)
             if verbose:
                 sheet.evidence(finding)

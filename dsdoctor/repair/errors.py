@@ -4,6 +4,10 @@ import errno
 class Obstacle(Exception):
     """Why a step cannot be taken, or did not work. It reads as the end of a sentence."""
 
+    def __init__(self, reason: str, output: str = "") -> None:
+        super().__init__(reason)
+        self.output = output  # Of the program that failed.
+
 
 def explained(error: OSError | Obstacle) -> str:
     if not isinstance(error, OSError):

@@ -145,7 +145,7 @@ def _first_that_resolves(installer: Installer, queries: Sequence[Query]) -> tupl
         try:
             return installer.resolve(query), query.index
         except Obstacle as obstacle:
-            obstacles.append(str(obstacle))
+            obstacles.append(obstacle)
             if "cannot be reached" in str(obstacle) and not query.index:
                 break
-    raise Obstacle("; ".join(list(dict.fromkeys(obstacles))[-2:]))
+    raise Obstacle("; ".join(list(dict.fromkeys(map(str, obstacles)))[-2:]), obstacles[-1].output)

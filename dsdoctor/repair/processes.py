@@ -73,7 +73,8 @@ class Runner:
                 raise
         output, errors = map("".join, texts)
         if process.returncode:
-            raise Obstacle(redactor.text(_reason(f"{output[-50_000:]}\n{errors}", process.returncode)))
+            said = redactor.text(f"{output[-50_000:]}\n{errors}")
+            raise Obstacle(_reason(said, process.returncode), said)
         return output, errors
 
 

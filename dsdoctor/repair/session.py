@@ -88,7 +88,7 @@ class Session(ExitStack):
                 if verify:
                     verify()
         except (Obstacle, OSError) as error:
-            step.outcome, step.reason = "rolled back", Redactor(self.runner.env).text(explained(error))
+            step.stop("rolled back", error, Redactor(self.runner.env))
             if record.interrupted:
                 raise UsageError(
                     f"“{step.title}” failed, and could not be rolled back: {step.reason}. Mend that, and run this again"
@@ -143,7 +143,7 @@ class Session(ExitStack):
                     try:
                         yield wanted, (finding, agreed.get(wanted) or prepare(step, wanted, site))
                     except (Obstacle, OSError) as error:
-                        step.outcome, step.reason = "refused", explained(error)
+                        step.stop("refused", error, Redactor(self.runner.env))
                         self.steps.append(step)
                         spent.add(wanted)
                         continue

@@ -13,8 +13,9 @@ from dsdoctor import actions, env_file
 from dsdoctor.actions import Action
 from dsdoctor.phrases import listing
 from dsdoctor.probes import procfs
+from dsdoctor.redact import Redactor
 from dsdoctor.repair import packages, toolchains, trees
-from dsdoctor.repair.errors import Obstacle
+from dsdoctor.repair.errors import Obstacle, explained
 from dsdoctor.repair.installed import Environment
 from dsdoctor.repair.journal import CACHE, DOWNLOAD, Journal
 from dsdoctor.repair.processes import Runner
@@ -31,6 +32,11 @@ class Step:
     download: int | None = 0  # In bytes; None is not known.
     outcome: str = "planned"  # Then "done", or "rolled back". One that cannot be taken is "refused".
     reason: str = ""  # For those two.
+    output: str = ""  # Of the program that failed.
+
+    def stop(self, outcome: str, error: OSError | Obstacle, redactor: Redactor) -> None:
+        self.outcome, self.reason = outcome, redactor.text(explained(error))
+        self.output = error.output[-20_000:] if isinstance(error, Obstacle) else ""
 
 
 @dataclass

@@ -39,7 +39,12 @@ SYMPTOMS = [
         "extra fields not permitted",
         when=[_IN_A_CONFIG_CLASS],
     ),
-    symptom("config.bad-key", "The config has the key {key} twice.", "Duplicate keys in DeepSpeed config: ['{key}'"),
+    symptom(
+        "config.bad-key",
+        "The config has the key {key} twice.",
+        "Duplicate keys in DeepSpeed config: ['{key}'",
+        remove="yes",
+    ),
     symptom(
         "config.deprecated-key",
         "The config has the old key {key} beside its successor.",

@@ -4,8 +4,9 @@ from dsdoctor.symptoms import Weight, anywhere, beneath, either, perhaps, sympto
 
 _IN_DEEPSPEED = beneath(r"(-packages|DeepSpeed)/deepspeed/|/op_builder/")
 _FROM_DEEPSPEED = beneath(r"(-packages|DeepSpeed)/deepspeed/|/op_builder/", last=2)
-_ON_WINDOWS = anywhere(
-    "\\Users\\", "\\site-packages", "LNK1181", "\\AppData\\", "\\setup.py", "Visual Studio", "win_amd64"
+_ON_WINDOWS = either(
+    beneath(r"^[A-Za-z]:/"),
+    anywhere("\\Users\\", "\\site-packages", "LNK1181", "\\AppData\\", "\\setup.py", "Visual Studio", "win_amd64"),
 )
 _REMOVED_FROM_TORCH = "log|logger|_get_socket_with_port|inf|string_classes|container_abcs"
 
@@ -39,8 +40,8 @@ SYMPTOMS = [
     ),
     symptom(
         "deps.package-missing",
-        "The module {module} is not installed, and {by} imports it.",
-        "No module named '{module:[a-zA-Z]\\w*}'",
+        "The module {package} is not installed[, and {by} imports it].",
+        "No module named '{package:[a-zA-Z]\\w*}'",
         when=[beneath(r"(?:-packages/(?P<by>deepspeed|torch)/|/deepspeed_\w+/)", last=1)],
         weight=Weight.GENERAL,
     ),
@@ -255,7 +256,6 @@ SYMPTOMS = [
         "cannot import name 'deepspeed' from 'transformers'",
         "module{: '?}transformers{:'?} has no attribute{: '?}deepspeed",
         moved="yes",
-        requirement="transformers<4.46",
     ),
     symptom(
         "deps.hf-version-skew",

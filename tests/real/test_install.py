@@ -64,7 +64,9 @@ def test_on_a_full_disk_nothing_is_left(lab):
     lab.mount("-t", "tmpfs", "-o", "size=30m", "tmpfs", lab.workdir)
     lab.wrapper = ["sh", "-c", '"$@"; status=$?; ls -A | sed "s/^/LEFT /" >&2; exit $status', "-"]
     result = install(lab, "--torch", "2.13.0")
-    assert result.status == 1 and "the disk is full" in result.findings[0]["summary"] and "LEFT" not in result.stderr
+    assert (
+        result.status == 1 and "the disk is full" in result.report["steps"][0]["reason"] and "LEFT" not in result.stderr
+    )
 
 
 @thorough

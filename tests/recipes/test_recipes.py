@@ -9,12 +9,13 @@ import dsdoctor.checks
 import pytest
 from machines import builtin_registry, report_on
 
+from dsdoctor.logs.clues import situation_in
 from dsdoctor.situation import Situation, situation_of
 
 RECIPES = builtin_registry().recipes
 HOSTILE = "/a b/$(touch pwned)'\"`touch pwned`;touch pwned"
 PATH_VALUES = ("path", "folder", "folders", "lock", "home", "library", "tool", "files", "requirement", "working")
-NOT_SHELL = re.compile(r"(resources|volumes|volumeMounts|securityContext|shm_size):|\"|parser\.add_argument")
+NOT_SHELL = re.compile(r"(resources|volumes|volumeMounts|securityContext|shm_size):|\"|parser\.add_argument|torch\.")
 WRONG_ADVICE = re.compile(
     r"allow-unsupported-compiler|DS_SKIP_CUDA_CHECK|chmod|NCCL_(SHM|IB)_DISABLE|CUDA_HOME=\S*\$CUDA_HOME|DS_BUILD_OPS=0"
     r"|nvidia-cuda-nvcc-cu1[12]|install six|triton==1\.0|LD_LIBRARY_PATH=\S*cuda|sudo .*pip|install dsdoctor"
@@ -33,8 +34,10 @@ def situations():
     yield replace(usual, values={**values, **dict.fromkeys(PATH_VALUES, HOSTILE)}, **paths)
 
 
-def test_every_problem_has_a_recipe_and_a_check_that_declares_it():
-    declared = {id for check in builtin_registry().checks for id in check.problems} | {"dsdoctor.plugin-broken"}
+def test_every_problem_has_a_recipe_and_a_check_or_symptom_that_declares_it():
+    declared = {id for check in builtin_registry().checks for id in check.problems}
+    declared |= {each.id for each in builtin_registry().symptoms if not each.id.startswith("log.")}
+    declared |= {"dsdoctor.plugin-broken", "install.not-done"}
     source = "".join(path.read_text() for path in Path(dsdoctor.checks.__file__).parent.glob("*.py"))
     reported = set(re.findall(r'(?:fail|warn|unknown|problem)\(\s*(?:[\w.() <]+,\s*)?"([a-z]+\.[a-z0-9-]+)"', source))
     assert declared == set(RECIPES) and len(reported) > 50 and reported <= declared
@@ -73,3 +76,13 @@ def test_a_system_python_is_never_ours_to_change_outside_a_container():
         for places in ((), ("docker",))
     ]
     assert safeties == ["manual", "confirm"]
+
+
+@pytest.mark.parametrize("id", RECIPES)
+def test_a_value_that_a_log_lacks_leaves_no_hole(id):
+    for values in [each.values for each in builtin_registry().symptoms if each.id == id] or [{}]:
+        fixes = [fix for fix in RECIPES[id].function(situation_in({}, values)) if fix]
+        said = "\n".join(line for fix in fixes for line in (fix.title, *fix.commands))
+        assert fixes and not re.search(
+            r"''(\s|$)|\S  \S|[=<-]$|==[.']|export =| $", said.replace(" --\n", "\n"), re.M
+        ), said

@@ -1,0 +1,74 @@
+"""Cause and effect, whatever the order; and messages that only look like a cause."""
+
+import pytest
+
+import dsdoctor
+
+SITE = "/opt/env/lib/python3.11/site-packages"
+TIMEOUT = "[rank1]:[E101 ProcessGroupNCCL.cpp:616] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9,\n"
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+STEPS = "{'loss': 1.5, 'epoch': 0.1}\n" * 5
+KILLED = "[2026-01-01] [ERROR] [launch.py:325:sigkill_handler] ['python', 'train.py'] exits with return code = -9\n"
+
+
+def raised(message, *paths, rank=0, top="<module>"):
+    frames = [f'  File "/p/train.py", line 9, in {top}', "    main()"]
+    frames += (line for path in paths for line in (f'  File "{path}", line 5, in call', "    call()"))
+    return "".join(f"[rank{rank}]: {line}\n" for line in ["Traceback (most recent call last):", *frames, message])
+
+
+def first(text):
+    report = dsdoctor.explain(text=text)
+    return report.exit_status, report.cause and report.cause.id
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (TIMEOUT * 50 + raised(OOM), (1, "cuda.out-of-memory")),
+        (TIMEOUT * 50 + raised("KeyError: 'x'"), (3, "log.exception")),
+        (TIMEOUT + KILLED, (1, "system.host-oom")),
+        (raised("KeyError: 'x'") + KILLED, (3, "log.exception")),
+        ("slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2026-01-01T00:00 DUE TO TIME LIMIT ***\n" + KILLED, (3, "log.stopped")),
+        (raised(OOM, top="step") + STEPS, (0, None)),
+        (raised(OOM, top="step") + STEPS + raised("KeyError: 'x'"), (3, "log.exception")),
+        (raised(OOM) + STEPS, (1, "cuda.out-of-memory")),  # Its buffered output came late.
+        (raised(OOM) + KILLED + STEPS + "Process 7 exits successfully.\n", (0, None)),  # Restarted.
+        ("WARNING: CUDA out of memory, so the batch is halved\n", (0, None)),
+        (raised("ModuleNotFoundError: No module named 'utils'"), (3, "log.exception")),
+        (raised("ModuleNotFoundError: No module named 'cpuinfo'", f"{SITE}/deepspeed/a.py"), (1, "deps.package-missing")),
+        (raised("TypeError: '>' not supported between instances of 'str' and 'int'"), (3, "log.exception")),
+        (raised("ValidationError: 1 validation error for Row\nx\n  Extra inputs are not permitted"), (3, "log.exception")),
+        (raised("OSError: [Errno 98] Address already in use", "/p/serve.py"), (3, "log.exception")),
+        ("FAILED: a.o\n/x/a.cpp:3:1: error: expected ';'\n" + raised("RuntimeError: Error building extension 'a'"), (3, "ops.build-failed")),
+        ("a.h:12:10: 致命错误：Python.h：没有那个文件或目录\n", (1, "toolchain.python-headers-missing")),  # noqa: RUF001
+        ("Using /c/torch_extensions/py311_cu121 as PyTorch extensions root...\n", (1, "ops.stale-lock")),
+        ("Using /c as PyTorch extensions root...\nBuilding extension module cpu_adam...\nUsing /c as PyTorch extensions root...\n", (0, None)),
+        ("│   41 │   raise RuntimeError('Ninja is required to load C++ extensions')  │\nKeyError: 'x'\n", (3, "log.exception")),
+    ],
+)  # fmt: skip
+def test_the_cause(text, expected):
+    assert first(text) == expected
+
+
+def test_repeats_are_folded_and_the_rest_is_listed():
+    log = "Unable to find hostfile\n" + "".join(raised(OOM, rank=rank) for rank in (3, 0, 12)) + TIMEOUT
+    report = dsdoctor.explain(text="".join(f"node2: {line}\n" for line in log.splitlines()))
+    assert report.cause.evidence == (f"text:5 (rank 3 on node2): {OOM}", "3 such lines, ranks 0, 3 and 12, on node2")
+    assert [each.id for each in (*report.followed, *report.harmless)] == ["nccl.timeout", "log.no-hostfile"]
+
+
+def test_an_unknown_exception_is_placed():
+    assert "in your code, at /p/data.py:5" in dsdoctor.explain(text=raised("KeyError: 'x'", "/p/data.py")).headline
+    in_torch = dsdoctor.explain(text=raised("RuntimeError: shapes", f"{SITE}/torch/nn.py"))
+    assert "in torch, called from your code at /p/train.py:9" in in_torch.headline and not in_torch.cause.fixes
+
+
+def test_the_recipe_has_the_logs_values_and_none_of_this_machines(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/someone-else")
+    said = "Exception: Installed CUDA version 11.8 does not match the version torch was compiled with 12.4, unable to"
+    log = "Using /home/u/.cache/torch_extensions/py311_cu124 as PyTorch extensions root...\n"
+    fixes = dsdoctor.explain(text=log + raised(said, f"{SITE}/deepspeed/b.py")).cause.fixes
+    commands = "\n".join(command for fix in fixes for command in fix.commands)
+    assert "/home/u/.local/share/dsdoctor/cuda-12.4" in commands and "/opt/env/bin/python -m pip" in commands
+    assert "someone-else" not in commands and "dsdoctor-data" not in commands
