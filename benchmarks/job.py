@@ -1,4 +1,4 @@
-"""Times what a job adds to `check`, the reading of a 500-shard model, and `smoke` against a hand-written job.
+"""Times what a job adds to `check`, a 500-shard model, `vscode`, and `smoke` against a hand-written job.
 
     python benchmarks/job.py [--rounds N]
 
@@ -60,6 +60,9 @@ def main():
             "repeated": [dsdoctor, "check"],
             "repeated job": job,
             "model": [*job, "--model", "model"],
+            "vscode": [dsdoctor, "vscode", "--script", "run.sh"],
+            "vscode --ranks": [dsdoctor, "vscode", "--script", "run.sh", "--ranks", "1"],
+            "vscode --check": [dsdoctor, "vscode", "--check"],
             "by hand": [*launch[:3], "by_hand.py"],
             "smoke": [dsdoctor, "smoke", "--", *launch],
         }
@@ -70,6 +73,8 @@ def main():
             f"A job adds to a {kind} check: {added / took['ds_report']:.2f}x of ds_report ({took['ds_report']:.2f} s)"
         )
     print(f"500 shards add {took['model'] - took['repeated job']:.2f} s; that check takes {took['model']:.2f} s")
+    for name in ("vscode", "vscode --ranks", "vscode --check"):
+        print(f"{name}: {took[name] / took['ds_report']:.3f}x of ds_report")
     print(f"smoke: {took['smoke'] / took['by hand']:.2f}x of a hand-written job ({took['by hand']:.1f} s)")
 
 

@@ -8,6 +8,7 @@ DEFAULT_PATIENCE = 120  # Seconds that a stage of `smoke` may make no progress.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dsdoctor.api import check
+    from dsdoctor.debugger.api import review_launch_json, vscode
     from dsdoctor.errors import Changed, NotReady, UsageError
     from dsdoctor.findings import Finding, Fix, Safety, Status
     from dsdoctor.installation.api import emit_install, install
@@ -34,8 +35,10 @@ __all__ = [
     "fix",
     "install",
     "remove_ops",
+    "review_launch_json",
     "smoke",
     "undo",
+    "vscode",
 ]
 
 if not TYPE_CHECKING:
@@ -43,6 +46,7 @@ if not TYPE_CHECKING:
     _HOMES.update(build_ops="prebuilt.api", remove_ops="prebuilt.api", smoke="smoketest.api")
     _HOMES.update(fix="repair.api", undo="repair.api", Changed="errors")
     _HOMES.update(install="installation.api", emit_install="installation.api", explain="logs.api")
+    _HOMES.update(vscode="debugger.api", review_launch_json="debugger.api")
 
     def __getattr__(name):
         # On first use, so that `dsdoctor --help` imports none of it.

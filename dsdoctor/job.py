@@ -135,6 +135,26 @@ def lookup(data: Any, key: str, default: Any = None) -> Any:
 
 
 @dataclass(frozen=True)
+class Debugging:
+    """The debugger configuration that a job came from."""
+
+    name: str
+    location: Location
+    lines: Mapping[str, int]  # By key.
+    type: str
+    module: str
+    program: str
+    python: str
+    names_python: bool
+    programs_python: str  # Of the environment that `program` is in.
+    missing: Mapping[str, str]  # By key, the paths that do not exist.
+    tildes: Mapping[str, str]  # By key.
+    joined: tuple[str, ...]  # Arguments that were meant as several.
+    follows_children: bool
+    shares_port_with: str = ""
+
+
+@dataclass(frozen=True)
 class Reference:
     """A path, or a name on the Hugging Face Hub, among the job's arguments."""
 
@@ -154,6 +174,7 @@ class Job:
     ranks: int | None = None  # Given by the user.
     launch: Launch | None = None
     hostfile: Hostfile | None = None
+    debugging: Debugging | None = None
     entry: Entry | None = None
     framework: str = ""  # What calls deepspeed.initialize: the "script", the "trainer" or "accelerate".
     config: Config | None = None

@@ -27,6 +27,8 @@ class JobOptions(TypedDict, total=False):
     ranks: int | None
     model: StrPath | None
     hostfile: StrPath | None
+    launch_json: StrPath | None
+    name: str | None  # Of a configuration in `launch_json`.
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Plan:
     import_folders: list[str] = field(default_factory=list)  # First on the job's path. None means its working folder.
     started: Started | None = None
     wrapper: tuple[str, ...] = ()  # srun or mpirun, with its options.
+    assigned: dict[str, str] = field(default_factory=dict)  # By the script, exported or not.
+    written_files: tuple[str, ...] = ()  # By the script, before the launch.
 
 
 def names_in(given: str | Iterable[str]) -> list[str]:

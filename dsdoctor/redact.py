@@ -31,6 +31,8 @@ _NAMES = re.compile(
 )
 _VALUE = re.compile(r""""[^"\n]*"|'[^'\n]*'|[^\s&"']+""")
 _PLAIN_WORD = re.compile(r"[a-z_]{1,24}")
+_SETTING = re.compile(r"(?i)|true|false|none|yes|no|auto|[01]")
+_INNOCENT_VALUE = re.compile(r"[A-Za-z_.]{1,24}|\d{1,6}|[<\[].*|.{1,3}", re.S)
 _FLAG = re.compile(r"--[\w.-]+")
 
 
@@ -39,6 +41,21 @@ def is_secret_name(name: str) -> bool:
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     is_phrase = bool(_SECRET_PHRASES.search("_".join(words)))
     return is_phrase or any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
+
+
+def is_secret(name: str, value: str) -> bool:
+    """For where a wrong yes would break the job: `--eos_token '</s>'` and `--use_auth_token True` are settings."""
+    is_setting = _SETTING.fullmatch(value) or (_OFTEN_INNOCENT.fullmatch(name) and _INNOCENT_VALUE.fullmatch(value))
+    is_bare = name.strip("-").lower() in ("key", "token") and value and not _SETTING.fullmatch(value)
+    return is_secret_name(name) and bool(is_bare or not is_setting) and not _is_file(value)
+
+
+def holds_credentials(text: str) -> bool:
+    return bool(_TOKEN_SHAPES.search(text) or _URL_CREDENTIALS.search(text)) or any(
+        is_secret(name[name.lastindex or 0], value[0].strip("\"'"))
+        for name in _NAMES.finditer(text)
+        if (value := _VALUE.match(text, name.end()))
+    )
 
 
 def without_escapes(text: str) -> str:

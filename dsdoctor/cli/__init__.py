@@ -8,7 +8,7 @@ import os
 import sys
 
 import dsdoctor
-from dsdoctor.cli import build_ops, cache, check, explain, fix, install, listing, run, smoke
+from dsdoctor.cli import build_ops, cache, check, explain, fix, install, listing, run, smoke, vscode
 
 COMMANDS = {
     "check": check,
@@ -17,6 +17,7 @@ COMMANDS = {
     "run": run,
     "smoke": smoke,
     "explain": explain,
+    "vscode": vscode,
     "build-ops": build_ops,
     "cache": cache,
     "list": listing,

@@ -23,7 +23,7 @@ NAMES = {str: "a string", list: "a list of strings", int: "a whole number", floa
 def apply_defaults(options: argparse.Namespace) -> None:
     """To the options that the command line left as None. A job given there replaces the project's whole job."""
     path, settings = _find()
-    has_own_job = any(getattr(options, name, None) for name in ("ops", "script", "command", "remove"))
+    has_own_job = any(getattr(options, name, None) for name in ("ops", "script", "command", "launch_json", "remove"))
     for key, value in settings.items():
         name = key.replace("-", "_")
         value = _checked(path, key.replace("_", "-"), value)

@@ -11,6 +11,7 @@ PROGRAMS = {
 MODULES = {
     "deepspeed.launcher.runner": "deepspeed", "torch.distributed.run": "torchrun",
     "torch.distributed.launch": "torch.distributed.launch", "accelerate.commands.launch": "accelerate",
+    "accelerate.commands.accelerate_cli": "accelerate",
 }  # fmt: skip
 # Programs that start their own ranks and run the Hugging Face Trainer.
 FRONT_ENDS = ("llamafactory-cli", "lmf", "axolotl", "trl", "swift", "xtuner")

@@ -12,6 +12,7 @@ from dsdoctor.job import Location
 from dsdoctor.phrases import size
 
 LIMITS = {"config": 256 << 10, "YAML file": 256 << 10, "script": 1 << 20, "hostfile": 1 << 20, "Python file": 2 << 20}
+LIMITS["launch.json"] = 1 << 20
 
 
 class TooLarge(UsageError):
@@ -47,8 +48,8 @@ class Files:
             content = stream.read(LIMITS[kind] + 1)
         if len(content) > LIMITS[kind]:
             raise TooLarge(f"{path} is over {size(LIMITS[kind])}, the limit for a {kind}")
-        # A shell passes any bytes on.
-        return content.decode("utf-8", "surrogateescape" if kind == "script" else "strict")
+        # A shell passes any bytes on, and those of launch.json are written back.
+        return content.decode("utf-8", "surrogateescape" if kind in ("script", "launch.json") else "strict")
 
 
 def why_unreadable(error: OSError | UnicodeError) -> str:

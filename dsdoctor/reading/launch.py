@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dsdoctor.job import Hostfile, Launch, Remark
 from dsdoctor.knowledge.launchers import DEFAULT_HOSTFILE, RANK_VARIABLES
@@ -29,6 +29,7 @@ class Started:
     hostfile: Hostfile | None = None
     settings: accelerate.Settings | None = None
     elsewhere: str = ""
+    variables: dict[str, str] = field(default_factory=dict)  # `env`, with what is not known.
 
     @property
     def rank_env(self) -> dict[str, str]:
@@ -64,6 +65,7 @@ def read_launch(invocation: Invocation, files: Files, hostfile: Hostfile | None)
     started = Started(
         launch, command, env, path and interpreter_behind(path, env.get("PATH"), files.cwd), gaps, hostfile
     )
+    started.variables = dict(given)
     started.launch = resources.with_valid_numbers(launch)
     if command.refusal and not started.launch.refusals:
         started.launch = resources.refused(launch, "arguments", command.refusal)

@@ -37,7 +37,7 @@ def parse_command(words: list[str]) -> Command:
             rest = rest[2 if rest[0] in PYTHON_FLAGS_WITH_VALUES else 1 :]
         is_module = rest[:1] == ["-m"]
         script = "".join(rest[is_module:][:1])
-        launcher = MODULES.get(script) if is_module else PROGRAMS.get(os.path.basename(script))  # type: ignore[assignment]
+        launcher = MODULES.get(script) if is_module else _launcher_at(script)  # type: ignore[assignment]
         if launcher is None:
             start, arguments = words[: len(words) - len(rest)], rest[1 + is_module :]
             return Command("python", start, script=script, is_module=is_module, arguments=arguments)
@@ -51,6 +51,11 @@ def parse_command(words: list[str]) -> Command:
     command = Command(launcher, words[: len(words) - len(rest)])
     _read_flags(command, rest)
     return command
+
+
+def _launcher_at(path: str) -> str | None:
+    in_package = (launcher for module, launcher in MODULES.items() if path.endswith(f"/{module.replace('.', '/')}.py"))
+    return PROGRAMS.get(os.path.basename(path)) or next(in_package, None)
 
 
 def _read_flags(command: Command, words: list[str]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,9 @@ from dsdoctor.plan import JobOptions, Plan
 from dsdoctor.reading import invocations
 from dsdoctor.reading.files import Files
 from dsdoctor.reading.hostfile import read_hostfile
+from dsdoctor.reading.jsonc import Node
 from dsdoctor.reading.launch import Started, read_launch
+from dsdoctor.reading.launch_json import LaunchFile, configured
 from dsdoctor.reading.options import Options
 from dsdoctor.reading.shell.interpreter import Invocation
 from dsdoctor.reading.training import with_training
@@ -33,6 +35,13 @@ def read_plans(job: Job, options: JobOptions, python: str | None, env: dict[str,
     job = replace(job, hostfile=read_hostfile(hostfile, here) if hostfile else None)
     command, script = options.get("command") or (), options.get("script")
     command = [command] if isinstance(command, str) else list(map(os.fspath, command))
+    if (launch_json := options.get("launch_json")) is not None:
+        if command or script is not None:
+            raise UsageError("--launch-json is the job, so it cannot have --script or a launch command too")
+        file = LaunchFile.read(os.fspath(launch_json), cwd)
+        return plans_of_configurations(job, file, [file.launch_named(options.get("name"))], python, env, config)
+    if options.get("name") is not None:
+        raise UsageError("--name chooses a configuration of --launch-json")
     if script is None and not command:
         job = with_training(job, None, here, config)
         return [Plan(job, choose_target(python, env, cwd), env, Redactor(env, _config_values(job)))]
@@ -46,7 +55,27 @@ def read_plans(job: Job, options: JobOptions, python: str | None, env: dict[str,
     launches = list(distinct.values())
     if left := launches[MOST_LAUNCHES:]:
         launches[0].state.note(Remark("launches", str(len(left)), left[0].location))
-    return [_plan(job, each, cwd, config, chosen, [*env.items(), *assigned]) for each in launches[:MOST_LAUNCHES]]
+    plans = (_plan(job, each, cwd, config, chosen, [*env.items(), *assigned]) for each in launches[:MOST_LAUNCHES])
+    return [replace(plan, assigned=dict(assigned)) for plan in plans]
+
+
+def plans_of_configurations(
+    job: Job,
+    file: LaunchFile,
+    entries: Iterable[Node],
+    python: str | None,
+    env: Mapping[str, str],
+    config: str | None = None,
+) -> list[Plan]:
+    plans = []
+    for entry in entries:
+        meant = configured(file, entry, python, env)
+        invocation = invocations.in_command(meant.words, meant.env, meant.cwd, job.is_static)[0][0]
+        invocation = replace(invocation, location=meant.debugging.location)
+        own = replace(job, is_described=True, debugging=meant.debugging)
+        plan = _plan(own, invocation, file.workspace, config, None, [*env.items(), *meant.env.items()])
+        plans.append(plan)
+    return plans
 
 
 def _existing(option: str, name: Any, here: Files) -> str | None:
@@ -96,7 +125,16 @@ def _plan(
     flags = [(name, value) for name, values in Options.of(invocation.words).values.items() for value in values[:1]]
     redactor = Redactor(started.env, [*named, *flags, *_config_values(job)])
     folders = _import_folders(started, job, files)
-    return Plan(job, target, started.rank_env, redactor, folders, started, invocation.wrapping.words)
+    return Plan(
+        job,
+        target,
+        started.rank_env,
+        redactor,
+        folders,
+        started,
+        invocation.wrapping.words,
+        written_files=tuple(state.files),
+    )
 
 
 def _import_folders(started: Started, job: Job, files: Files) -> list[str]:

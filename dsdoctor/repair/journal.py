@@ -14,6 +14,7 @@ from dsdoctor import locations
 from dsdoctor.errors import UsageError
 from dsdoctor.repair import installed, trees
 from dsdoctor.repair.errors import explained
+from dsdoctor.saving import replace_text
 
 FORMAT = 1
 # What undo does with a path that has changed since: "own" refuses, "cache" leaves it. A "download" always stays,
@@ -89,9 +90,7 @@ class Journal:
 
     def _save(self) -> None:
         os.makedirs(self.folder, 0o700, exist_ok=True)
-        trees.replace_text(
-            os.path.join(self.folder, "journal.json"), json.dumps({"format": FORMAT, "steps": self.steps})
-        )
+        replace_text(os.path.join(self.folder, "journal.json"), json.dumps({"format": FORMAT, "steps": self.steps}))
 
     @contextlib.contextmanager
     def step(self, title: str) -> Iterator[None]:

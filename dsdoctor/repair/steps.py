@@ -19,6 +19,7 @@ from dsdoctor.repair.errors import Obstacle, explained
 from dsdoctor.repair.installed import Environment
 from dsdoctor.repair.journal import CACHE, DOWNLOAD, Journal
 from dsdoctor.repair.processes import Runner
+from dsdoctor.saving import replace_text
 
 Work = Callable[[Runner, Journal], None]
 
@@ -147,9 +148,7 @@ def write_line(line: str, title: str, runner: Runner, journal: Journal) -> None:
     else:
         text = env_file.HEADER
     comment = f"# {' '.join(title.split())}\n"
-    trees.replace_text(
-        path, text + "\n" * (text[-1:] not in ("", "\n")) + comment * (comment not in text) + line + "\n"
-    )
+    replace_text(path, text + "\n" * (text[-1:] not in ("", "\n")) + comment * (comment not in text) + line + "\n")
 
 
 def _new_cache(variable: str, parent: str, title: str, runner: Runner, journal: Journal) -> None:

@@ -16,6 +16,7 @@ from dsdoctor.repair import installers, trees
 from dsdoctor.repair.installed import Environment
 from dsdoctor.repair.journal import DOWNLOAD, Journal
 from dsdoctor.repair.processes import Runner
+from dsdoctor.saving import replace_text
 
 COMPLETE = ".dsdoctor-complete"
 RATTLER, RATTLER_DOWNLOAD = "py-rattler>=0.22,<0.29", 30 << 20
@@ -43,7 +44,7 @@ def _begin(folder: str, journal: Journal) -> None:
 
 
 def _finish(folder: str) -> None:
-    trees.replace_text(os.path.join(folder, COMPLETE), "")
+    replace_text(os.path.join(folder, COMPLETE), "")
 
 
 def _fetch_wheels(folder: str, requirements: tuple[str, ...], environment: Environment, runner: Runner) -> None:

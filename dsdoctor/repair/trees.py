@@ -52,19 +52,3 @@ def _states(path: str, name: str) -> Iterator[tuple[object, ...]]:
             yield from _states(os.path.join(path, entry), f"{name}/{entry}")
     else:
         yield (name, os.readlink(path)) if stat.S_ISLNK(status.st_mode) else (name, status.st_size, status.st_mtime_ns)
-
-
-def replace_text(path: str, text: str) -> None:
-    """Whole or not at all, and private."""
-    partial = f"{path}.{os.urandom(4).hex()}"
-    try:
-        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        with open(descriptor, "w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(descriptor)
-        if os.path.exists(path):
-            shutil.copymode(path, partial)
-        os.replace(partial, path)
-    finally:
-        delete(partial)

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jobs import Project
 
+import dsdoctor
 from dsdoctor import UsageError
 from dsdoctor.unknowns import is_known
 
@@ -52,7 +53,10 @@ def shared_project(tmp_path_factory):
 def test_arguments_are_those_that_bash_passes(shared_project, statements, words, end):
     text = PRELUDE + "\n".join([*statements, f"deepspeed train.py {' '.join(words)} last{end}"]) + "\n"
     job = shared_project.job("'first one' second", text=text)
-    assert list(job.launch.arguments) == passed_by_bash(shared_project, text, "first one", "second")
+    where = {"env": shared_project.env, "cwd": shared_project.folder}
+    (debugged,) = dsdoctor.vscode(script="run.sh", command=["first one", "second"], output=None, **where).configurations
+    resolved = [word.replace("${workspaceFolder}", str(shared_project.folder)) for word in debugged["args"][1:]]
+    assert list(job.launch.arguments) == resolved == passed_by_bash(shared_project, text, "first one", "second")
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)

@@ -34,7 +34,13 @@ def test_the_zero3_sample_trains_once_bfloat16_is_renamed(lab):
     [
         ({**AUTO, "gradient_clipping": 0.5}, "--use_cpu", "vs hf max_grad_norm", "config.hf-mismatch"),
         pytest.param(AUTO, "", "!= 8 * 1 * 2", "config.batch-size-mismatch", marks=thorough),
-        pytest.param('{"a": 1, // note\n}', "--use_cpu", "JSONDecodeError", "config.syntax", marks=thorough),
+        pytest.param(
+            '{"train_batch_size": "auto", "zero_optimization": {} // note\n}',
+            "--use_cpu",
+            "JSONDecodeError",
+            "config.syntax",
+            marks=thorough,
+        ),
         pytest.param({"train_batch_size": "auto"}, "--use_cpu", "ZeRO optimization", "config.bad-key", marks=thorough),
     ],
 )

@@ -1,0 +1,1 @@
+"""`vscode`: debugger configurations made from a job, merged into launch.json, and reviewed."""

@@ -1,0 +1,119 @@
+"""Adds and updates configurations in the text of launch.json, and leaves every other byte as it is."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from dsdoctor.reading import jsonc
+from dsdoctor.reading.jsonc import Node
+from dsdoctor.reading.options import is_flag
+
+Configuration = Mapping[str, Any]
+
+
+class Style(NamedTuple):
+    newline: str
+    step: str
+
+    @classmethod
+    def of(cls, text: str) -> Style:
+        newline, step = re.search(r"\r?\n", text), re.search(r'^([ \t]+)"', text, re.M)
+        return cls(newline[0] if newline else "\n", step[1] if step else "    ")
+
+    def written(self, value: Any, indent: str) -> str:
+        inner = indent + self.step
+        if isinstance(value, Mapping) and value:
+            rows, ends = [f"{_plain(key)}: {self.written(each, inner)}" for key, each in value.items()], "{}"
+        elif isinstance(value, list) and value:
+            rows, ends = self._rows(value, inner), "[]"
+        else:
+            return _plain(value)
+        between = self.newline + inner
+        return ends[0] + between + ("," + between).join(rows) + self.newline + indent + ends[1]
+
+    def _rows(self, items: Sequence[Any], indent: str) -> list[str]:
+        """A flag shares its line with its value."""
+        rows: list[str] = []
+        awaits_value = False
+        for item in items:
+            starts_a_flag = isinstance(item, str) and is_flag(item)
+            if awaits_value and not starts_a_flag:
+                rows[-1] += ", " + self.written(item, indent)
+            else:
+                rows.append(self.written(item, indent))
+            awaits_value = starts_a_flag and "=" not in item
+        return rows
+
+
+def _plain(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def merged(text: str, configurations: Sequence[Configuration], ours: Collection[str]) -> str:
+    """In a configuration of the same name, only the keys that are `ours` change."""
+    style, root = Style.of(text), jsonc.parse(text)
+    if root is None:
+        start = text + style.newline * bool(text.strip("\ufeff") and not text.endswith("\n"))
+        return start + style.written({"version": "0.2.0", "configurations": list(configurations)}, "") + style.newline
+    listed = root.member("configurations")
+    if listed is None:
+        return _appended(text, root, [("configurations", list(configurations))], style)
+    wanted = {each["name"]: each for each in configurations}
+    updates = [
+        (entry, wanted.pop(name))
+        for entry in listed.children
+        if isinstance(entry.value, dict) and isinstance(name := entry.value.get("name"), str) and name in wanted
+    ]
+    # From the end, so that the places before it still hold.
+    text = _appended(text, listed, [(None, each) for each in wanted.values()], style)
+    for entry, configuration in reversed(updates):
+        lead = _indent_at(text, entry.start)
+        updated = _updated(lead + text[entry.start : entry.end], configuration, ours, style)
+        text = text[: entry.start] + updated[len(lead) :] + text[entry.end :]
+    return text
+
+
+def _updated(text: str, configuration: Configuration, ours: Collection[str], style: Style) -> str:
+    for key in (key for key in {**configuration, **dict.fromkeys(ours)} if key in ours):
+        entry = jsonc.parse(text)
+        assert entry
+        member = entry.member(key)
+        if member is None and key in configuration:
+            text = _appended(text, entry, [(key, configuration[key])], style)
+        elif member and key not in configuration:
+            text = _without(text, member)
+        elif member and member.value != configuration[key]:
+            value = style.written(configuration[key], _indent_at(text, member.first))
+            text = text[: member.start] + value + text[member.end :]
+    return text
+
+
+def _without(text: str, member: Node) -> str:
+    after = text[member.end :] if member.comma is None else text[member.end : member.comma] + text[member.comma + 1 :]
+    before = text[: member.first]
+    # A comment beside it keeps the line.
+    return (re.sub(r"\r?\n[ \t]*\Z", "", before) if re.match(r"[ \t]*\r?\n", after) else before) + after
+
+
+def _indent_at(text: str, position: int) -> str:
+    line = text[text.rfind("\n", 0, position) + 1 : position]
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def _appended(text: str, container: Node, items: Sequence[tuple[str | None, Any]], style: Style) -> str:
+    """After any comments that end the container. A trailing comma is kept up."""
+    if not items:
+        return text
+    last, outer = container.children[-1] if container.children else None, _indent_at(text, container.first)
+    is_on_own_line = last and "\n" in text[container.start : last.first]
+    indent = _indent_at(text, last.first) if last and is_on_own_line else outer + style.step
+    rows = [("" if key is None else f"{_plain(key)}: ") + style.written(value, indent) for key, value in items]
+    addition = ",".join(style.newline + indent + row for row in rows) + "," * bool(last and last.comma)
+    closing = container.end - 1
+    gap = re.search(r"\r?\n[ \t]*\Z", text[container.start : closing])
+    place = container.start + gap.start() if gap else closing
+    text = text[:place] + addition + ("" if gap else style.newline + outer) + text[place:]
+    return text[: last.end] + "," + text[last.end :] if last and last.comma is None else text

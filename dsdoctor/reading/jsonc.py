@@ -1,0 +1,117 @@
+"""JSON with comments and trailing commas, as VS Code reads it, with the place of every value in the text."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+DEEPEST = 64
+_TOKEN = re.compile(
+    r"(?P<gap>[\s\ufeff]+|//[^\r\n]*|/\*.*?\*/)|[{}\[\]:,]"
+    r'|(?P<plain>"(?:[^"\\\r\n]|\\[^\r\n])*"|-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null)',
+    re.S,
+)
+
+
+class Malformed(ValueError):
+    def __init__(self, problem: str, text: str, position: int) -> None:
+        super().__init__(f"line {line_at(text, position)}: {problem}")
+
+
+def line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+@dataclass
+class Node:
+    start: int
+    end: int
+    value: Any
+    children: list[Node] = field(default_factory=list)
+    key: str = ""  # With `key_start`, for a member of an object.
+    key_start: int | None = None
+    comma: int | None = None  # The one after it.
+
+    @property
+    def first(self) -> int:
+        return self.start if self.key_start is None else self.key_start
+
+    def member(self, key: str) -> Node | None:
+        """Of two with one key, the last counts."""
+        return next(
+            (child for child in reversed(self.children) if child.key == key and child.key_start is not None), None
+        )
+
+
+def parse(text: str) -> Node | None:
+    """None if there is nothing but comments. Raises `Malformed`."""
+    parser = _Parser(text)
+    root = parser.value(0) if parser.token else None
+    if parser.token:
+        raise parser.expected("the end of the file")
+    return root
+
+
+def _tokens(text: str) -> Iterator[re.Match[str]]:
+    position = 0
+    while position < len(text):
+        if not (token := _TOKEN.match(text, position)):
+            what = {'"': "a string is not closed", "/*": "a comment is not closed"}
+            said = next((what[start] for start in what if text.startswith(start, position)), "")
+            raise Malformed(said or f"{text[position]!r} cannot stand here", text, position)
+        position = token.end()
+        if not token["gap"]:
+            yield token
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._text, self._tokens = text, _tokens(text)
+        self.token = next(self._tokens, None)
+
+    def expected(self, what: str) -> Malformed:
+        return Malformed(f"expected {what}", self._text, self.token.start() if self.token else len(self._text.rstrip()))
+
+    def _take(self, start: str = "") -> re.Match[str] | None:
+        token = self.token
+        if token is None or not token[0].startswith(start):
+            return None
+        self.token = next(self._tokens, None)
+        return token
+
+    def value(self, depth: int) -> Node:
+        if opening := self._take("{") or self._take("["):
+            if depth == DEEPEST:
+                raise Malformed(f"it is nested over {DEEPEST} deep", self._text, opening.start())
+            return self._container(opening, depth)
+        if not (self.token and self.token["plain"] and (token := self._take())):
+            raise self.expected("a value")
+        try:
+            return Node(*token.span(), json.loads(token[0], strict=False))
+        except ValueError as error:
+            raise Malformed(getattr(error, "msg", "a number is too long"), self._text, token.start()) from None
+
+    def _container(self, opening: re.Match[str], depth: int) -> Node:
+        is_object, children = opening[0] == "{", list[Node]()
+        closer = "}" if is_object else "]"
+        while not (closing := self._take(closer)):
+            if children and children[-1].comma is None:
+                raise self.expected(f"a comma or {closer}")
+            child = self._member(depth + 1) if is_object else self.value(depth + 1)
+            child.comma = comma.start() if (comma := self._take(",")) else None
+            children.append(child)
+        value = {each.key: each.value for each in children} if is_object else [each.value for each in children]
+        return Node(opening.start(), closing.end(), value, children)
+
+    def _member(self, depth: int) -> Node:
+        if not (self.token and self.token[0].startswith('"')):
+            raise self.expected("a key in double quotes")
+        key = self.value(depth)
+        if not self._take(":"):
+            raise self.expected("a colon")
+        node = self.value(depth)
+        node.key, node.key_start = key.value, key.start
+        return node
