@@ -29,7 +29,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         dsdoctor, python = install_dsdoctor(Path(scratch)), os.path.realpath(sys.executable)
         Path(scratch, "uv").symlink_to(Path(sys.executable).with_name("uv"))
-        packages = f"{shlex.quote(python)} -m venv env && . env/bin/activate && pip install torch=={TORCH} && pip install deepspeed"
+        packages = f"{shlex.quote(python)} -m venv env && . env/bin/activate"
+        packages += f" && pip install torch=={TORCH} && pip install deepspeed"
         ours = [dsdoctor, "install", "--python", python, "--venv", "env", "--torch", TORCH, "--yes"]
         passes = [{"by hand": ["sh", "-c", packages], "install": ours}]
         passes += [

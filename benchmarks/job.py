@@ -63,10 +63,11 @@ def main():
             "vscode": [dsdoctor, "vscode", "--script", "run.sh"],
             "vscode --ranks": [dsdoctor, "vscode", "--script", "run.sh", "--ranks", "1"],
             "vscode --check": [dsdoctor, "vscode", "--check"],
-            "by hand": [*launch[:3], "by_hand.py"],
-            "smoke": [dsdoctor, "smoke", "--", *launch],
         }
         took = medians(commands, env, folder, rounds)
+        # Apart, because a job touches the JIT cache, and the next check is then not a repeated one.
+        real = {"by hand": [*launch[:3], "by_hand.py"], "smoke": [dsdoctor, "smoke", "--", *launch]}
+        took |= medians(real, env, folder, min(rounds, 3))
     for kind in ("uncached", "repeated"):
         added = took[f"{kind} job"] - took[kind]
         print(

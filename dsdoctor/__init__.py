@@ -8,6 +8,7 @@ DEFAULT_PATIENCE = 120  # Seconds that a stage of `smoke` may make no progress.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dsdoctor.api import check
+    from dsdoctor.comparison import diff
     from dsdoctor.debugger.api import review_launch_json, vscode
     from dsdoctor.errors import Changed, NotReady, UsageError
     from dsdoctor.findings import Finding, Fix, Safety, Status
@@ -30,6 +31,7 @@ __all__ = [
     "Verdict",
     "build_ops",
     "check",
+    "diff",
     "emit_install",
     "explain",
     "fix",
@@ -46,7 +48,7 @@ if not TYPE_CHECKING:
     _HOMES.update(build_ops="prebuilt.api", remove_ops="prebuilt.api", smoke="smoketest.api")
     _HOMES.update(fix="repair.api", undo="repair.api", Changed="errors")
     _HOMES.update(install="installation.api", emit_install="installation.api", explain="logs.api")
-    _HOMES.update(vscode="debugger.api", review_launch_json="debugger.api")
+    _HOMES.update(vscode="debugger.api", review_launch_json="debugger.api", diff="comparison")
 
     def __getattr__(name):
         # On first use, so that `dsdoctor --help` imports none of it.

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from shlex import join
+
+from dsdoctor.knowledge.launchers import FORWARDING_FILE
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,14 @@ class AddToPath:
 class DropFromPath:
     name: str
     folders: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Forward:
+    """A line of .deepspeed_env."""
+
+    name: str
+    value: str
 
 
 @dataclass(frozen=True)
@@ -86,7 +97,17 @@ class BuildOps:
 
 
 Action = (
-    SetVariable | AddToPath | DropFromPath | NewCache | Remove | Link | Packages | CondaPrefix | CudaWheels | BuildOps
+    SetVariable
+    | AddToPath
+    | DropFromPath
+    | Forward
+    | NewCache
+    | Remove
+    | Link
+    | Packages
+    | CondaPrefix
+    | CudaWheels
+    | BuildOps
 )
 
 
@@ -99,3 +120,9 @@ class Command(str):
         command = super().__new__(cls, text)
         command.actions = actions
         return command
+
+
+def forwarding(name: str, value: str) -> str:
+    text = f"{join(['echo', f'{name}={value}'])} >> {FORWARDING_FILE}"
+    # The launcher hands the value to each node's shell, where these would not stay text.
+    return text if set(value.replace("$PATH", "")) & set('"`$\\\n%') else Command(text, Forward(name, value))

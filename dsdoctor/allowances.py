@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from dsdoctor.facts import Facts
 from dsdoctor.findings import Finding, Status
 from dsdoctor.job import Job
 from dsdoctor.plugins import JOB_AREAS, Check
@@ -12,7 +13,10 @@ from dsdoctor.plugins import JOB_AREAS, Check
 HARDWARE_PROBLEMS = ("cuda.arch-list-missing", "deps.triton-no-driver", "driver.hangs", "ops.illegal-instruction")
 
 
-def applies(check: Check, job: Job) -> bool:
+def applies(check: Check, facts: Facts) -> bool:
+    job = facts.job
+    if check.area == "cluster":
+        return facts.cluster is not None
     if check.area in JOB_AREAS and not job.is_described and not job.min_gpus:
         return False
     return not job.is_static or (check.area in JOB_AREAS and not check.on_node)
@@ -33,7 +37,7 @@ def tempered(finding: Finding, job: Job) -> Finding:
     if finding.status is Status.WARN:
         return finding
     hidden = next((gap for gap in job.gaps if gap.kind == "environment"), None)
-    if hidden and (finding.area not in JOB_AREAS or finding.needs_environment):
+    if hidden and (finding.area not in (*JOB_AREAS, "cluster") or finding.needs_environment):
         return _warning(finding, f"That may change with `{hidden.text}`.")
     if job.has_gap("branch", "syntax") and finding.area in JOB_AREAS:
         return _warning(finding, "The script may start another command.")

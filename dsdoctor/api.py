@@ -37,6 +37,7 @@ def check(
     skip: str | Iterable[str] = (),
     timeout: float = DEFAULT_TIMEOUT,
     cache: bool = True,
+    nodes: bool = True,
     env: Mapping[str, str] | None = None,
     cwd: StrPath | None = None,
     raise_on_blocked: bool = False,
@@ -46,6 +47,7 @@ def check(
     """Judge whether the job starts here, or `ops` build and load, or with neither, any training. It prints nothing.
 
     The arguments are the options of `dsdoctor check`; `env` and `cwd` are the job's, by default this process's.
+    Without `nodes`, a job with several is judged on this machine alone.
     Raises `UsageError` for a wrong argument and, with `raise_on_blocked`, `NotReady` unless the verdict is `ready`.
     """
     validate_timeout(timeout)
@@ -60,9 +62,16 @@ def check(
         for plan in make_plans(asked, job, python, env, cwd)
     ]
     selection = Selection(frozenset(names_in(only)), frozenset(names_in(skip)))
-    reports = []
+    reports: list[Report] = []
     for plan in plans:
-        facts, registry = observe(Collection(plan, Settings(timeout, deep, cache, on_stage)), selection)
+        settings = Settings(timeout, deep, cache, on_stage)
+        if nodes and (plan.job.hostfile or job.get("slurm")):
+            from dsdoctor.cluster.api import check_nodes
+
+            if on_nodes := check_nodes(plan, bool(job.get("slurm")), settings, selection, strict):
+                reports.append(on_nodes)
+                continue
+        facts, registry = observe(Collection(plan, settings), selection)
         from dsdoctor.engine import judge
 
         reports.append(judge(facts, registry, plan.redactor, selection, strict))

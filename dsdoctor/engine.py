@@ -24,7 +24,7 @@ def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selec
     if not registry.checks:
         findings.append(_broken("dsdoctor.checks", "dsdoctor.checks", LookupError("no checks are installed"), redactor))
     job, not_run = facts.job, []
-    for check in (check for check in registry.checks if allowances.applies(check, job)):
+    for check in (check for check in registry.checks if allowances.applies(check, facts)):
         if check.on_node and job.elsewhere:
             findings.append(allowances.skipped_elsewhere(check, job))
             continue
@@ -36,9 +36,9 @@ def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selec
         except (Exception, SystemExit) as error:
             findings.append(_broken(f"The check {check.name}", check.function.__module__, error, redactor))
 
-    findings = _ordered(with_causes_in_output(_demote_consequences(_merged(findings)), registry, redactor))
+    findings = ordered(with_causes_in_output(_demote_consequences(_merged(findings)), registry, redactor))
     obstacles = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
-    findings = _ordered(allowances.tempered(finding, job) for finding in findings)
+    findings = ordered(allowances.tempered(finding, job) for finding in findings)
     causes = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
     ops = tuple(_state_of(op, facts.ops or (), causes) for op in facts.ops or ())
     findings += _blocked_ops(ops)
@@ -47,7 +47,7 @@ def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selec
     findings += (_not_judged(check, obstacles, selection) for check in not_run if selection.asks_about(check))
     findings = [each for each in findings if not selection.skips(each)]
     situation = situation_of(facts, redactor.text(locations.data_dir()))
-    findings = _ordered(advised for each in findings for advised in with_fixes(each, registry, situation, redactor))
+    findings = ordered(advised for each in findings for advised in with_fixes(each, registry, situation, redactor))
     return Report(Verdict.of((each.status for each in findings), strict), tuple(findings), ops, facts)
 
 
@@ -86,7 +86,7 @@ def _broken(what: str, module: str, error: BaseException, redactor: Redactor, ne
 def _merged(findings: Iterable[Finding]) -> list[Finding]:
     """Findings that say the same about several ops become one, as bad as the worst of them."""
     by_cause: dict[tuple[str, str], Finding] = {}
-    for finding in _ordered(findings):
+    for finding in ordered(findings):
         first = by_cause.setdefault((finding.id, finding.summary), finding)
         if first.status is finding.status:
             by_cause[finding.id, finding.summary] = replace(first, ops=tuple(dict.fromkeys(first.ops + finding.ops)))
@@ -107,7 +107,7 @@ def _inherited_ops(cause: Finding, failed: list[Finding]) -> tuple[str, ...]:
     return tuple(op for each in failed if cause.id in each.follows for op in each.ops if op not in cause.ops)
 
 
-def _ordered(findings: Iterable[Finding]) -> list[Finding]:
+def ordered(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda each: (list(Status).index(each.status), area_rank(each.area)))
 
 

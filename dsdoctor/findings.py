@@ -48,6 +48,7 @@ class Finding:
     summary: str
     evidence: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()  # The ops that it is about.
+    hosts: tuple[str, ...] = ()  # The nodes that it is pinned on.
     follows: tuple[str, ...] = ()  # Problem ids that, if they fail too, make this one a mere consequence.
     values: Mapping[str, str] = field(default_factory=dict)  # What the recipe needs to know.
     location: Location | None = None  # In the user's files.
@@ -73,7 +74,7 @@ def problem(
     needs_environment: bool = False,
 ) -> Finding:
     shown = tuple(filter(None, evidence))
-    return Finding(id, status, summary, shown, tuple(ops), tuple(follows), values or {}, at, needs_environment)
+    return Finding(id, status, summary, shown, tuple(ops), (), tuple(follows), values or {}, at, needs_environment)
 
 
 fail = partial(problem, Status.FAIL)

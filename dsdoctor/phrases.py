@@ -1,6 +1,10 @@
 """Values as they read in a sentence."""
 
+from __future__ import annotations
+
+import re
 from collections.abc import Iterable
+from itertools import groupby
 
 
 def size(count: float) -> str:
@@ -28,3 +32,20 @@ def listing(items: Iterable[str], most: int = 4) -> str:
 def first_line(text: str, most: int = 300) -> str:
     line = text.strip().partition("\n")[0].rstrip(". ")
     return line if len(line) <= most else line[: most - 3] + "..."
+
+
+def host_list(hosts: Iterable[str], most: int = 8) -> str:
+    """As Slurm writes it: node[01-04,07]."""
+    families: dict[tuple[str, str], list[str]] = {}
+    for host in dict.fromkeys(hosts):
+        start, number, end = re.fullmatch(r"(.*?)([0-9]{0,9})([^0-9]*)", host, re.S).groups()  # type: ignore[union-attr]
+        families.setdefault((start, end), []).append(number)
+    names = []
+    for (start, end), numbers in families.items():
+        names += [start + end] * ("" in numbers)
+        ordered = enumerate(sorted(filter(None, numbers), key=lambda each: (len(each), each)))
+        runs = [[number for _, number in run] for _, run in groupby(ordered, lambda pair: int(pair[1]) - pair[0])]
+        ranges = ["-".join(dict.fromkeys([run[0], run[-1]])) for run in runs]
+        inside = ",".join([*ranges[:most], *["..."] * (len(ranges) > most)])
+        names += [start + (inside if inside.isdigit() else f"[{inside}]") + end] * bool(ranges)
+    return listing(names, most)

@@ -27,6 +27,7 @@ class JobOptions(TypedDict, total=False):
     ranks: int | None
     model: StrPath | None
     hostfile: StrPath | None
+    slurm: bool  # Its nodes are those of the allocation that dsdoctor runs in.
     launch_json: StrPath | None
     name: str | None  # Of a configuration in `launch_json`.
 
@@ -40,6 +41,7 @@ class Plan:
     import_folders: list[str] = field(default_factory=list)  # First on the job's path. None means its working folder.
     started: Started | None = None
     wrapper: tuple[str, ...] = ()  # srun or mpirun, with its options.
+    start: str = ""  # Where dsdoctor runs, from which the job's locations are given.
     assigned: dict[str, str] = field(default_factory=dict)  # By the script, exported or not.
     written_files: tuple[str, ...] = ()  # By the script, before the launch.
 
@@ -61,7 +63,7 @@ def make_plans(job: Job, options: JobOptions, python: StrPath | None, env: dict[
     if unknown := options.keys() - JobOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     python = None if python is None else os.fspath(python)
-    if all(value in (None, [], ()) for value in options.values()):
+    if all(value in (None, [], ()) or value is False for value in options.values()):
         if job.is_static:
             raise UsageError("--static needs a job: give --config, --script, or a launch command after --")
         return [Plan(job, choose_target(python, env, cwd), env, Redactor(env))]

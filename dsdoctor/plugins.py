@@ -17,7 +17,7 @@ from dsdoctor.symptoms import Symptom
 GROUP = "dsdoctor.plugins"
 # A fault in one area tends to cause faults in those after it. A plugin's own areas come last.
 JOB_AREAS = ("job", "launch", "config", "model")
-AREAS = ("python", "packages", "accelerator", "toolchain", "ops", *JOB_AREAS, "system", "smoke")
+AREAS = ("cluster", "python", "packages", "accelerator", "toolchain", "ops", *JOB_AREAS, "system", "smoke")
 
 CheckFunction = Callable[..., Iterable[Finding]]
 RecipeFunction = Callable[[Situation], Iterable[Fix | None]]

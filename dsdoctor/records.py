@@ -17,6 +17,14 @@ def from_json(kind: type[T], data: Mapping[str, Any]) -> T:
     return cast(T, _convert(kind, data))
 
 
+def from_json_sharing(kind: type[T], data: Mapping[str, Any], seen: dict[str, Any]) -> T:
+    """For many records that are much alike: a field that equals the last record's is converted only once."""
+    types = _field_types(cast(type, kind))
+    for name in (name for name in data if name in types and (name not in seen or seen[name][0] != data[name])):
+        seen[name] = data[name], _convert(types[name], data[name])
+    return kind(**{name: seen[name][1] for name in data if name in types})
+
+
 def _convert(kind: Any, data: Any) -> Any:
     if data is None:
         return None

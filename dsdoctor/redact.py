@@ -75,6 +75,12 @@ class Redactor:
         secrets = {value for name, value in (*env.items(), *named) if is_secret_name(name) and not _is_file(value)}
         self._values = sorted((value for value in secrets if len(value) >= SHORTEST_SECRET), key=len, reverse=True)
 
+    def with_more(self, env: Mapping[str, str]) -> Redactor:
+        """For another machine's variables."""
+        wider = Redactor(env)
+        wider._values = sorted({*self._values, *wider._values}, key=len, reverse=True)
+        return wider
+
     def text(self, text: str) -> str:
         text = without_escapes(text)
         for value in self._values:

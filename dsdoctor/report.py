@@ -144,7 +144,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         """The document that `--format json` prints."""
-        fields = ("id", "status", "summary", "evidence", "fixes", "area", "check", "ops", "location")
+        fields = ("id", "status", "summary", "evidence", "fixes", "area", "check", "ops", "hosts", "location")
         return {
             "schema": SCHEMA,
             "verdict": self.verdict.value,

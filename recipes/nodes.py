@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from shlex import join, quote
 
+from dsdoctor.actions import forwarding
 from dsdoctor.findings import Fix
+from dsdoctor.knowledge.launchers import BEAR_ON_RANKS
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import manual
+from ._commands import confirm, manual
 
 
 @recipe("nccl.timeout")
@@ -63,8 +65,61 @@ def master_unreachable(here: Situation) -> Iterator[Fix]:
 @recipe("launch.node-env-differs")
 def node_env_differs(here: Situation) -> Iterator[Fix]:
     """The launcher starts the first node's interpreter, in the first node's folder, on every node."""
+    host = here["host"] or "each node"
+    if here["path"] or here.is_from_log:
+        yield manual(
+            f"Use the same paths on {host}, until this works there",
+            join(["ls", "-ld", "--", here["path"] or here.python]),
+        )
+    else:
+        yield manual(
+            f"Make {host} the same as the others; for all that differs, save a report on each",
+            "dsdoctor diff A.json B.json",
+        )
+    yield manual("Run without it", "dsdoctor check --hostfile FILE --good-hosts good-hosts")
+
+
+@recipe("cluster.node-hangs")
+def node_hangs(here: Situation) -> Iterator[Fix]:
+    """A node accepts the connection and then does not answer: a stalled home folder or login script, or a sick host."""
+    yield manual("Run without it", "dsdoctor check --hostfile FILE --good-hosts good-hosts")
+    yield manual("See where it stops", join(["timeout", "60", "ssh", "-v", "--", here.word("host"), "true"]))
+
+
+@recipe("cluster.srun-failed")
+def srun_failed(here: Situation) -> Iterator[Fix]:
+    """Slurm cannot start a step on a node of the allocation."""
+    host = here.word("host")
     yield manual(
-        f"Use the same paths on {here['host'] or 'each node'}, until this works there",
-        join(["ls", "-ld", "--", here["path"] or here.python]),
+        "Ask for nodes again without it, and show the administrator",
+        join(["sbatch", f"--exclude={host}", "..."]),
+        join(["scontrol", "show", "node", host]),
     )
-    yield manual("Workers activate nothing, so pass on the variables", 'echo "PATH=$PATH" >> .deepspeed_env')
+
+
+@recipe("cluster.env-file-invalid")
+def env_file_invalid(here: Situation) -> Iterator[Fix]:
+    """Every line of .deepspeed_env must be NAME=VALUE."""
+    yield manual("Remove the others", join(["sed", "-i", "/=/!d", "--", here.word("file")]))
+
+
+@recipe("cluster.variables-not-forwarded")
+def variables_not_forwarded(here: Situation) -> Iterator[Fix]:
+    """Over ssh, ranks get NCCL_ and PYTHON variables and those in .deepspeed_env, but not those in dsdoctor.env."""
+    variables = {name: value for name, value in here.values.items() if name in BEAR_ON_RANKS} or {"NAME": "VALUE"}
+    yield confirm("Pass them on", *(forwarding(name, value) for name, value in variables.items()))
+
+
+@recipe("cluster.name-is-loopback")
+def name_is_loopback(here: Situation) -> Iterator[Fix]:
+    """Debian maps a host's own name to 127.0.1.1. gloo offers that address to the other nodes, which cannot use it."""
+    yield manual(
+        "Name the interface that reaches the others", "ip -brief address", forwarding("GLOO_SOCKET_IFNAME", "INTERFACE")
+    )
+
+
+@recipe("cluster.node-slow")
+def node_slow(here: Situation) -> Iterator[Fix]:
+    """One node's links are much slower than the others', and every collective waits for it."""
+    yield manual("Leave it out", join(["deepspeed", "--exclude", here.word("host"), "..."]))
+    yield manual("Show the administrator its link's speed and errors", "ip -s link", "ibstat")

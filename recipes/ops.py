@@ -10,6 +10,7 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
 from ._commands import (
+    build_ops,
     conda_prefix,
     confirm,
     export,
@@ -127,6 +128,12 @@ def library_damaged(here: Situation) -> Iterator[Fix | None]:
 @recipe("ops.illegal-instruction")
 def illegal_instruction(here: Situation) -> Iterator[Fix | None]:
     """CPU ops are built with -march=native, and crash on a processor with fewer instructions than the builder's."""
+    if here["unlike"]:
+        yield manual(
+            "Build the ops into DeepSpeed, for a processor that every node can stand in for",
+            build_ops(here, "--cpu", "baseline" if here.arch == "aarch64" else "avx2"),
+        )
+        return
     if here["source"] == "cached" or here["root"]:
         root = join([here["root"] or os.path.dirname(here["folder"])])
         processor = "$(grep -m1 -E '^(flags|Features)' /proc/cpuinfo | cksum | cut -d' ' -f1)"

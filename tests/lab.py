@@ -17,6 +17,7 @@ UNSHARE = [
     "unshare",
     *([] if os.geteuid() == 0 else ["-r"]),
     "--mount",
+    "--uts",
     "--pid",
     "--fork",
     "--mount-proc",

@@ -119,6 +119,19 @@ def prebuilt_wheel(folder):
     subprocess.run([ROOT / "cpu/bin/python", "-m", "pip", "wheel", *options], env={**os.environ, **flags}, check=True)
 
 
+def cluster_programs(folder):
+    """Debian's sshd, pdsh and Slurm, unpacked to be overlaid on /usr. They run only as root, so others go without."""
+    (folder / "debs/partial").mkdir(parents=True)
+    if os.geteuid() or not shutil.which("apt-get"):
+        return
+    names = ("openssh-server", "openssh-client", "pdsh", "slurmctld", "slurmd", "slurm-client", "munge")
+    options = ["--download-only", "--reinstall", "--no-install-recommends", "-o", f"Dir::Cache::archives={folder}/debs"]
+    for command in (["apt-get", "update", "-qq"], ["apt-get", "install", "-qqy", *options, *names]):
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    for package in folder.glob("debs/*.deb"):
+        subprocess.run(["dpkg-deb", "-x", package, folder], check=True)
+
+
 CURRENT = ["numpy", "setuptools", "wheel"]
 PARTS = {
     "cpu": lambda folder: venv(folder, sys.executable, ["torch==2.13.0", *CURRENT], "0.20.4"),
@@ -132,6 +145,7 @@ PARTS = {
     "gcc9": lambda folder: conda(folder, "gxx_linux-64=9", "libstdcxx-ng=9"),
     "gcc16": lambda folder: conda(folder, "gxx_linux-64=16"),
     "libaio": lambda folder: conda(folder, "libaio"),
+    "cluster": cluster_programs,
     "wheels": wheels,
     "warm-cache": warm_cache,
     "hf": lambda folder: on_the_cpu_stack(folder, "transformers==5.27.1", "accelerate==1.16.0"),
@@ -146,7 +160,7 @@ PARTS = {
 LANES = (
     ("cpu", "warm-cache", "hf"),
     ("cuda", "nvcc13"),
-    ("python310", "old", "gcc9", "gcc16", "nvcc12", "libaio"),
+    ("python310", "old", "gcc9", "gcc16", "nvcc12", "libaio", "cluster"),
     ("wheels", "older"),
 )
 ONLY_FOR_THOROUGH_TESTS = ("prebuilt", "middle", "nvcc12-whole")

@@ -8,7 +8,7 @@ import os
 import sys
 
 import dsdoctor
-from dsdoctor.cli import build_ops, cache, check, explain, fix, install, listing, run, smoke, vscode
+from dsdoctor.cli import build_ops, cache, check, diff, explain, fix, install, listing, run, smoke, vscode
 
 COMMANDS = {
     "check": check,
@@ -19,6 +19,7 @@ COMMANDS = {
     "explain": explain,
     "vscode": vscode,
     "build-ops": build_ops,
+    "diff": diff,
     "cache": cache,
     "list": listing,
 }

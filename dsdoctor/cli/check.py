@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 import dsdoctor
-from dsdoctor.cli.common import add_common_arguments, refuse_unwritable, write_report
+from dsdoctor.cli.common import add_common_arguments, destination, refuse_unwritable, write_report
 from dsdoctor.cli.job import add_job_arguments, job_options
 
 
@@ -20,13 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, verb in (("--only", "report only"), ("--skip", "leave out")):
         parser.add_argument(flag, action="append", metavar="ID,..", help=f"{verb} these ids, checks or areas")
     parser.add_argument("--no-cache", action="store_true", help="neither read nor write cached results")
+    parser.add_argument("--good-hosts", metavar="FILE", help="write a hostfile of the nodes that are ready")
     add_common_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     from dsdoctor.render.progress import show_progress
 
-    refuse_unwritable(options.output)
+    inputs = (options.hostfile, options.config, options.script, options.launch_json)
+    refuse_unwritable(options.output, *inputs)
+    refuse_unwritable(options.good_hosts, *inputs, option="--good-hosts")
     with show_progress(options.timeout) as progress:
         report = dsdoctor.check(
             options.ops and ",".join(options.ops),
@@ -43,4 +46,18 @@ def run(options: argparse.Namespace) -> int:
             on_stage=progress.set_stage,
             **job_options(options),
         )
-    return write_report(report, options)
+    status = write_report(report, options)
+    if options.good_hosts:
+        _write_good_hosts(report, options.good_hosts)
+    return status
+
+
+def _write_good_hosts(report: dsdoctor.Report, path: str) -> None:
+    from dsdoctor.cluster.report import ClusterReport
+
+    if not isinstance(report, ClusterReport):
+        raise dsdoctor.UsageError("--good-hosts: no nodes were examined; give --hostfile or --slurm")
+    hostfile = report.facts.job.hostfile
+    refuse_unwritable(path, hostfile.path if hostfile else None, option="--good-hosts")
+    with destination(path) as stream:
+        stream.writelines(f"{host} slots={slots}\n" for host, slots in report.good_hosts.items())

@@ -43,16 +43,18 @@ def write_report(report: dsdoctor.Report, options: argparse.Namespace) -> int:
     return report.exit_status
 
 
-def refuse_unwritable(path: str | None) -> None:
+def refuse_unwritable(path: str | None, *inputs: str | None, option: str = "--output") -> None:
     """Before the work, and without touching what is there."""
     if path in (None, "-"):
         return
+    if os.path.realpath(path) in (os.path.realpath(each) for each in inputs if each and each != "-"):
+        raise dsdoctor.UsageError(f"{option}: {path} is an input, and would be lost")
     place = path if os.path.exists(path) else os.path.dirname(path) or os.curdir
     if not path or os.path.isdir(path):
-        raise dsdoctor.UsageError(f"--output: {path!r} is not a file name")
+        raise dsdoctor.UsageError(f"{option}: {path!r} is not a file name")
     if not os.access(place, os.W_OK):
         raise dsdoctor.UsageError(
-            f"--output: {place} {'is not writable' if os.path.exists(place) else 'does not exist'}"
+            f"{option}: {place} {'is not writable' if os.path.exists(place) else 'does not exist'}"
         )
 
 

@@ -23,12 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    refuse_unwritable(options.output)
+    refuse_unwritable(options.output, *options.logs)
     logs = options.logs or ([] if sys.stdin.isatty() else ["-"])
-    if options.output and any(
-        os.path.realpath(each) == os.path.realpath(options.output) != "-" for each in logs if each != "-"
-    ):
-        raise dsdoctor.UsageError(f"--output: {options.output} is the log itself")
     if len(logs) == 1 and re.fullmatch(r"[a-z]+\.[a-z0-9-]{5,}", logs[0]) and not os.path.exists(logs[0]):
         return _show_page(logs[0], options)
     report = dsdoctor.explain(*logs)

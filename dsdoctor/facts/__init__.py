@@ -14,6 +14,7 @@ from dsdoctor.facts.building import (
     Toolchain,
     Toolkit,
 )
+from dsdoctor.facts.cluster import Cluster, Node
 from dsdoctor.facts.hardware import Device, Devices, Folder, Gpu, Limit, Lock, Machine, Memory, Nvidia, SharedMemory
 from dsdoctor.facts.outcomes import Failure, Interruption
 from dsdoctor.facts.software import (
@@ -32,9 +33,9 @@ from dsdoctor.job import Job
 from dsdoctor.target import Target
 
 __all__ = [
-    "Alternatives", "Build", "Companion", "ConfigTrial", "DeepSpeed", "Destination", "Device", "Devices",
+    "Alternatives", "Build", "Cluster", "Companion", "ConfigTrial", "DeepSpeed", "Destination", "Device", "Devices",
     "Distribution", "Facts", "Failure", "Folder", "Gpu", "Handover", "Interruption", "Job", "Limit", "LoaderConflict",
-    "Lock", "Machine", "Memory", "Model", "Nvidia", "Op", "Packages", "PrebuiltRecord", "Premises", "Python",
+    "Lock", "Machine", "Memory", "Model", "Node", "Nvidia", "Op", "Packages", "PrebuiltRecord", "Premises", "Python",
     "Rejection", "Shadow", "SharedMemory", "SmokeRun", "Target", "Tool", "Toolchain", "Toolkit", "Torch",
     "UnmetRequirement",
 ]  # fmt: skip
@@ -72,3 +73,4 @@ class Facts:
     premises: Premises | None = None
     model: Model | None = None
     smoke: SmokeRun | None = None
+    cluster: Cluster | None = None

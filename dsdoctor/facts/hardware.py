@@ -47,6 +47,7 @@ class Machine:
     arch: str = "x86_64"
     is_root: bool = False
     cores: int = 1
+    cpu_features: tuple[str, ...] = ()  # Those that a compiler may use.
     places: tuple[str, ...] = ()  # "kubernetes", "apptainer", "podman", "docker", "slurm", "wsl": most specific first.
     package_manager: str = ""
     conda: str = ""

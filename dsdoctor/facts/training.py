@@ -84,5 +84,8 @@ class SmokeRun:
     outcome: str = "passed"  # Or "failed", "hung" or "world-size".
     stage: str = ""  # In which it failed or hung.
     culprits: tuple[int, ...] = ()  # The ranks that failed, or are furthest behind.
+    hosts: tuple[str, ...] = ()  # Theirs, or the one that it was narrowed down to.
+    slow_hosts: tuple[str, ...] = ()
+    links: tuple[float, ...] = ()  # Bytes a second from each node to the next, round the ring.
     message: str = ""
     output: str = ""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import json
 import os
 import re
@@ -12,11 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dsdoctor import locations
 from dsdoctor.errors import UsageError
-from dsdoctor.gather.cache import ProbeCache
 from dsdoctor.gather.job_probes import config_request, ops_request, premises_request
-from dsdoctor.gather.runner import RunningProbe
+from dsdoctor.gather.site import Cache, Probe, Site
 from dsdoctor.knowledge import deepspeed
 from dsdoctor.plan import Plan
 from dsdoctor.records import to_json
@@ -42,12 +39,12 @@ class Settings:
 class Collection(contextlib.ExitStack):
     """Entering starts the first probes, `finish` runs the rest, and leaving stops any that still run."""
 
-    def __init__(self, plan: Plan, settings: Settings) -> None:
+    def __init__(self, plan: Plan, settings: Settings, site: Site | None = None) -> None:
         super().__init__()
-        self._plan, self._settings = plan, settings
+        self._plan, self._settings, self._site = plan, settings, site or Site()
         self._job, self._target, self._env, self._redactor = plan.job, plan.target, plan.env, plan.redactor
         self._facts: dict[str, Any] = {"interruptions": []}
-        self._first: dict[str, RunningProbe] = {}
+        self._first: dict[str, Probe] = {}
 
     def __enter__(self) -> Collection:
         self._first["interpreter"] = self._start(
@@ -56,10 +53,7 @@ class Collection(contextlib.ExitStack):
         if sys.platform == "win32":
             self._facts["machine"] = {"host": os.environ.get("COMPUTERNAME", ""), "os": sys.platform}
         elif not self._job.is_static:
-            pynvml = importlib.util.find_spec("pynvml")
-            self._first.update(
-                machine=self._start("machine"), nvml=self._start("nvml", pynvml=pynvml and pynvml.origin)
-            )
+            self._first.update(machine=self._start("machine"), nvml=self._start("nvml", pynvml=self._site.pynvml))
         return self
 
     def finish(self) -> dict[str, Any]:
@@ -84,7 +78,7 @@ class Collection(contextlib.ExitStack):
         for probe in of_job:
             self._finish(probe)
 
-    def _start_job_probes(self) -> list[RunningProbe]:
+    def _start_job_probes(self) -> list[Probe]:
         job, search_path = self._job, self._facts.get("python", {}).get("path", [])
         probes = [self._start("premises", **premises_request(job, self._target.workdir, search_path))]
         if job.model and (job.model.option == "--model" or not job.is_static):
@@ -102,17 +96,17 @@ class Collection(contextlib.ExitStack):
 
     def _start(
         self, probe: str, in_target: bool = False, unset: tuple[str, ...] = (), timeout: float = 0, **request: Any
-    ) -> RunningProbe:
+    ) -> Probe:
         # Probes of the machine use our interpreter, so they work however broken the target is.
-        python = [self._target.python] if in_target else [sys.executable, "-I", "-S", "-B"]
+        python = [self._target.python] if in_target else [self._site.own_python, "-I", "-S", "-B"]
         env = {name: value for name, value in self._env.items() if name not in unset}
         settings, request = self._settings, {"probe": probe, **request}
         listeners = (settings.on_stage if "scratch_in" in request else None, settings.on_progress)
         return self.enter_context(
-            RunningProbe(python, request, env, self._target.workdir, timeout or settings.timeout, *listeners)
+            self._site.start(python, request, env, self._target.workdir, timeout or settings.timeout, *listeners)
         )
 
-    def _finish(self, probe: RunningProbe) -> None:
+    def _finish(self, probe: Probe) -> None:
         self._facts.update(probe.wait())
         if probe.interruption:
             self._facts["interruptions"].append(probe.interruption)
@@ -135,7 +129,7 @@ class Collection(contextlib.ExitStack):
                 raise UsageError.unknown(kind, name, known)
 
     def _scratch_places(self) -> list[str]:
-        return [self._env.get("TMPDIR") or "/tmp", "/tmp", "/var/tmp", locations.cache_dir(), "/dev/shm"]
+        return [self._env.get("TMPDIR") or "/tmp", "/tmp", "/var/tmp", self._site.cache_dir, "/dev/shm"]
 
     def _stack_request(self) -> dict[str, Any]:
         packages = self._facts["packages"]
@@ -151,13 +145,13 @@ class Collection(contextlib.ExitStack):
             "config": config_request(self._job),
             "static": self._job.is_static,
             "deep": self._settings.deep,
-            "data_dir": locations.data_dir(),
+            "data_dir": self._site.data_dir,
         }
 
     def _examine_stack(self) -> None:
         facts, request = self._facts, self._stack_request()
         given = [request, self._target.python, facts["python"], facts["packages"]]
-        cache = ProbeCache(locations.cache_dir(), given, self._env, self._target.workdir)
+        cache = self._site.cache(given, self._env, self._target.workdir)
         entry = cache.read() if self._settings.use_cache else None
         folders = self._start_folders(entry["facts"]) if entry else None
         entry = entry if entry and cache.is_current(entry) else None
@@ -185,18 +179,16 @@ class Collection(contextlib.ExitStack):
             self._keep(cache, dict(stack.facts))
         self._finish(folders)
 
-    def _start_stack(self, request: dict[str, Any], probe: str = "stack") -> RunningProbe:
-        # Imported here: together they take as long as the rest of a cached check.
-        from ninja import BIN_DIR
-
-        stack = self._start(probe, in_target=True, spare_ninja=os.path.join(BIN_DIR, "ninja"), **request)
+    def _start_stack(self, request: dict[str, Any], probe: str = "stack") -> Probe:
+        stack = self._start(probe, in_target=True, spare_ninja=self._site.spare_ninja, **request)
+        # Imported here: it takes half as long as the rest of a cached check.
         from dsdoctor.gather.requirements import unmet_requirements
 
         unmet = unmet_requirements(self._facts["python"]["version"], self._facts["packages"]["installed"])
         stack.facts["unmet_requirements"] = list(unmet)
         return stack
 
-    def _keep(self, cache: ProbeCache, observed: dict[str, Any]) -> None:
+    def _keep(self, cache: Cache, observed: dict[str, Any]) -> None:
         entry = {**observed.pop("inputs"), "facts": observed, "gpus": self._gpu_identity()}
         text = json.dumps(entry, ensure_ascii=False)
         # A redacted path could not be watched, so a result that holds a secret is not kept at all.
@@ -216,7 +208,7 @@ class Collection(contextlib.ExitStack):
             folders = self._env.get("LD_LIBRARY_PATH", "").split(os.pathsep)
             self._facts.update(self._start("loader", in_target=True, unset=LOADER_VARIABLES, folders=folders).wait())
 
-    def _start_folders(self, stack: dict[str, Any]) -> RunningProbe:
+    def _start_folders(self, stack: dict[str, Any]) -> Probe:
         paths = [op["jit_folder"] for op in stack.get("ops", ()) if op.get("jit_folder")]
         if "triton" in stack.get("companions", ()):
             self._facts["triton_cache"] = os.path.join(self._target.workdir, deepspeed.triton_cache(self._env))

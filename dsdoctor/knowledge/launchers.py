@@ -1,5 +1,7 @@
 """The launchers' command lines. Whether an installed release has a flag is read from its source."""
 
+from collections.abc import Mapping
+
 DEFAULT_PORT = 29500
 DEFAULT_HOSTFILE = "/job/hostfile"
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
@@ -73,3 +75,14 @@ RANKS_FLAG = {"deepspeed": "--num_gpus", "accelerate": "--num_processes"}
 PORT_FLAG = {"accelerate": "--main_process_port"}
 # The deepspeed launcher does not compare included slots with the devices in these releases.
 SLOTS_UNCHECKED = ("0.15.2", "0.19.7")
+# Over ssh, the deepspeed launcher passes on the variables that start so, and those of its file.
+FORWARDED = ("MLFLOW", "PYTHON", "MV2", "UCX", "NCCL")
+FORWARDING_FILE = ".deepspeed_env"
+BEAR_ON_RANKS = (
+    "CC", "CPATH", "CUDA_HOME", "CXX", "DS_ACCELERATOR", "GLOO_SOCKET_IFNAME", "HF_HOME", "HF_HUB_OFFLINE",
+    "LD_LIBRARY_PATH", "LIBRARY_PATH", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST", "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR",
+)  # fmt: skip
+
+
+def forwarding_file(env: Mapping[str, str]) -> str:
+    return env.get("DS_ENV_FILE", FORWARDING_FILE)

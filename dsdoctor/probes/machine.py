@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Any
 
-from . import channel, procfs
+from . import channel, processors, procfs
 
 CAP_SYS_NICE = 23
 PACKAGE_MANAGERS = ("apt-get", "dnf", "yum", "zypper", "pacman", "apk", "brew")
@@ -25,6 +25,7 @@ def run(request: dict[str, Any]) -> None:
             "arch": uname.machine,
             "is_root": os.geteuid() == 0,
             "cores": _cores(),
+            "cpu_features": processors.features_of("native"),
             "places": places(uname.release),
             "package_manager": next((name for name in PACKAGE_MANAGERS if _on_path(name)), ""),
             "conda": next(filter(None, map(_on_path, ("micromamba", "mamba", "conda"))), os.getenv("CONDA_EXE", "")),

@@ -23,7 +23,7 @@ def run(request: dict[str, Any]) -> None:
     mounts = folders.parse_mounts(procfs.read("/proc/self/mounts"))
     channel.emit(
         premises={
-            "port": _port(request["port"]) if request["port"] is not None else None,
+            "port": try_port(request["port"]) if request["port"] is not None else None,
             "finds_a_port": bool(FINDS_A_PORT.search(source)),
             "launcher_flags": sorted(set(re.findall(r"""["'](--?[A-Za-z][\w-]*)["']""", source))),
             "folders": {path: folders.describe(path, mounts) for path in request["folders"]},
@@ -43,7 +43,7 @@ def _launcher_source(search_path: list[str], package: str, *files: str) -> str:
     return next(filter(None, sources), "")
 
 
-def _port(number: int) -> dict[str, Any]:
+def try_port(number: int) -> dict[str, Any]:
     """Binds as torch's store does, without listening, so that a job which starts meanwhile is not disturbed."""
     for family in (socket.AF_INET6, socket.AF_INET):
         try:

@@ -86,6 +86,7 @@ def run(request: dict[str, Any]) -> None:
     stage, culprits = ranks.furthest_behind(world or expected)
     fact = {"command": request["shown"], "left_out": request["left_out"], "expected_ranks": expected, "ranks": world}
     fact.update(stages=ranks.times(stage), backend=ranks.said.get("backend", ""), bandwidth=ranks.said.get("bandwidth"))
+    fact.update(links=ranks.said.get("links") or [])
     text = re.sub(r"eyJjb25maWci[\w=-]+", "SETTINGS", "".join(output))
     dead = ranks.died_silently
     if dead is not None and (ending is not None or ranks.errors):

@@ -29,7 +29,11 @@ def say(**message: Any) -> None:
 
 
 def main(settings: dict[str, Any]) -> None:
-    say(stage="import", address=f"{os.getuid()}_{os.getenv('MASTER_ADDR', '')}_{os.getenv('MASTER_PORT', '')}")
+    address = f"{os.getuid()}_{os.getenv('MASTER_ADDR', '')}_{os.getenv('MASTER_PORT', '')}"
+    say(stage="import", address=address)
+    if settings["node_folder"]:  # The agent there removes the buffers that are named after it.
+        with open(os.path.join(settings["node_folder"], f"addresses-{os.uname().nodename}"), "a") as addresses:
+            print(address, file=addresses)
     import torch
 
     deepspeed = importlib.import_module("deepspeed")
@@ -41,7 +45,8 @@ def main(settings: dict[str, Any]) -> None:
     if not math.isfinite(loss := train(engine, STEPS)[-1]):
         raise ArithmeticError(f"the loss is {loss}")
     say(stage="all-reduce")
-    say(stage="save", bandwidth=all_reduce(engine.device))
+    bandwidth = all_reduce(engine.device)
+    say(stage="save", bandwidth=bandwidth, links=links(engine) if settings["node_folder"] else [])
     engine.save_checkpoint(settings["checkpoints"], client_state={"mark": STEPS})
     say(stage="reload")
     reload(engine, settings["checkpoints"])
@@ -96,6 +101,36 @@ def all_reduce(device: Any) -> float | None:
         torch.distributed.all_reduce(values.zero_())
     values[0].item()  # Waits for the device.
     return REDUCTIONS * size * 2 * (world - 1) / world / (time.perf_counter() - started) or None
+
+
+def links(engine: Any) -> list[float]:
+    """Bytes a second between each node and the next. With three or more, a slow node is the one between two."""
+    import torch
+
+    distributed, device = torch.distributed, engine.device
+    rank, leads = distributed.get_rank(), torch.zeros(distributed.get_world_size(), device=device)
+    leads[rank] = engine.local_rank == 0
+    distributed.all_reduce(leads)
+    leaders = leads.nonzero().flatten().tolist()
+    if len(leaders) < 3:
+        return []
+    speeds, data = (
+        torch.zeros(len(leaders), device=device),
+        torch.zeros(REDUCED_BYTES.get(device.type, REDUCED_BYTES_ON_GPUS) // 4, device=device),
+    )
+    # No node is in two links of a turn.
+    turns = [range(0, len(leaders) - 1, 2), range(1, len(leaders) - 1, 2), [len(leaders) - 1]]
+    for number in (number for turn in turns for number in turn):
+        one, other = leaders[number], leaders[(number + 1) % len(leaders)]
+        for _ in range(3 if rank in (one, other) else 0):  # The best, as the first also connects.
+            started = time.perf_counter()
+            for step in (distributed.send, distributed.recv)[:: 1 if rank == one else -1]:
+                step(data, other if rank == one else one)
+            data[0].item()
+            speeds[number] = max(speeds[number].item(), 8 * data.numel() / (time.perf_counter() - started))
+            say()
+    distributed.all_reduce(speeds, distributed.ReduceOp.MAX)
+    return [float(speed) for speed in speeds]
 
 
 def reload(engine: Any, folder: str) -> None:

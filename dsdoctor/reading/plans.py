@@ -30,6 +30,8 @@ def read_plans(job: Job, options: JobOptions, python: str | None, env: dict[str,
     here, ranks = Files(cwd, cwd), options.get("ranks")
     if ranks is not None and not 0 < ranks <= MOST_RANKS:
         raise UsageError(f"--ranks must be from 1 to {MOST_RANKS}, not {ranks}")
+    if options.get("slurm") and (job.is_static or options.get("hostfile") is not None):
+        raise UsageError("--slurm examines the allocation's nodes, so it cannot have --static or --hostfile")
     config, hostfile = (_existing(name, options.get(name), here) for name in ("config", "hostfile"))
     job = replace(job, is_described=True, ranks=ranks, model=_model(options.get("model"), here))
     job = replace(job, hostfile=read_hostfile(hostfile, here) if hostfile else None)
@@ -44,7 +46,7 @@ def read_plans(job: Job, options: JobOptions, python: str | None, env: dict[str,
         raise UsageError("--name chooses a configuration of --launch-json")
     if script is None and not command:
         job = with_training(job, None, here, config)
-        return [Plan(job, choose_target(python, env, cwd), env, Redactor(env, _config_values(job)))]
+        return [Plan(job, choose_target(python, env, cwd), env, Redactor(env, _config_values(job)), start=cwd)]
     if script is None:
         found, assigned = invocations.in_command(command, env, cwd, job.is_static)
     else:
@@ -133,6 +135,7 @@ def _plan(
         folders,
         started,
         invocation.wrapping.words,
+        start,
         written_files=tuple(state.files),
     )
 

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from dsdoctor import env_file
@@ -54,12 +55,16 @@ def fix(
     runner = Runner(dict(os.environ if env is None else env), working_folder(cwd), on_output)
     target = make_plans(job_for(ops), job, python, env_file.applied(runner.env, runner.cwd), runner.cwd)[0].target
 
-    def examine(variables: Mapping[str, str]) -> Report:
-        return check(ops, python=python, timeout=timeout, env=variables, cwd=runner.cwd, **job)
+    def examine(variables: Mapping[str, str], nodes: bool = False) -> Report:
+        return check(ops, python=python, timeout=timeout, env=variables, cwd=runner.cwd, nodes=nodes, **job)
 
     with Session(target.python, runner, agree if callable(agree) else lambda _: bool(agree)) as session:
         if session.recover():
-            return RepairReport.of(session.cure(examine), session)
+            report = session.cure(examine)
+            # What was cured here must also reach the other nodes.
+            if not report.cause and (report.facts.job.hostfile or job.get("slurm")):
+                report = session.cure(partial(examine, nodes=True))
+            return RepairReport.of(report, session)
         report = examine(session.env)
         says = "An earlier run was stopped part-way. Finish it with --yes, or take it back with --undo."
         has_cause = any(each.status is Status.FAIL for each in report.findings)

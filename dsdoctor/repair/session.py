@@ -156,12 +156,13 @@ def _changes_packages(wanted: tuple[Action, ...]) -> bool:
 
 
 def _curable(report: Report) -> list[Finding]:
-    """Failures, and faults in ops that the job may need."""
+    """Failures, faults in ops that the job may need, and variables that its other nodes lack."""
     possible = report.facts.job.possible_ops
     return [
         each
         for each in report.findings
         if each.status is Status.FAIL
+        or each.id == "cluster.variables-not-forwarded"
         or (each.is_softened and set(each.ops) & set(possible) and not report.facts.job.has_gap("environment"))
     ]
 

@@ -11,6 +11,7 @@ from itertools import groupby
 
 from dsdoctor import actions, env_file
 from dsdoctor.actions import Action
+from dsdoctor.knowledge.launchers import forwarding_file
 from dsdoctor.phrases import listing
 from dsdoctor.probes import procfs
 from dsdoctor.redact import Redactor
@@ -97,6 +98,11 @@ def _prepare(prepared: Prepared, action: Action, site: Site) -> None:
                 if each and os.path.normpath(each) not in unwanted
             ]
             _add_line(prepared, env_file.setting(name, ":".join(kept) or None))
+        case actions.Forward(name, value):
+            file = forwarding_file(site.runner.env)
+            prepared.add(
+                lambda runner, journal: _append(file, f"{name}={value}", runner, journal), f"{file}: {name}={value}"
+            )
         case actions.NewCache(variable, parent):
             change = f"make a folder in {parent}, and name it as {variable} in {env_file.NAME}"
             prepared.add(
@@ -140,14 +146,15 @@ def _add_line(prepared: Prepared, line: str) -> None:
 
 
 def write_line(line: str, title: str, runner: Runner, journal: Journal) -> None:
-    path = os.path.realpath(os.path.join(runner.cwd, env_file.NAME))
+    _append(env_file.NAME, line, runner, journal, env_file.HEADER, f"# {' '.join(title.split())}\n")
+
+
+def _append(name: str, line: str, runner: Runner, journal: Journal, header: str = "", comment: str = "") -> None:
+    path, text = os.path.realpath(os.path.join(runner.cwd, name)), header
     journal.guard([path])
     if os.path.exists(path):
         with open(path, encoding="utf-8", errors="surrogateescape", newline="") as stream:
             text = stream.read()
-    else:
-        text = env_file.HEADER
-    comment = f"# {' '.join(title.split())}\n"
     replace_text(path, text + "\n" * (text[-1:] not in ("", "\n")) + comment * (comment not in text) + line + "\n")
 
 

@@ -17,8 +17,9 @@ from dsdoctor.knowledge.config import BATCH_KEYS, nvme_paths, wants_cpu_optimize
 from dsdoctor.knowledge.launchers import RANK_VARIABLES
 from dsdoctor.plan import Plan
 from dsdoctor.probes import channel
+from dsdoctor.reading.launchers import parse_command
 from dsdoctor.reading.options import normalized
-from dsdoctor.unknowns import is_known
+from dsdoctor.unknowns import is_known, unknown
 
 RANK_SCRIPT = os.path.join(os.path.dirname(channel.__file__), "smoke_rank.py")
 USUAL_CONFIG = {"optimizer": {"type": "AdamW", "params": {"lr": 0.001}}, "zero_optimization": {"stage": 2}}
@@ -56,6 +57,16 @@ class TrialJob:
     own_folders: list[str]  # That the ranks make, and that are removed afterwards.
 
 
+@dataclass(frozen=True)
+class Spread:
+    """For a job on several nodes."""
+
+    folder: str  # On each of them, with the rank's script.
+    slots: dict[str, int | None]
+    is_by_slurm: bool
+    only: tuple[str, ...] = ()  # Some of the hosts, in a search for the one at fault.
+
+
 def refuse_unless_it_runs_here(plan: Plan) -> None:
     job = plan.job
     hidden = next((f"`{gap.text}` cannot be followed" for gap in job.gaps if gap.kind == "environment"), "")
@@ -65,12 +76,18 @@ def refuse_unless_it_runs_here(plan: Plan) -> None:
         raise UsageError(plan.redactor.text(f"smoke cannot start it from here: {reason}. {advice}"))
 
 
-def make_trial_job(plan: Plan, checkpoint_folder: str) -> TrialJob:
-    job, launch = plan.job, plan.job.launch
+def make_trial_job(plan: Plan, checkpoint_folder: str, spread: Spread | None = None) -> TrialJob:
+    job, launch, script = plan.job, plan.job.launch, RANK_SCRIPT
+    if spread:
+        script = os.path.join(spread.folder, "smoke_rank.py")
+        checkpoint_folder = os.path.join(spread.folder, os.path.basename(checkpoint_folder))
     data = json.loads(json.dumps(USUAL_CONFIG if job.settings is None else job.settings))
     left_out = [key for key in LEFT_OUT if data.pop(key, None) is not None]
     _settle_batch(job, data)
-    folders = [checkpoint_folder]
+    if spread and spread.only:
+        data.pop(BATCH_KEYS[0], None)
+        data.setdefault(BATCH_KEYS[1], 1)
+    folders = [] if spread else [checkpoint_folder]
     for block, path in nvme_paths(data, plan.target.workdir).items():
         # Never among the swap files of a job that is running.
         folders.append(os.path.join(path, os.path.basename(checkpoint_folder)))
@@ -79,12 +96,53 @@ def make_trial_job(plan: Plan, checkpoint_folder: str) -> TrialJob:
         "config": plan.redactor.tree(data),
         "optimizer": _optimizer(job, data),
         "checkpoints": checkpoint_folder,
+        "node_folder": spread and spread.folder,
     }
     argument = base64.urlsafe_b64encode(json.dumps(settings).encode()).decode()
-    start, env = _launcher(plan)
+    (start, env), wrapper = _launcher(plan), plan.wrapper
     expected = job.ranks or (launch.ranks if launch else sum(job.hostfile.hosts.values()) if job.hostfile else None)
-    shown = shlex.join([*plan.wrapper, *start, RANK_SCRIPT])
-    return TrialJob(_under(plan.wrapper, [*start, RANK_SCRIPT, argument]), shown, env, expected, left_out, folders)
+    if spread and spread.only:
+        start, expected = _on_only(start, spread), None
+    elif spread and spread.is_by_slurm and not launch:
+        wrapper, start = _over_the_allocation(plan, spread)
+    shown = shlex.join([*wrapper, *start, script])
+    return TrialJob(_under(wrapper, [*start, script, argument]), shown, env, expected, left_out, folders)
+
+
+def _over_the_allocation(plan: Plan, spread: Spread) -> tuple[tuple[str, ...], list[str]]:
+    nodes, ranks = len(spread.slots), plan.job.ranks
+    has_gpus = any(map(plan.env.get, ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_GPUS", "SLURM_GPUS_PER_NODE")))
+    each = str(max(1, ranks // nodes)) if ranks else "gpu" if has_gpus else "1"
+    tasks = ("srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1")
+    meeting = [
+        "--master_addr",
+        next(iter(spread.slots)),
+        "--master_port",
+        _free_port(),
+        "--node_rank",
+        unknown("SLURM_NODEID"),
+    ]
+    torchrun = [plan.target.python, "-m", "torch.distributed.run", "--nnodes", str(nodes), "--nproc_per_node", each]
+    return tasks, [*torchrun, *meeting]
+
+
+def _on_only(start: list[str], spread: Spread) -> list[str]:
+    """The deepspeed launcher, on some hosts. Their first is then the master."""
+    command = parse_command([*start, "script.py"])
+    choosing = (
+        "include",
+        "i",
+        "exclude",
+        "e",
+        "num_nodes",
+        "num_gpus",
+        "num_accelerators",
+        "master_addr",
+        "master_port",
+    )
+    own = [word for words in command.own if normalized(words[0]) not in choosing for word in words]
+    slots = (f"{host}:{','.join(map(str, range(spread.slots[host] or 1)))}" for host in spread.only)
+    return [*command.start, *own, "--master_port", _free_port(), "--include", "@".join(slots)]
 
 
 def _settle_batch(job: Job, data: dict[str, Any]) -> None:

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from dsdoctor.cluster.link import SENT
+
 ROOT = Path(__file__).parents[2]
 
 
 def imports(folder):
-    for path in (ROOT / folder).rglob("*.py"):
+    for path in [ROOT / folder] if folder.endswith(".py") else (ROOT / folder).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
@@ -34,6 +36,13 @@ def imports(folder):
 )
 def test_imports_run_one_way(folder, forbidden):
     assert [name for name in imports(folder) if name.startswith(forbidden)] == []
+
+
+def test_what_a_node_is_sent_needs_nothing_else():
+    sent = {f"dsdoctor.{name.removesuffix('.py').replace('/', '.')}" for name in SENT}
+    for name in (*SENT, "cluster/landing.py"):
+        for module in imports(f"dsdoctor/{name}"):
+            assert module in sent or module == "dsdoctor.probes" or module.partition(".")[0] in sys.stdlib_module_names
 
 
 def test_probes_need_only_python_3_8_and_the_patient():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import stacks
 from lab import UNSHARE, Lab
+from rig import PROGRAMS, Rig
 
 
 def pytest_collection_modifyitems(items):
@@ -36,6 +37,13 @@ def lab_on(stack):
 
 
 cpu, cuda, hf, middle, old, older = map(lab_on, ("cpu", "cuda", "hf", "middle", "old", "older"))
+
+
+@pytest.fixture
+def rig(cpu, request):
+    if not (PROGRAMS / "usr/sbin/sshd").exists() or os.geteuid():
+        pytest.skip("sshd and Slurm need root, and Debian's packages")
+    return Rig(cpu, getattr(request, "param", 3))
 
 
 @pytest.fixture

@@ -1,0 +1,139 @@
+"""The nodes of a job: that each can be reached and reaches the first, and that they are alike."""
+
+import collections
+import ipaddress
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from dsdoctor.facts import Cluster, Job, Node
+from dsdoctor.findings import Finding, Status, fail, fail_if, ok, problem, warn
+from dsdoctor.phrases import first_line, host_list, listing
+from dsdoctor.plugins import check
+from dsdoctor.traits import CPU_FEATURES, differences
+from dsdoctor.versions import major_minor
+
+OBSTACLES = {
+    "name": (Status.FAIL, "launch.hostfile-invalid", "was not tried"),
+    "login": (Status.FAIL, "launch.ssh-failed", "cannot be reached"),
+    "hang": (Status.FAIL, "cluster.node-hangs", "hangs"),
+    "python": (Status.FAIL, "launch.node-env-differs", "has neither the job's interpreter nor python3"),
+    "broke": (Status.UNKNOWN, "dsdoctor.probe-failed", "could not be examined"),
+}
+# Ranks that differ in these do not make the same collective calls, or cannot join each other's.
+MUST_AGREE: dict[str, Callable[[str], str]] = {
+    "DeepSpeed": major_minor, "torch": major_minor, "NCCL": major_minor, "accelerator": str, "config": str,
+}  # fmt: skip
+SHOULD_AGREE = ("script", "driver", "GPUs", "torch's CUDA")
+
+
+def _on(hosts: list[str] | tuple[str, ...], finding: Finding) -> Finding:
+    return replace(finding, hosts=tuple(hosts), values={"host": hosts[0], **finding.values})
+
+
+def _by(nodes: tuple[Node, ...], key: Callable[[Node], object]) -> Iterator[tuple[Node, list[str]]]:
+    """For each true value of the key, the first such node and the names of all."""
+    groups = collections.defaultdict(list)
+    for node in nodes:
+        groups[key(node)].append(node)
+    return ((alike[0], [node.name for node in alike]) for value, alike in groups.items() if value)
+
+
+@check("cluster.nodes", *dict.fromkeys(id for _, id, _ in OBSTACLES.values()), "cluster.srun-failed")
+def nodes(cluster: Cluster) -> Iterator[Finding]:
+    """Every node answers, and has the job's interpreter, folder, script and config."""
+    for node, hosts in _by(
+        cluster.nodes, lambda each: each.obstacle and (each.obstacle, each.said.replace(each.name, ""))
+    ):
+        status, id, state = OBSTACLES[node.obstacle]
+        id = "cluster.srun-failed" if (id, cluster.by) == ("launch.ssh-failed", "slurm") else id
+        reason = "" if node.obstacle == "python" else f": {first_line(node.said)}"
+        yield _on(hosts, problem(status, id, f"{host_list(hosts)} {state}{reason}.", [node.said]))
+    for node, hosts in _by(cluster.nodes, lambda each: each.missing):
+        summary = f"On {host_list(hosts)}, there is no {listing(node.missing)}."
+        yield _on(hosts, fail("launch.node-env-differs", summary, values={"path": node.missing[0]}))
+    if reached := sum(not node.obstacle for node in cluster.nodes):
+        yield ok(f"{reached} node{'s' * (reached > 1)} over {cluster.by}")
+
+
+@check(
+    "cluster.launcher",
+    "cluster.env-file-invalid",
+    "cluster.variables-not-forwarded",
+    "launch.pdsh-missing",
+    "launch.too-many-ranks",
+)
+def launcher(cluster: Cluster, job: Job) -> Iterator[Finding]:
+    """The launcher can start the nodes, and passes on the variables that their ranks need."""
+    if (at := cluster.bad_line) and len(cluster.nodes) > 1:
+        summary = f"{at}: the launcher stops at a line without `=`, even a blank one or a comment."
+        yield fail("cluster.env-file-invalid", summary, values={"file": at.file}, at=at)
+    for node, hosts in _by(cluster.nodes, lambda each: tuple(each.lacks_variables)):
+        summary = f"The launcher does not forward {listing(node.lacks_variables, 6)} to {host_list(hosts)}."
+        yield _on(hosts, warn("cluster.variables-not-forwarded", summary, values=node.lacks_variables))
+    if job.launch:
+        return  # Its own checks have the rest.
+    if cluster.by == "ssh" and len(cluster.nodes) > 1 and not cluster.has_pdsh:
+        yield warn("launch.pdsh-missing", "deepspeed starts several nodes with pdsh, which is not on PATH.")
+    for node, hosts in _by(cluster.nodes, lambda each: 0 < each.gpus < (each.slots or 0) and (each.gpus, each.slots)):
+        summary = (
+            f"The hostfile gives {host_list(hosts)} {node.slots} slots, for {node.gpus} GPU{'s' * (node.gpus > 1)}."
+        )
+        yield _on(hosts, fail("launch.too-many-ranks", summary, values={"ranks": str(node.gpus)}))
+
+
+@check("cluster.network", "launch.master-unreachable", "cluster.name-is-loopback")
+def network(cluster: Cluster) -> Iterator[Finding]:
+    """Every node reaches the first on the job's port, and offers an address that the others can use."""
+    master, *workers = (cluster.nodes[0], *(node for node in cluster.nodes[1:] if not node.obstacle))
+    place, values = f"{cluster.address}:{cluster.port}", {"address": cluster.address, "port": str(cluster.port)}
+    cut_off = [node for node in workers if node.cannot_reach_master]
+    if cut_off[1:] and cut_off == workers:
+        summary = f"No other node reaches {master.name} at {place}: {cut_off[0].cannot_reach_master}."
+        yield _on([master.name], fail("launch.master-unreachable", summary, values=values))
+    elif cut_off:
+        hosts = [node.name for node in cut_off]
+        summary = f"{host_list(hosts)} cannot reach {master.name} at {place}: {cut_off[0].cannot_reach_master}."
+        yield _on(hosts, fail("launch.master-unreachable", summary, values=values))
+    elif workers and cluster.address:
+        yield ok(f"all reach {place}")
+    looped = [node for node in cluster.nodes if _is_loopback(node.resolves_to) and not node.names_gloo_interface]
+    if looped and workers and _are_several_machines(cluster):
+        hosts, uses_gloo = [node.name for node in looped], looped[0].traits.get("accelerator") == "cpu"
+        summary = f"On {host_list(hosts)}, gloo will listen at {looped[0].resolves_to}, the address of the node's name."
+        # One such node may be the end that connects, and then it trains.
+        yield _on(hosts, problem(fail_if(uses_gloo and looped[1:]), "cluster.name-is-loopback", summary))
+
+
+def _is_loopback(address: str) -> bool:
+    return bool(address) and ipaddress.ip_address(address.partition("%")[0]).is_loopback
+
+
+def _are_several_machines(cluster: Cluster) -> bool:
+    return not all(node.name == "localhost" or node.name.startswith("127.") for node in cluster.nodes)
+
+
+@check("cluster.likeness", "launch.node-env-differs", "ops.illegal-instruction")
+def likeness(cluster: Cluster) -> Iterator[Finding]:
+    """The nodes have the same software and config, and share no op across unlike processors."""
+    found = list(differences({node.name: node.traits for node in cluster.nodes}))
+    for each in found:
+        if each.trait in MUST_AGREE or each.trait in SHOULD_AGREE:
+            part = MUST_AGREE.get(each.trait, lambda _: "")
+            what = (
+                f"the {each.trait} has other contents than"
+                if each.trait in ("config", "script")
+                else f"{each.trait} is {each.value}, and {each.usual}"
+            )
+            summary = f"On {host_list(each.holders)}, {what} on the other nodes."
+            status = fail_if(part(each.value) != part(each.usual))
+            yield _on(each.holders, problem(status, "launch.node-env-differs", summary))
+    examined = [node for node in cluster.nodes if CPU_FEATURES in node.traits and node.shared_ops]
+    features = {feature for node in examined for feature in node.traits[CPU_FEATURES].split()} - {"none"}
+    for node, hosts in _by(tuple(examined), lambda each: frozenset(features - set(each.traits[CPU_FEATURES].split()))):
+        lacking = listing(sorted(features - set(node.traits[CPU_FEATURES].split())))
+        summary = (
+            f"{host_list(hosts)} lacks {lacking}, and shares {node.shared_ops[0]} with nodes that would build for them."
+        )
+        yield _on(hosts, warn("ops.illegal-instruction", summary, values={"unlike": "yes"}))
+    if not found and len(cluster.nodes) > 1 and all(node.traits for node in cluster.nodes):
+        yield ok("all alike")

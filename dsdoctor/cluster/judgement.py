@@ -1,0 +1,92 @@
+"""From every node's facts to one report, in which a finding stands once, with its hosts."""
+
+from __future__ import annotations
+
+import collections
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dsdoctor.cluster.forwarding import for_other_nodes
+from dsdoctor.cluster.report import ClusterReport
+from dsdoctor.cluster.survey import Observed, Survey
+from dsdoctor.engine import judge, ordered
+from dsdoctor.facts import Cluster, Facts, Job, Node
+from dsdoctor.findings import Finding, Status
+from dsdoctor.phrases import host_list
+from dsdoctor.plugins import JOB_AREAS, Registry
+from dsdoctor.ranks import used_devices
+from dsdoctor.records import from_json, from_json_sharing, to_json
+from dsdoctor.report import Report, Verdict
+from dsdoctor.selection import Selection
+from dsdoctor.traits import traits_of
+
+MOST_WORDINGS = 3  # Of one problem. More differ only in a figure, and become one.
+
+
+def judge_cluster(
+    survey: Survey, observed: Sequence[Observed], registry: Registry, selection: Selection, strict: bool
+) -> ClusterReport:
+    plan, route = survey.plan, survey.route
+    across = replace(registry, checks=[check for check in registry.checks if check.area == "cluster"], broken={})
+    on_each = replace(registry, checks=[check for check in registry.checks if check.area != "cluster"])
+    seen: dict[str, Any] = {}
+    facts = {each.node["name"]: from_json_sharing(Facts, each.facts, seen) for each in observed if each.facts}
+    reports = {host: judge(own, on_each, plan.redactor, selection, strict) for host, own in facts.items()}
+    nodes = tuple(_node(each.node, facts.get(each.node["name"]), route.slots) for each in observed)
+    has_pdsh = bool(shutil.which("pdsh", path=route.env.get("PATH")))
+    cluster = Cluster(route.by, nodes, survey.address, route.port, has_pdsh, route.bad_line)
+    job = replace(from_json(Job, plan.redactor.tree(to_json(plan.job))), elsewhere="")
+    whole = judge(Facts(job, plan.target, cluster=cluster), across, plan.redactor, selection, strict)
+    findings = [*whole.findings, *_grouped(reports, route.by == "ssh")]
+    # A node that was not examined comes first: nothing else can be said to be ready.
+    findings = sorted(
+        ordered(findings),
+        key=lambda each: (list(Status).index(each.status), not each.check.startswith("cluster.nodes")),
+    )
+    worst = min(reports.values(), key=lambda each: each.verdict is Verdict.READY, default=whole)
+    verdict = Verdict.of((each.status for each in findings), strict)
+    return ClusterReport(verdict, tuple(findings), worst.ops, replace(worst.facts, job=job, cluster=cluster), strict)
+
+
+def _node(said: dict[str, Any], facts: Facts | None, slots: dict[str, int | None]) -> Node:
+    node = replace(from_json(Node, said), slots=slots[said["name"]])
+    if facts is None:
+        return node
+    on_network = {path for path, folder in (facts.folders or {}).items() if folder.is_network}
+    shared = (
+        "the ops prebuilt in DeepSpeed" if op.source == "prebuilt" else op.jit_folder.rpartition("/")[0]
+        for op in facts.ops or ()
+        if not op.uses_toolkit or op.name.startswith("cpu_")
+        if (op.source == "prebuilt" and not (op.prebuilt and op.prebuilt.cpu not in ("", "native")))
+        or op.jit_folder in on_network
+    )
+    return replace(
+        node,
+        gpus=len(used_devices(facts)),
+        names_gloo_interface="GLOO_SOCKET_IFNAME" in facts.variables,
+        traits={**traits_of(facts), **node.digests},
+        shared_ops=tuple(dict.fromkeys(shared)),
+    )
+
+
+def _grouped(reports: dict[str, Report], is_over_ssh: bool) -> Iterator[Finding]:
+    kinds = collections.defaultdict[tuple[str, Status], dict[str, tuple[Finding, list[str]]]](dict)
+    for host, report in reports.items():
+        for finding in report.findings:
+            kinds[finding.id, finding.status].setdefault(finding.summary, (finding, []))[1].append(host)
+    for (_, status), wordings in kinds.items():
+        groups = list(wordings.values())
+        if status in (Status.PASS, Status.SKIP):  # The first node that has any speaks for all.
+            yield from (finding for finding, hosts in groups if hosts[0] == groups[0][1][0])
+            continue
+        everyone = list(dict.fromkeys(host for _, hosts in groups for host in hosts))
+        is_sample = len(groups) > MOST_WORDINGS and len({hosts[0] for _, hosts in groups}) > MOST_WORDINGS
+        for finding, hosts in [(groups[0][0], everyone)] if is_sample else groups:
+            is_the_jobs = finding.area in JOB_AREAS and finding.location and len(hosts) == len(reports)
+            lead = "" if is_the_jobs else f"On {host_list(hosts)}{f', such as {hosts[0]}' * is_sample}: "
+            fixes = finding.fixes if is_the_jobs else tuple(for_other_nodes(fix, is_over_ssh) for fix in finding.fixes)
+            yield replace(
+                finding, summary=lead + finding.summary, hosts=() if is_the_jobs else tuple(hosts), fixes=fixes
+            )

@@ -1,0 +1,207 @@
+"""The line to one node's agent, through which that node is a `Site` like this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import io
+import json
+import os
+import platform
+import queue
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dsdoctor.gather.runner import GRACE, SLOW_STAGE_FACTOR
+from dsdoctor.gather.site import Site
+from dsdoctor.phrases import duration
+from dsdoctor.probes.channel import MARKER
+
+PACKAGE = Path(__file__).parents[1]
+# With the probes, all that a node runs. It is standard-library Python 3.8.
+SENT = ("phrases.py", "cluster/agent.py", "gather/cache.py", "gather/runner.py")
+TO_LOG_IN = 30  # Seconds.
+SLACK = 15  # Beyond a probe's own deadline, which the node keeps.
+
+
+class Unreachable(Exception):
+    def __init__(self, kind: str, said: str) -> None:
+        super().__init__(said)
+        self.kind = kind  # "login", "python", "hang" or "broke".
+
+
+@functools.cache
+def _parts() -> dict[str, bytes]:
+    here = Site()
+    paths = [*(PACKAGE / name for name in SENT), *sorted((PACKAGE / "probes").glob("*.*"))]
+    parts = {f"dsdoctor/{path.relative_to(PACKAGE)}": path.read_bytes() for path in paths}
+    parts.update({f"dsdoctor/{package}__init__.py": b"" for package in ("", "cluster/", "gather/")})
+    return {
+        **parts,
+        "ninja": Path(here.spare_ninja).read_bytes(),
+        "pynvml.py": Path(here.pynvml or os.devnull).read_bytes(),
+    }
+
+
+@functools.cache
+def _digest() -> str:
+    return hashlib.sha256(b"\0".join(_parts().values())).hexdigest()[:16]
+
+
+@functools.cache
+def _archive() -> bytes:
+    import zipfile
+
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in _parts().items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def landing_command(python: str) -> list[str]:
+    """Any Python will do to say that the job's is missing. Nothing secret is in it, as `ps` shows it to all."""
+    code = "import sys;exec(eval(sys.stdin.buffer.readline()))"
+    choose = 'for p in "$0" python3; do command -v "$p" >/dev/null && exec "$p" -I -S -c "$1"; done; exit 127'
+    return ["sh", "-c", choose, python, code]
+
+
+class Link(Site):
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], timeout: float) -> None:
+        self._timeout, self._places = timeout, dict[str, str]()
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115  A pipe would be held open by ssh's shared connection.
+        self._replies: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        try:
+            # With no terminal of its own, ssh has nowhere to prompt.
+            self._process = subprocess.Popen(
+                command,
+                env=env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._errors.close()
+            raise Unreachable("login", f"{command[0]} cannot be started: {error.strerror}") from None
+        for work in (self._read, self._write):
+            threading.Thread(target=work, daemon=True).start()
+
+    def hello(self, exports: Sequence[tuple[str, str]], paths: Sequence[str], files: Sequence[str]) -> dict[str, Any]:
+        landing = ascii(Path(__file__).with_name("landing.py").read_text(encoding="utf-8"))
+        self._requests.put(f"{landing}\n{_digest()}\n".encode())
+        if not self._reply(min(TO_LOG_IN, self._timeout)):
+            self._requests.put(b"%d\n%s" % (len(_archive()), _archive()))
+        self._places = said = self.call("hello", exports, paths, files, platform.machine())
+        self.own_python, self.cache_dir, self.data_dir = said["own_python"], said["cache_dir"], said["data_dir"]
+        return dict(said)
+
+    def call(self, *request: Any, patience: float = 0) -> Any:
+        self._requests.put(json.dumps(request).encode() + b"\n")
+        return self._reply(patience or self._timeout)
+
+    def _reply(self, patience: float) -> Any:
+        try:
+            reply = self._replies.get(timeout=patience)
+        except queue.Empty:
+            raise Unreachable("hang", f"no answer in {duration(patience)}") from None
+        if reply is None:
+            self._replies.put(None)
+            status = self._process.wait()
+            said = os.pread(self._errors.fileno(), 1 << 16, 0).decode(errors="replace").strip()
+            last = "; ".join(line.strip() for line in said.splitlines()[-2:]) or f"exit status {status}"
+            raise Unreachable("python" if status == 127 else "login", last)
+        if "error" in reply:
+            raise Unreachable("broke", reply["error"])
+        return reply["result"]
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as stream:
+            for line in iter(lambda: stream.readline(1 << 26), b""):  # A login script may print what it likes.
+                with contextlib.suppress(ValueError):
+                    if line.startswith(MARKER.encode()):
+                        self._replies.put(json.loads(line[len(MARKER) :]))
+        self._replies.put(None)
+
+    def _write(self) -> None:
+        """In a thread, because a node that hangs does not read."""
+        assert self._process.stdin
+        with contextlib.suppress(OSError), self._process.stdin as stream:
+            for data in iter(self._requests.get, None):
+                stream.write(data)
+                stream.flush()
+
+    def hang_up(self) -> None:
+        self._requests.put(None)
+
+    def abandon(self) -> None:
+        self.hang_up()
+        self._replies.put({"error": "interrupted"})
+
+    def close(self) -> None:
+        self.hang_up()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(GRACE if self._places else 0)
+        for ending in (signal.SIGTERM, signal.SIGKILL):  # srun ends its step only if it is asked.
+            if self._process.poll() is None:
+                os.killpg(self._process.pid, ending)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(1)
+        self._errors.close()
+
+    @property
+    def pynvml(self) -> str:
+        return self._places["pynvml"]
+
+    @property
+    def spare_ninja(self) -> str:
+        return self._places["spare_ninja"]
+
+    @contextlib.contextmanager
+    def start(
+        self,
+        python: list[str],
+        request: Mapping[str, Any],
+        env: Mapping[str, str],
+        workdir: str,
+        timeout: float,
+        *_: Any,
+    ) -> Iterator[_Probe]:
+        patience = timeout * (SLOW_STAGE_FACTOR * 4 if request.get("deep") else 1) + SLACK
+        yield _Probe(self, self.call("start", python, request, env, workdir, timeout), patience)
+
+    def cache(self, given: Any, env: Mapping[str, str], workdir: str) -> _Cache:
+        return _Cache(self, self.call("cache_read", given, env, workdir))
+
+
+class _Probe:
+    def __init__(self, link: Link, number: int, patience: float) -> None:
+        self._link, self._number, self._patience = link, number, patience
+        self.facts: dict[str, Any] = {}
+        self.interruption: dict[str, Any] | None = None
+
+    def wait(self) -> dict[str, Any]:
+        facts, self.interruption = self._link.call("wait", self._number, patience=self._patience)
+        self.facts.update(facts)
+        return self.facts
+
+
+class _Cache:
+    def __init__(self, link: Link, entry: dict[str, Any] | None) -> None:
+        self._link, self._entry = link, entry
+
+    def read(self) -> dict[str, Any] | None:
+        return self._entry
+
+    def is_current(self, entry: dict[str, Any]) -> bool:
+        return bool(self._link.call("cache_is_current"))
+
+    def store(self, entry: dict[str, Any]) -> None:
+        self._link.call("cache_store", entry)

@@ -1,0 +1,118 @@
+"""Which nodes a job has, how each is reached, and what variables a rank gets there."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from dsdoctor.cluster.link import TO_LOG_IN, landing_command
+from dsdoctor.errors import UsageError
+from dsdoctor.job import Location
+from dsdoctor.knowledge.launchers import DEFAULT_PORT, FORWARDED, forwarding_file
+from dsdoctor.plan import Plan
+from dsdoctor.reading.files import Files
+from dsdoctor.unknowns import is_known, whole_number
+
+MOST_NODES = 10_000
+# ssh puts the name into a ProxyCommand's shell, and srun takes one with a slash for a file.
+HOST_NAME = re.compile(r"\w[\w.@:%-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Route:
+    by: str  # "ssh" or "slurm".
+    slots: dict[str, int | None]  # For each host, in the order of the ranks.
+    env: dict[str, str]  # Of ssh or srun.
+    address: str  # Of the first node, if the job gives it.
+    port: int
+    options: list[str] = field(default_factory=list)
+    exports: list[tuple[str, str]] = field(default_factory=list)
+    bad_line: Location | None = None  # In .deepspeed_env.
+
+    def command(self, host: str, python: str, timeout: float) -> list[str]:
+        if self.by == "slurm":
+            one = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--cpu-bind=none", "--unbuffered", "--quiet"]
+            return ["srun", *one, f"--nodelist={host}", "--chdir=/", *landing_command(python)]
+        seconds = max(1, int(min(TO_LOG_IN / 2, timeout)))
+        own = ["-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={seconds}"]
+        return ["ssh", *own, *self.options, "--", host, shlex.join(landing_command(python))]
+
+
+def route_of(plan: Plan, slurm: bool) -> Route | None:
+    """None for a job that this machine alone can be asked about."""
+    job, launch = plan.job, plan.job.launch
+    flags, env = launch.flags if launch else {}, plan.started.env if plan.started else plan.env
+    endpoint, _, endpoint_port = flags.get("rdzv_endpoint", "").partition(":")
+    address = flags.get("master_addr") or flags.get("main_process_ip") or endpoint
+    port = whole_number(flags.get("master_port") or flags.get("main_process_port") or endpoint_port) or DEFAULT_PORT
+    address = address if is_known(address) else ""
+    if slurm:
+        # Without this, a step waits for the processors of the one that dsdoctor may be running in.
+        return Route("slurm", dict.fromkeys(_allocated(env)), {**env, "SLURM_OVERLAP": "1"}, address, port)
+    hostfile = job.hostfile
+    if job.is_static or not hostfile or not hostfile.hosts or "Slurm" in job.elsewhere or "container" in job.elsewhere:
+        return None
+    slots: dict[str, int | None] = dict(hostfile.hosts)
+    if launch and launch.launcher == "deepspeed" and ("hostfile" in flags or launch.hosts):
+        is_by_pdsh = flags.get("launcher", "pdsh").lower() == "pdsh" and "no_ssh" not in flags
+        if launch.refusals or not is_by_pdsh or not (len(launch.hosts) > 1 or "force_multi" in flags):
+            return None
+        is_whole = launch.slots_from == "hostfile" and "exclude" not in flags
+        slots = {host: slots[host] if is_whole else launch.ranks_per_node for host in launch.hosts}
+    if len(slots) > MOST_NODES:
+        raise UsageError(f"the hostfile has {len(slots):,} hosts, and the limit is {MOST_NODES:,}")
+    options = [
+        *(["-p", flags["ssh_port"]] if "ssh_port" in flags else []),
+        *_words(env.get("PDSH_SSH_ARGS_APPEND", "")),
+    ]
+    exports, bad_line = _forwarded(env, plan.target.workdir)
+    return Route("ssh", slots, dict(env), address, port, options, exports, bad_line)
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"PDSH_SSH_ARGS_APPEND: {error}") from None
+
+
+def _allocated(env: Mapping[str, str]) -> list[str]:
+    if not env.get("SLURM_JOB_NODELIST"):
+        raise UsageError("--slurm works inside an allocation: start one with salloc, or put this in the batch script")
+    try:
+        command = ["scontrol", "show", "hostnames", env["SLURM_JOB_NODELIST"]]
+        return subprocess.run(
+            command, env=env, capture_output=True, text=True, timeout=TO_LOG_IN, check=True
+        ).stdout.split()
+    except (OSError, subprocess.SubprocessError) as error:
+        raise UsageError(
+            f"--slurm: scontrol does not list the nodes: {getattr(error, 'stderr', None) or error}"
+        ) from None
+
+
+def _forwarded(env: Mapping[str, str], workdir: str) -> tuple[list[tuple[str, str]], Location | None]:
+    """What the deepspeed launcher exports on each node, and the first line that would stop it."""
+    own = {**env, "PYTHONPATH": ":".join(filter(None, [workdir, env.get("PYTHONPATH")]))}
+    exports, bad_line = {name: value for name, value in own.items() if name.startswith(FORWARDED)}, None
+    for location, line in _lines(env, workdir):
+        name, equals, value = (part.strip() for part in line.partition("="))
+        if not equals:
+            bad_line = bad_line or location
+        elif re.fullmatch(r"(export +)?\w+", name):
+            exports[name.split()[-1]] = value.replace('"', "")
+    return list(exports.items()), bad_line
+
+
+def _lines(env: Mapping[str, str], workdir: str) -> Iterator[tuple[Location, str]]:
+    files = Files(workdir, workdir)
+    for path in dict.fromkeys(os.path.join(folder, forwarding_file(env)) for folder in (env.get("HOME", "/"), workdir)):
+        if os.path.isfile(path):
+            try:
+                lines = files.read(path, "script").splitlines()
+            except OSError as error:
+                raise UsageError(f"cannot read {path}: {error.strerror}") from None
+            yield from ((files.location(path, number), line) for number, line in enumerate(lines, 1))

@@ -1,0 +1,51 @@
+"""`smoke` on several nodes: each is given the rank's script, and a collective that hangs is narrowed down to a node."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from dsdoctor.cluster.survey import Observed, Survey
+
+Trial = Callable[[Sequence[str]], bool]  # Whether the tiny job passes on just these hosts.
+
+
+@contextlib.contextmanager
+def hosting(survey: Survey, folder: str) -> Iterator[bool]:
+    """Whether every node could be given it. On leaving, each ends what is left of the job there."""
+    with contextlib.ExitStack() as visits:
+
+        def prepare(host: str) -> Observed:
+            link, said = visits.enter_context(survey.visiting(host))
+            link.call("host_smoke", folder)
+            return Observed(
+                {"lacks": {survey.plan.target.python, survey.plan.target.workdir} & {*said["node"]["missing"]}}
+            )
+
+        try:
+            yield not any(any(each.node.values()) for each in survey.on_each(list(survey.route.slots), prepare))
+        finally:
+            survey.hang_up()
+
+
+def hosts_of(run: dict[str, Any], slots: dict[str, int | None]) -> list[str]:
+    """Of its culprits. Ranks are numbered node by node."""
+    each = max(1, (run.get("ranks") or run.get("expected_ranks") or 0) // len(slots))
+    by_rank = [host for host, count in slots.items() for _ in range(count or each)]
+    return list(dict.fromkeys(by_rank[rank] for rank in run.get("culprits", ()) if rank < len(by_rank)))
+
+
+def narrowed(hosts: Sequence[str], passes: Trial) -> list[str]:
+    """The host without which it works, by halving. All of them if no part works, or if every part does."""
+    half = len(hosts) // 2
+    parts = [hosts[:half], hosts[half:]] if half > 1 else [hosts[:2], hosts[1:], hosts[::2]] * (len(hosts) == 3)
+    good = next((part for part in parts if passes(part)), None)
+    if good is None:
+        return list(hosts)
+    suspects, is_shown = [host for host in hosts if host not in good], len(hosts) == 3 and good != parts[0]
+    while len(suspects) > 1:
+        first = suspects[: len(suspects) // 2]
+        is_shown = not passes([good[0], *first])
+        suspects = first if is_shown else suspects[len(first) :]
+    return suspects if is_shown or not passes([good[0], *suspects]) else list(hosts)

@@ -1,0 +1,159 @@
+"""Runs the probes of `check` on every node, a bounded number at once."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dsdoctor.cluster.link import Link, Unreachable
+from dsdoctor.cluster.routes import HOST_NAME, Route
+from dsdoctor.gather.collect import Collection, Settings
+from dsdoctor.job import Job, Remark
+from dsdoctor.knowledge.launchers import BEAR_ON_RANKS
+from dsdoctor.plan import Plan
+from dsdoctor.redact import holds_credentials
+
+MOST_AT_ONCE = 32
+
+
+@dataclass
+class Observed:
+    """Redacted JSON data."""
+
+    node: dict[str, Any]  # The fields of `Node`.
+    facts: dict[str, Any] | None = None  # Those of `Facts`, if the probes could run.
+
+
+@dataclass
+class Survey:
+    plan: Plan
+    route: Route
+    settings: Settings
+    address: str = ""  # At which the other nodes try the first, once it listens.
+    _links: set[Link] = field(default_factory=set)
+    _port: dict[str, Any] | None = None
+    _done: int = 0
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The job's own, by what each is."""
+        job, workdir = self.plan.job, self.plan.target.workdir
+        named = {
+            "script": job.entry and job.entry.path,
+            "config": job.config and job.config.reader != "python" and job.config.location.file,
+        }
+        start = {"script": workdir, "config": self.plan.start or workdir}
+        paths = {kind: os.path.abspath(os.path.join(start[kind], path)) for kind, path in named.items() if path}
+        return {kind: path for kind, path in paths.items() if os.path.isfile(path)}
+
+    @contextlib.contextmanager
+    def visiting(self, host: str) -> Iterator[tuple[Link, dict[str, Any]]]:
+        """Raises `Unreachable`."""
+        if not HOST_NAME.fullmatch(host):
+            raise Unreachable("name", "it is not a host name")
+        target = self.plan.target
+        link = Link(
+            self.route.command(host, target.python, self.settings.timeout), self.route.env, self.settings.timeout
+        )
+        self._links.add(link)
+        try:
+            yield link, link.hello(self.route.exports, [target.python, target.workdir], list(self.files.values()))
+        finally:
+            link.close()
+            self._links.discard(link)
+
+    def hang_up(self) -> None:
+        """On all at once, so that they tidy up side by side."""
+        for link in list(self._links):
+            link.hang_up()
+
+    def on_each(self, hosts: list[str], work: Callable[[str], Observed]) -> list[Observed]:
+        def guarded(host: str) -> Observed:
+            try:
+                return work(host)
+            except Unreachable as error:
+                return Observed({"name": host, "obstacle": error.kind, "said": self.plan.redactor.text(str(error))})
+            finally:
+                self._done += 1
+                if self.settings.on_stage:
+                    self.settings.on_stage(f"{self._done} of {len(self.route.slots)} nodes")
+
+        with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
+            try:
+                return list(pool.map(guarded, hosts))
+            except BaseException:
+                pool.shutdown(wait=False, cancel_futures=True)
+                for link in list(self._links):
+                    link.abandon()
+                raise
+
+    def run(self) -> list[Observed]:
+        """The first node listens on the job's port until the last has tried it."""
+        hosts = list(self.route.slots)
+        listens = threading.Event()
+
+        def examine(host: str) -> Observed:
+            if host != hosts[0]:
+                with self.visiting(host) as (link, said):
+                    observed = self._examine(host, link, said)
+                    listens.wait()
+                    if self.address:
+                        observed.node["cannot_reach_master"] = link.call("connect", self.address, self.route.port)
+                    return observed
+            try:
+                link, said = first.enter_context(self.visiting(host))
+                found = link.call("listen", self.route.port)
+                by_default = found["address"] if self.route.by == "ssh" else host
+                self._port = found["port"]
+                self.address = "" if "obstacle" in found["port"] else self.route.address or by_default
+            finally:
+                listens.set()
+            return self._examine(host, link, said)
+
+        with contextlib.ExitStack() as first:
+            return self.on_each(hosts, examine)
+
+    def _examine(self, host: str, link: Link, said: dict[str, Any]) -> Observed:
+        plan, env = self.plan, said["env"]
+        redactor = plan.redactor.with_more(env)
+        digests = said["node"].pop("digests")
+        node = {"name": host, **said["node"], "lacks_variables": self._not_forwarded(env)}
+        node["digests"] = {kind: digests[path] for kind, path in self.files.items() if path in digests}
+        if {plan.target.python, plan.target.workdir} & set(node["missing"]):
+            return Observed(redactor.tree(node))
+        own = replace(plan, job=job_on(plan.job, self.route, host), env=env, redactor=redactor)
+        with Collection(own, replace(self.settings, on_stage=None), link) as collection:
+            facts = collection.finish()
+        if premises := facts.get("premises"):  # These two are the launcher's, not the node's.
+            premises["has_pdsh"] = bool(shutil.which("pdsh", path=self.route.env.get("PATH")))
+            premises["port"] = self._port if host == next(iter(self.route.slots)) else None
+        return Observed(redactor.tree(node), facts)
+
+    def _not_forwarded(self, env: dict[str, str]) -> dict[str, str]:
+        here = self.route.env
+        lacking = {name: here[name] for name in BEAR_ON_RANKS if here.get(name) and not env.get(name)}
+        return {name: value for name, value in lacking.items() if not holds_credentials(value)}
+
+
+def job_on(job: Job, route: Route, host: str) -> Job:
+    launch, gaps = job.launch, job.gaps
+    if launch:
+        launch = replace(launch, port=None, ranks_per_node=route.slots[host] or launch.ranks_per_node)
+        gaps += tuple(Remark("environment", f"source {name}") for name in [launch.flags.get("venv_script")] if name)
+    elif not job.config:  # The question is "can I train there".
+        job = replace(job, needed_ops=job.needed_ops + job.possible_ops, possible_ops=())
+    return replace(
+        job,
+        launch=launch,
+        gaps=gaps,
+        elsewhere="",
+        lacks_env_file=False,
+        hostfile=job.hostfile and replace(job.hostfile, hosts={}),
+        ranks=job.ranks or (None if launch else sum(filter(None, route.slots.values())) or None),
+    )

@@ -1,0 +1,77 @@
+"""`smoke` for a job with several nodes."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from dsdoctor.cluster.judgement import judge_cluster
+from dsdoctor.cluster.routes import route_of
+from dsdoctor.cluster.smoke import hosting, hosts_of, narrowed
+from dsdoctor.cluster.survey import Survey
+from dsdoctor.engine import ordered
+from dsdoctor.facts import Facts
+from dsdoctor.findings import Status
+from dsdoctor.gather.collect import Settings
+from dsdoctor.plan import Plan
+from dsdoctor.plugins import load_plugins
+from dsdoctor.records import from_json
+from dsdoctor.report import Report, Verdict
+from dsdoctor.selection import Selection
+from dsdoctor.smoketest.report import SmokeReport, judge_smoke
+from dsdoctor.smoketest.running import Smoke, new_folder
+from dsdoctor.smoketest.trial_job import Spread
+
+SLOW = 1 / 4  # Of the other nodes' speed.
+
+
+def smoke_on_nodes(plan: Plan, slurm: bool, settings: Settings, patience: float) -> Report | None:
+    """None if the job has no nodes to reach from here."""
+    route = route_of(plan, slurm)
+    if route is None or (len(route.slots) == 1 and not slurm):
+        return None
+    survey, registry, hosts = Survey(plan, route, settings), load_plugins(), list(route.slots)
+
+    def run(only: Sequence[str] = ()) -> dict[str, Any] | None:
+        """The launcher would wait for ever on a node that is gone, so it is not started then."""
+        spread = Spread(new_folder("/tmp"), route.slots, slurm, tuple(only))
+        with hosting(survey, spread.folder) as are_all_there:
+            if not are_all_there:
+                return None
+            with Smoke(plan, settings, patience, spread) as collection:
+                return collection.finish()
+
+    observed = run()
+    if observed and "smoke" not in observed:
+        return None  # It cannot start, for a reason that this machine shows.
+    if observed and observed["smoke"]["outcome"] == "passed":
+        observed["smoke"]["slow_hosts"] = _slow(hosts, observed["smoke"].get("links") or [])
+        return judge_smoke(from_json(Facts, observed), registry, plan.redactor)
+    checked = judge_cluster(survey, survey.run(), registry, Selection(), strict=False)
+    if observed is None:
+        return checked if checked.cause else SmokeReport(Verdict.UNKNOWN, checked.findings, (), checked.facts)
+    tried = observed["smoke"]
+    tried["hosts"] = hosts_of(tried, route.slots)
+    can_narrow = route.by == "ssh" and (not plan.job.launch or plan.job.launch.launcher == "deepspeed")
+    if can_narrow and not checked.cause and len(tried["hosts"]) > 1 and tried["outcome"] == "hung":
+        tried["hosts"] = narrowed(hosts, lambda some: (run(some) or {}).get("smoke", {}).get("outcome") == "passed")
+    own = judge_smoke(
+        from_json(Facts, observed),
+        replace(registry, checks=[each for each in registry.checks if each.area == "smoke"]),
+        plan.redactor,
+    )
+    findings = [
+        *(each for each in checked.findings if each.status is Status.FAIL),
+        *ordered([*own.findings, *(each for each in checked.findings if each.status is not Status.FAIL)]),
+    ]
+    return SmokeReport(Verdict.BLOCKED, tuple(findings), checked.ops, replace(checked.facts, smoke=own.facts.smoke))
+
+
+def _slow(hosts: Sequence[str], links: Sequence[float]) -> list[str]:
+    """A node is slow if its links to both neighbours are."""
+    if len(links) != len(hosts):
+        return []
+    speeds = {host: max(links[number - 1], links[number]) for number, host in enumerate(hosts)}
+    return [host for host in hosts if speeds[host] < SLOW * statistics.median(speeds.values())]
