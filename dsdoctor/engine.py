@@ -137,8 +137,8 @@ def _not_judged(check: Check, causes: list[Finding], selection: Selection) -> Fi
 
 def with_fixes(finding: Finding, registry: Registry, situation: Situation, redactor: Redactor) -> list[Finding]:
     """The finding, and after a recipe that breaks, a warning of that."""
-    recipe = registry.recipes.get(finding.id)
-    if not recipe or finding.status is Status.PASS or (finding.status is Status.SKIP and finding.area != "job"):
+    needs_none = finding.status is Status.PASS or (finding.status is Status.SKIP and finding.area != "job")
+    if needs_none or not (recipe := registry.recipes.get(finding.id)):
         return [finding]
     situation = replace(
         situation,

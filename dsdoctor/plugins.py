@@ -15,6 +15,8 @@ from dsdoctor.situation import Situation
 from dsdoctor.symptoms import Symptom
 
 GROUP = "dsdoctor.plugins"
+# Imported on first use: a healthy check needs neither.
+OUR_RECIPES, OUR_SYMPTOMS = "dsdoctor.recipes", "dsdoctor.recipes.symptoms"
 # A fault in one area tends to cause faults in those after it. A plugin's own areas come last.
 JOB_AREAS = ("job", "launch", "config", "model")
 AREAS = ("cluster", "python", "packages", "accelerator", "toolchain", "ops", *JOB_AREAS, "system", "smoke")
@@ -79,12 +81,35 @@ def area_rank(area: str) -> int:
 @dataclass
 class Registry:
     checks: list[Check] = field(default_factory=list)
-    recipes: dict[str, Recipe] = field(default_factory=dict)
-    symptoms: list[Symptom] = field(default_factory=list)
+    _recipes: dict[str, Recipe] = field(default_factory=dict)
+    _symptoms: list[Symptom] = field(default_factory=list)
     broken: dict[str, BaseException] = field(default_factory=dict)  # By module name.
+    _waiting: set[str] = field(default_factory=set)
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        self._take_waiting(OUR_RECIPES)
+        return self._recipes
+
+    @property
+    def symptoms(self) -> list[Symptom]:
+        self._take_waiting(OUR_RECIPES)
+        self._take_waiting(OUR_SYMPTOMS)
+        return self._symptoms
 
     def add(self, module_name: str) -> None:
         """Take every check, recipe, symptom and list of symptoms in a module, or in a package's modules."""
+        if module_name in (OUR_RECIPES, OUR_SYMPTOMS):
+            self._waiting.add(module_name)
+        else:
+            self._take(module_name)
+
+    def _take_waiting(self, module_name: str) -> None:
+        if module_name in self._waiting:
+            self._waiting.remove(module_name)
+            self._take(module_name)
+
+    def _take(self, module_name: str) -> None:
         try:
             module = importlib.import_module(module_name)
         except (Exception, SystemExit) as error:
@@ -93,11 +118,11 @@ class Registry:
         for declared in vars(module).values():
             if isinstance(declared, Check) and declared not in self.checks:
                 self.checks.append(declared)
-            elif isinstance(declared, Recipe):
-                self.recipes.setdefault(declared.id, declared)
+            elif isinstance(declared, Recipe) and (is_builtin(module_name) or declared.id not in self._recipes):
+                self._recipes[declared.id] = declared
             else:
                 listed = declared if isinstance(declared, list) else [declared]
-                self.symptoms += (each for each in listed if isinstance(each, Symptom))
+                self._symptoms += (each for each in listed if isinstance(each, Symptom))
         for name in _submodules(module):
             self.add(name)
         self.checks.sort(key=lambda each: area_rank(each.area))

@@ -21,6 +21,8 @@ class Selection:
     skip: frozenset[str] = frozenset()
 
     def validate(self, registry: Registry) -> None:
+        if not (self.only or self.skip):
+            return
         known = _names([*registry.recipes, *(name for each in registry.checks for name in (each.name, *each.problems))])
         for name in sorted((self.only | self.skip) - known):
             raise UsageError.unknown("id", name, known)

@@ -143,7 +143,9 @@ def test_after_a_kill_the_next_run_offers_to_finish_or_undo(target):
     assert subprocess.run([sys.executable, "-c", KILLED_MIDWAY], input=work).returncode == -signal.SIGKILL
     offered = dsdoctor.fix(python=target.python)
     assert offered.exit_status == 1 and "--undo" in offered.headline and target.state() != before
-    offered = dsdoctor.fix(python=target.python, agree=lambda steps: "Roll back" in steps[0].title)
+    offered = dsdoctor.fix(
+        python=target.python, env=target.runner.env, agree=lambda steps: "Roll back" in steps[0].title
+    )
     assert offered.steps[0].outcome == "done" and target.state() == before
 
 
