@@ -16,14 +16,12 @@ OBSTACLES = {
     "name": (Status.FAIL, "launch.hostfile-invalid", "was not tried"),
     "login": (Status.FAIL, "launch.ssh-failed", "cannot be reached"),
     "hang": (Status.FAIL, "cluster.node-hangs", "hangs"),
-    "python": (Status.FAIL, "launch.node-env-differs", "has neither the job's interpreter nor python3"),
+    "python": (Status.FAIL, "launch.node-env-differs", "has neither the job's interpreter nor Python 3.8"),
     "broke": (Status.UNKNOWN, "dsdoctor.probe-failed", "could not be examined"),
 }
-# Ranks that differ in these do not make the same collective calls, or cannot join each other's.
-MUST_AGREE: dict[str, Callable[[str], str]] = {
-    "DeepSpeed": major_minor, "torch": major_minor, "NCCL": major_minor, "accelerator": str, "config": str,
-}  # fmt: skip
-SHOULD_AGREE = ("script", "driver", "GPUs", "torch's CUDA")
+# Ranks that differ in these cannot join one collective. Those of DeepSpeed 0.16 and 0.20 do train together.
+MUST_AGREE: dict[str, Callable[[str], str]] = {"NCCL": major_minor, "accelerator": str}
+SHOULD_AGREE = ("DeepSpeed", "torch", "torch's CUDA", "config", "script", "driver", "GPUs")
 
 
 def _on(hosts: list[str] | tuple[str, ...], finding: Finding) -> Finding:
@@ -65,7 +63,7 @@ def nodes(cluster: Cluster) -> Iterator[Finding]:
 def launcher(cluster: Cluster, job: Job) -> Iterator[Finding]:
     """The launcher can start the nodes, and passes on the variables that their ranks need."""
     if (at := cluster.bad_line) and len(cluster.nodes) > 1:
-        summary = f"{at}: the launcher stops at a line without `=`, even a blank one or a comment."
+        summary = f"{at}: a line that is not NAME=VALUE, even a blank one or a comment, stops the launcher."
         yield fail("cluster.env-file-invalid", summary, values={"file": at.file}, at=at)
     for node, hosts in _by(cluster.nodes, lambda each: tuple(each.lacks_variables)):
         summary = f"The launcher does not forward {listing(node.lacks_variables, 6)} to {host_list(hosts)}."
@@ -96,6 +94,11 @@ def network(cluster: Cluster) -> Iterator[Finding]:
         yield _on(hosts, fail("launch.master-unreachable", summary, values=values))
     elif workers and cluster.address:
         yield ok(f"all reach {place}")
+    elif workers and not master.obstacle:
+        summary = (
+            f"The nodes' way to {master.name} was not tried: port {cluster.port} is in use there, or it has no address."
+        )
+        yield _on([master.name], warn("launch.master-unreachable", summary, values=values))
     looped = [node for node in cluster.nodes if _is_loopback(node.resolves_to) and not node.names_gloo_interface]
     if looped and workers and _are_several_machines(cluster):
         hosts, uses_gloo = [node.name for node in looped], looped[0].traits.get("accelerator") == "cpu"

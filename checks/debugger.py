@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from collections.abc import Iterator
 
 from dsdoctor.facts import Job
@@ -30,10 +29,8 @@ def debugger(job: Job) -> Iterator[Finding]:
 
     launcher = PROGRAMS.get(settings.module, launch.launcher)
     module = next((name for name, each in MODULES.items() if each == launcher), "")
-    for word in settings.joined:
-        parts = json.dumps(
-            shlex.split(word) if word.count('"') % 2 == word.count("'") % 2 == 0 else word.split(), ensure_ascii=False
-        )[1:-1]
+    for words in settings.joined:
+        word, parts = " ".join(words), json.dumps(words, ensure_ascii=False)[1:-1]
         yield about(
             "args", Status.FAIL, "debugger.joined-arguments", f"{word!r} is one argument, not several.", parts=parts
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -63,6 +64,13 @@ def _traits(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield from ((f"problem {each['id']}", each["status"]) for each in problems)
     yield from traits_of(facts).items()
     yield "interpreter", facts.target.python
+    if launch := facts.job.launch:
+        yield from (
+            ("launcher", launch.launcher),
+            ("script", launch.script),
+            ("arguments", shlex.join(launch.arguments)),
+        )
+        yield from ((f"launcher's --{name}", value or "given") for name, value in launch.flags.items())
     for node in facts.cluster.nodes if facts.cluster else ():
         own = traits_of(facts)
         yield (

@@ -149,7 +149,7 @@ class Debugging:
     programs_python: str  # Of the environment that `program` is in.
     missing: Mapping[str, str]  # By key, the paths that do not exist.
     tildes: Mapping[str, str]  # By key.
-    joined: tuple[str, ...]  # Arguments that were meant as several.
+    joined: tuple[tuple[str, ...], ...]  # Each was written as one argument.
     follows_children: bool
     shares_port_with: str = ""
 

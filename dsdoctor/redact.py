@@ -17,17 +17,23 @@ _SECRET_ENDINGS = ("password", "secret", "token", "apikey", "accesskey", "secret
 _SECRET_PHRASES = re.compile(r"_pwd$|api_?keys$|^sig$|(amz|goog)_signature|^signature$")
 # These name a column or a special token as often as a secret.
 _OFTEN_INNOCENT = re.compile(r"(?i)(?!.*(api|auth|access|secret|hf|hub|wandb|pass)).*(key|token)")
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_ESCAPES = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+)
 _URL_CREDENTIALS = re.compile(r"(?<=://)(?:[^\s/]+|[^\s/:@]{1,200}:(?!\d+/)[^\s@]{1,500})(?=@)")
 _TOKEN_SHAPES = re.compile(
     r"(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}"
     r"|sk-[\w-]{20,}|pypi-AgE[\w-]{20,}|nvapi-[\w-]{20,}|xox[abprs]-[\w-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}"
     r"|wandb_v1_\w{20,}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]+)|(?<=Bearer )[\w.~+/=-]{8,}|(?<=: Basic )[\w+/=]{8,}"
+    r"|(?<=: Token )[\w+/=-]{8,}|(?:(?<=login )|(?<=login', '))[0-9a-f]{40}|(?<=curl -u )\S+"
+    r"|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=/api/webhooks/)[\w/-]+"
 )
 # A name and what leads to its value: NAME=, --flag, '--flag', "name": and, for names that are never prose, name:
 _NAMES = re.compile(
-    r"""(?<![\w-])(?:([\w-]+)=|(--[\w.-]+)(?: +(?!-)|["'], *(?=["'][^-]))|([\w-]+)["']: *(?=["'])"""
-    r"|(?i:((?:[\w-]*[_-])?(?:password|secret|api[_-]?key)|[\w-]*(?:hf|hub|access|auth|api)[_-]token)) *[:=] +)"
+    r"""(?<![\w-])(?:([\w-]+)=|(--[\w.-]+)(?: +(?!-)|["'], *(?=["'][^-]))|([\w-]+)\\?["']: *(?:b|\\)?(?=["'])"""
+    r"|(?i:((?:[\w-]*[_-])?(?:password|secret|(?:api|access|secret)[_-]?key)"
+    r"|(?:[\w-]*(?:hf|hub|access|auth|api)[_-])?token)) *[:=] +)"
 )
 _VALUE = re.compile(r""""[^"\n]*"|'[^'\n]*'|[^\s&"']+""")
 _PLAIN_WORD = re.compile(r"[a-z_]{1,24}")

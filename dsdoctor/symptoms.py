@@ -103,6 +103,9 @@ def beneath(expression: str, last: int | None = None) -> Condition:
     return condition
 
 
+in_users_code = beneath(r"^(?!\S*(-packages|/lib/python|/deepspeed|/op_builder)|<)", last=1)
+
+
 def unless(condition: Condition) -> Condition:
     return lambda context: {} if condition(context) is None else None
 
@@ -136,7 +139,7 @@ def expression(template: str) -> re.Pattern[str]:
         if number % 2 == 0:
             parts.append(r"\s*".join(map(re.escape, piece.split(" "))))
         elif piece == "...":
-            parts.append(".*?")
+            parts.append(".{0,300}?")
         else:
             name, _, kind = piece[1:-1].partition(":")
             parts.append(f"(?{f'P<{name}>' if name else ':'}{_KINDS.get(kind, kind)})")

@@ -65,6 +65,7 @@ def libs_not_linkable(here: Situation) -> Iterator[Fix | None]:
     """The linker needs an unversioned lib*.so. conda keeps it outside lib64, and pip's wheels have none."""
     folder, name = f"{here.data_dir}/cuda-links", f"lib{here.word('library')}.so"
     roots = [here["home"] or "/usr/local/cuda", f"{here.site_packages}/nvidia" if here.site_packages else ""]
+    roots += ["/usr/lib", "/usr/lib64"] * (here["library"] == "cuda")  # That one is the driver's.
     places = join(root + "/" for root in roots if root)
     search = f"$(find {places} -name {quote(name + '*')} -not -path '*/stubs/*' 2>/dev/null | head -n 1)"
     yield proved_toolchain(here)

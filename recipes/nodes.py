@@ -100,7 +100,9 @@ def srun_failed(here: Situation) -> Iterator[Fix]:
 @recipe("cluster.env-file-invalid")
 def env_file_invalid(here: Situation) -> Iterator[Fix]:
     """Every line of .deepspeed_env must be NAME=VALUE."""
-    yield manual("Remove the others", join(["sed", "-i", "/=/!d", "--", here.word("file")]))
+    yield manual(
+        "Remove the others", join(["sed", "-i", r"/^\(export \)*[A-Za-z_0-9]* *=/!d", "--", here.word("file")])
+    )
 
 
 @recipe("cluster.variables-not-forwarded")

@@ -64,6 +64,7 @@ class Rig:
         yield f"mount -t overlay overlay -o lowerdir={PROGRAMS}/usr:/usr /usr"
         yield f"mount -t overlay overlay -o lowerdir={folder}/etc:/etc /etc"
         yield "mount -t tmpfs tmpfs /run; mkdir /run/sshd /run/munge /run/slurm; hostname login"
+        yield "ip link set lo up"
         yield "ip link add hub type bridge; ip address add 10.7.0.254/24 dev hub; ip link set hub up"
         if self.uses_slurm:
             yield "munged --force --seed-file /run/munge/seed --log-file /run/munge/log; slurmctld"

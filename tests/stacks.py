@@ -130,6 +130,8 @@ def cluster_programs(folder):
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     for package in folder.glob("debs/*.deb"):
         subprocess.run(["dpkg-deb", "-x", package, folder], check=True)
+    for program in list(folder.glob("usr/*bin/*-wlm")):  # As installing them would.
+        program.with_name(program.name.removesuffix("-wlm")).symlink_to(program.name)
 
 
 CURRENT = ["numpy", "setuptools", "wheel"]

@@ -44,6 +44,9 @@ class Agent(contextlib.ExitStack):
             "node": node.describe(paths, files),
         }
 
+    def is_there(self) -> bool:
+        return True
+
     def listen(self, port: int) -> dict[str, Any]:
         return node.listen(port, self)
 

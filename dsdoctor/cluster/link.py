@@ -116,7 +116,7 @@ class Link(Site):
             status = self._process.wait()
             said = os.pread(self._errors.fileno(), 1 << 16, 0).decode(errors="replace").strip()
             last = "; ".join(line.strip() for line in said.splitlines()[-2:]) or f"exit status {status}"
-            raise Unreachable("python" if status == 127 else "login", last)
+            raise Unreachable("python" if status == 127 or "SyntaxError" in said else "login", last)
         if "error" in reply:
             raise Unreachable("broke", reply["error"])
         return reply["result"]

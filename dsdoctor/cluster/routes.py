@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from dsdoctor.cluster.link import TO_LOG_IN, landing_command
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Location
-from dsdoctor.knowledge.launchers import DEFAULT_PORT, FORWARDED, forwarding_file
+from dsdoctor.knowledge.launchers import C10D_PORT, DEFAULT_PORT, FORWARDED, forwarding_file
 from dsdoctor.plan import Plan
 from dsdoctor.reading.files import Files
 from dsdoctor.unknowns import is_known, whole_number
@@ -46,10 +46,7 @@ def route_of(plan: Plan, slurm: bool) -> Route | None:
     """None for a job that this machine alone can be asked about."""
     job, launch = plan.job, plan.job.launch
     flags, env = launch.flags if launch else {}, plan.started.env if plan.started else plan.env
-    endpoint, _, endpoint_port = flags.get("rdzv_endpoint", "").partition(":")
-    address = flags.get("master_addr") or flags.get("main_process_ip") or endpoint
-    port = whole_number(flags.get("master_port") or flags.get("main_process_port") or endpoint_port) or DEFAULT_PORT
-    address = address if is_known(address) else ""
+    address, port = _meeting_place(plan)
     if slurm:
         # Without this, a step waits for the processors of the one that dsdoctor may be running in.
         return Route("slurm", dict.fromkeys(_allocated(env)), {**env, "SLURM_OVERLAP": "1"}, address, port)
@@ -71,6 +68,22 @@ def route_of(plan: Plan, slurm: bool) -> Route | None:
     ]
     exports, bad_line = _forwarded(env, plan.target.workdir)
     return Route("ssh", slots, dict(env), address, port, options, exports, bad_line)
+
+
+def _meeting_place(plan: Plan) -> tuple[str, int]:
+    if not (started := plan.started):
+        return "", DEFAULT_PORT
+    given = {
+        name: str(value or "")
+        for name, value in (started.settings.values if started.settings else started.launch.flags).items()
+    }
+    if started.launch.launcher in ("python", "other"):
+        given = {name.lower(): started.env.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT")}
+    endpoint, _, endpoint_port = given.get("rdzv_endpoint", "").partition(":")
+    address = endpoint or given.get("master_addr") or given.get("main_process_ip", "")
+    port = whole_number(endpoint_port or given.get("master_port") or given.get("main_process_port"))
+    usual = C10D_PORT if given.get("rdzv_backend") == "c10d" else DEFAULT_PORT
+    return address if is_known(address) else "", port or usual
 
 
 def _words(text: str) -> list[str]:
@@ -100,9 +113,9 @@ def _forwarded(env: Mapping[str, str], workdir: str) -> tuple[list[tuple[str, st
     exports, bad_line = {name: value for name, value in own.items() if name.startswith(FORWARDED)}, None
     for location, line in _lines(env, workdir):
         name, equals, value = (part.strip() for part in line.partition("="))
-        if not equals:
+        if not (equals and re.fullmatch(r"(export +)?\w+", name)):
             bad_line = bad_line or location
-        elif re.fullmatch(r"(export +)?\w+", name):
+        else:
             exports[name.split()[-1]] = value.replace('"', "")
     return list(exports.items()), bad_line
 

@@ -3,28 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import resource
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dsdoctor.cluster.survey import Observed, Survey
+from dsdoctor.errors import UsageError
 
+DESCRIPTORS_FOR_A_LINK = 4
 Trial = Callable[[Sequence[str]], bool]  # Whether the tiny job passes on just these hosts.
 
 
 @contextlib.contextmanager
-def hosting(survey: Survey, folder: str) -> Iterator[bool]:
-    """Whether every node could be given it. On leaving, each ends what is left of the job there."""
+def hosting(survey: Survey, folder: str) -> Iterator[list[Observed]]:
+    """The nodes that could not be given it. On leaving, each of the others ends what is left of the job there."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = DESCRIPTORS_FOR_A_LINK * len(survey.route.slots) + 100
+    if needed > hard > 0:
+        raise UsageError(f"smoke on {len(survey.route.slots)} nodes needs `ulimit -n {needed}`")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, needed), hard))
+    target = survey.plan.target
     with contextlib.ExitStack() as visits:
 
         def prepare(host: str) -> Observed:
             link, said = visits.enter_context(survey.visiting(host))
             link.call("host_smoke", folder)
             return Observed(
-                {"lacks": {survey.plan.target.python, survey.plan.target.workdir} & {*said["node"]["missing"]}}
+                {
+                    "name": host,
+                    "missing": [path for path in said["node"]["missing"] if path in (target.python, target.workdir)],
+                }
             )
 
         try:
-            yield not any(any(each.node.values()) for each in survey.on_each(list(survey.route.slots), prepare))
+            prepared = survey.on_each(list(survey.route.slots), prepare)
+            yield [each for each in prepared if each.node.get("obstacle") or each.node["missing"]]
         finally:
             survey.hang_up()
 

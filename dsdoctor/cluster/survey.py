@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dsdoctor.cluster.link import Link, Unreachable
+from dsdoctor.cluster.link import SLACK, Link, Unreachable
 from dsdoctor.cluster.routes import HOST_NAME, Route
 from dsdoctor.gather.collect import Collection, Settings
 from dsdoctor.job import Job, Remark
@@ -78,7 +78,7 @@ class Survey:
             try:
                 return work(host)
             except Unreachable as error:
-                return Observed({"name": host, "obstacle": error.kind, "said": self.plan.redactor.text(str(error))})
+                return self._unreachable(host, error)
             finally:
                 self._done += 1
                 if self.settings.on_stage:
@@ -96,7 +96,7 @@ class Survey:
     def run(self) -> list[Observed]:
         """The first node listens on the job's port until the last has tried it."""
         hosts = list(self.route.slots)
-        listens = threading.Event()
+        listens, master = threading.Event(), list[Link]()
 
         def examine(host: str) -> Observed:
             if host != hosts[0]:
@@ -108,6 +108,7 @@ class Survey:
                     return observed
             try:
                 link, said = first.enter_context(self.visiting(host))
+                master.append(link)
                 found = link.call("listen", self.route.port)
                 by_default = found["address"] if self.route.by == "ssh" else host
                 self._port = found["port"]
@@ -117,7 +118,18 @@ class Survey:
             return self._examine(host, link, said)
 
         with contextlib.ExitStack() as first:
-            return self.on_each(hosts, examine)
+            observed = self.on_each(hosts, examine)
+            try:
+                if any(each.node.get("cannot_reach_master") for each in observed):
+                    master[0].call("is_there", patience=SLACK)
+            except Unreachable as error:
+                self.address, observed[0] = "", self._unreachable(hosts[0], error)
+                for each in observed:
+                    each.node.pop("cannot_reach_master", None)
+            return observed
+
+    def _unreachable(self, host: str, error: Unreachable) -> Observed:
+        return Observed({"name": host, "obstacle": error.kind, "said": self.plan.redactor.text(str(error))})
 
     def _examine(self, host: str, link: Link, said: dict[str, Any]) -> Observed:
         plan, env = self.plan, said["env"]

@@ -59,7 +59,11 @@ def vscode(
     plans = make_plans(
         Job(), {"command": command, "script": script, "ranks": ranks}, python, env_file.applied(shell, folder), folder
     )
-    names = _names(plans, name or (script and os.path.basename(script)) or "")
+    names = _names(plans, name or (script and os.path.relpath(os.path.join(folder, script), file.workspace)) or "")
+    for entry in (each for each in file.entries if each.value.get("name") in names and each not in file.launches):
+        raise UsageError(
+            f"{file.name} has another kind of configuration named {entry.value['name']!r}; choose a --name"
+        )
     others = [entry for entry in file.launches if entry.value.get("name") not in names]
     launches = (plan.job.launch for plan in plans_of_configurations(Job(is_static=True), file, others, None, shell))
     taken = {launch.port for launch in launches if launch and launch.port}
@@ -112,6 +116,10 @@ def _cautions(plan: Plan, portable: Portable) -> Iterator[str]:
         yield f"It lacks what {listing(hidden)} would change. Run that first, and then this again with --python."
     if job.has_gap("branch", "syntax"):
         yield "Part of the script could not be followed, so it may start another command."
+    for gap in (gap for gap in job.gaps if gap.kind == "folder"):
+        yield f"The script goes to {gap.text}, which is not a folder here. Correct cwd."
+    if job.launch and job.launch.launcher == "python" and not job.launch.wrappers and (job.launch.ranks or 1) > 1:
+        yield f"Its variables make it one of {job.launch.ranks} ranks, so it waits for the others; --ranks starts them."
     if job.has_gap("launches"):
         yield "The script has more launches than were read."
     if job.launch and job.launch.refusals:

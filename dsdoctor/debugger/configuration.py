@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from dsdoctor.debugger.one_node import Local
@@ -19,13 +19,16 @@ from dsdoctor.unknowns import is_known
 # The keys that follow from the job. An update leaves the others to the user.
 OURS = ("type", "request", "python", "pythonArgs", "module", "program", "args", "cwd", "env", "subProcess")
 TOOLS = ("ninja", "c++", "gcc", "nvcc")
+EDITORS_PATH = "${env:PATH}"
 SYSTEM_FOLDERS = ("/usr/bin", "/bin")
 # Of the variables of dsdoctor's own shell, those that an editor would lack and the job would miss.
 CARRIED_OVER = re.compile(
     r"(PYTHON|LIBRARY_|LD_LIBRARY_|C|CUDA_|CPLUS_INCLUDE_|CUTLASS_)PATH|LD_PRELOAD|(CUDA|ROCM|HF)_HOME|CC|CXX|MAX_JOBS"
     r"|(CUDA|HIP)_VISIBLE_DEVICES|(DS|TORCH|PYTORCH|TRITON|NCCL|GLOO)_\w+|OMP_NUM_THREADS|HF_\w*(CACHE|OFFLINE|ENDPOINT)"
 )
-THE_SHELLS_OWN = re.compile(r"(OLD)?PWD|SHLVL|_|PS1|PATH|VIRTUAL_ENV\w*|CONDA_\w+|SLURM\w+")
+THE_SHELLS_OWN = re.compile(
+    r"(OLD)?PWD|SHLVL|_|PS1|PATH|VIRTUAL_ENV\w*|CONDA_\w+|SLURM\w+|PET_(NNODES|NODE_RANK|RDZV_\w+|MASTER_ADDR)"
+)
 
 
 def configuration_of(
@@ -42,7 +45,9 @@ def configuration_of(
     settings.update({key: portable.path(value) for key, value in start.items()})
     settings["args"] = portable.arguments(arguments)
     settings["cwd"] = portable.path(plan.target.workdir)
-    path = ":".join([*map(portable.path, dict.fromkeys(_path_folders(plan, started, shell))), "${env:PATH}"])
+    path = ":".join(
+        each if each == EDITORS_PATH else portable.path(each) for each in _path_folders(plan, started, shell)
+    )
     settings["env"] = {"PATH": path, **_variables(plan, started, local, portable, shell)}
     return settings | {"subProcess": True, "justMyCode": False}
 
@@ -73,14 +78,18 @@ def _python_flags(started: Started) -> list[str]:
     return [word for word in words if word != "-u"]
 
 
-def _path_folders(plan: Plan, started: Started, shell: Mapping[str, str]) -> Iterator[str]:
+def _path_folders(plan: Plan, started: Started, shell: Mapping[str, str]) -> list[str]:
     """The editor activates nothing, so the job gets the folders that its tools are in, in the job's own order."""
     path, own = started.env.get("PATH", ""), os.path.dirname(plan.target.python)
     tools = (find_program(name, path, plan.target.workdir) for name in TOOLS)
     needed = {own, *(os.path.dirname(tool) for tool in tools if tool)}.difference(SYSTEM_FOLDERS)
-    yield from [own] if own in needed and own not in path.split(":") else []
-    inherited = shell.get("PATH", "").split(":")
-    yield from (each for each in path.split(":") if each and (each in needed or each not in inherited))
+    entries, inherited = [*filter(None, path.split(":"))], shell.get("PATH", "").split(":")
+    end = max((number for number, each in enumerate(entries, 1) if each in inherited), default=len(entries))
+    first = [
+        *[own] * (own in needed and own not in entries),
+        *(each for each in entries[:end] if each in needed or each not in inherited),
+    ]
+    return list(dict.fromkeys([*first, EDITORS_PATH, *entries[end:]]))
 
 
 def _variables(
@@ -95,5 +104,5 @@ def _variables(
         # The launcher sets these, and a value from Slurm means nothing here.
         if is_known(value) or not (name in RANK_VARIABLES or "SLURM" in value)
     }
-    removed = dict.fromkeys(name for name in shell if name not in given and CARRIED_OVER.fullmatch(name))
+    removed = dict.fromkeys(name for name in shell if name not in given and not THE_SHELLS_OWN.fullmatch(name))
     return {**{name: portable.value(name, value, is_variable=True) for name, value in wanted.items()}, **removed}

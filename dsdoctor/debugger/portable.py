@@ -19,28 +19,28 @@ _UNKNOWN = re.compile(f"{OPEN}([^{CLOSE}]*){CLOSE}")
 class Portable:
     workspace: str
     variables: Mapping[str, str]  # Every one of the job's and its script's, in which a secret may have a name.
-    secrets: dict[str, None] = field(default_factory=dict)  # With `unknowns`, what the editor's environment must have.
-    unknowns: dict[str, None] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict)  # With `unknowns`, what the editor's environment must have.
+    unknowns: dict[str, str] = field(default_factory=dict)
 
     def path(self, text: str) -> str:
         if found := VARIABLE.search(text):
             raise UsageError(f"the job holds the text {found[0]}, which VS Code would replace and has no way to quote")
         if self.workspace != "/":
             text = re.sub(rf"(?:^|(?<=[=:,])){re.escape(self.workspace)}(?=[/:,]|$)", "${workspaceFolder}", text)
-        return _UNKNOWN.sub(lambda found: self._reference(found[1], self.unknowns), text)
+        return _UNKNOWN.sub(lambda found: self._reference(found[1], found[0], self.unknowns), text)
 
     def value(self, name: str, text: str, is_variable: bool = False) -> str:
         if not _UNKNOWN.fullmatch(text) and is_secret(name, text):
             holder = "" if is_variable else next((each for each, value in self.variables.items() if value == text), "")
-            return self._reference(holder or name, self.secrets)
+            return self._reference(holder or name, text, self.secrets)
         named = {value: each for each, value in self.variables.items() if len(value) > 5 and is_secret(each, value)}
         pieces = (
             re.split(f"({'|'.join(map(re.escape, sorted(named, key=len, reverse=True)))})", text) if named else [text]
         )
         if holds_credentials(" ".join(pieces[::2])):
-            return self._reference(name or "SECRET", self.secrets)
+            return self._reference(name or "SECRET", text, self.secrets)
         return "".join(
-            self._reference(named[piece], self.secrets) if odd % 2 else self.path(piece)
+            self._reference(named[piece], piece, self.secrets) if odd % 2 else self.path(piece)
             for odd, piece in enumerate(pieces)
         )
 
@@ -51,13 +51,21 @@ class Portable:
             if equals and re.fullmatch(r"[\w.+-]+", name) and not (flag and is_secret(flag, word)):
                 result.append(name + equals + self.value(name, value))
             else:
-                result.append(self.path(word) if is_flag(word) else self.value(flag, word))
-            flag = word if is_flag(word) and not equals else ""
+                result.append(
+                    self.path(word) if is_flag(word) and (word[1] == "-" or len(word) < 6) else self.value(flag, word)
+                )
+            # yacs takes `NAME VALUE` with no dashes.
+            flag = (
+                word
+                if not equals and (is_flag(word) or re.fullmatch(r"(?i)[\w.]*(api_key|password|secret|_token)", word))
+                else ""
+            )
         return result
 
     @staticmethod
-    def _reference(name: str, among: dict[str, None]) -> str:
+    def _reference(name: str, value: str, among: dict[str, str]) -> str:
         name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "VALUE"
         name = name.upper() if name.islower() and not name.endswith("_proxy") else name
-        among[name] = None
+        while among.setdefault(name, value) != value:
+            name += "_2"
         return f"${{env:{name}}}"

@@ -19,7 +19,7 @@ from dsdoctor.report import Report, Verdict
 from dsdoctor.selection import Selection
 from dsdoctor.target import Target
 
-REVIEWED = ("launch.debugger", "launch.flags", "launch.arguments")
+REVIEWED = ("launch.debugger", "launch.command", "launch.flags", "launch.arguments")
 
 
 @dataclass(frozen=True)

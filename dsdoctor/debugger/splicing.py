@@ -86,7 +86,17 @@ def _updated(text: str, configuration: Configuration, ours: Collection[str], sty
         elif member and key not in configuration:
             text = _without(text, member)
         elif member and member.value != configuration[key]:
-            value = style.written(configuration[key], _indent_at(text, member.first))
+            indent, old = _indent_at(text, member.first), text[member.start : member.end]
+            if isinstance(member.value, dict) and isinstance(new := configuration[key], dict):
+                value = _updated(indent + old, new, new, style)[len(indent) :]  # The user's own variables stay.
+            else:
+                value = style.written(configuration[key], indent)
+                comments = "".join(style.newline + indent + style.step + each for each in jsonc.comments_in(old))
+                value = (
+                    value[0] + comments + style.newline * bool(comments and value == "[]") + value[1:]
+                    if value[0] == "["
+                    else value
+                )
             text = text[: member.start] + value + text[member.end :]
     return text
 

@@ -74,7 +74,10 @@ def suits(cuda: str, driver_cuda: str, gpus: Sequence[int]) -> bool:
     if driver_cuda and major(cuda) > major(driver_cuda):
         return False
     # Wheels for 12.8 and later leave out GPUs before Turing. sm_89 runs sm_86's code.
-    return all(between(cuda, toolkit_range(gpu // 10 * 10)[0], "12.8" if gpu < 75 else None) for gpu in gpus)
+    return all(
+        between(cuda, toolkit_range(gpu // 10 * 10)[0], "12.0" if gpu < 50 else "12.8" if gpu < 75 else None)
+        for gpu in gpus
+    )
 
 
 def suitable_builds(release: str, driver_cuda: str, gpus: Sequence[int]) -> list[str]:

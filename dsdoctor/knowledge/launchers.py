@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-DEFAULT_PORT = 29500
+DEFAULT_PORT, C10D_PORT = 29500, 29400
 DEFAULT_HOSTFILE = "/job/hostfile"
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 

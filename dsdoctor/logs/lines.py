@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -26,9 +27,10 @@ _PREFIX = re.compile(
     r"|\[pod/(?P<pod>[^/\]]+)/[^\]]*\] "
     r"|(?P<service>[a-z][\w.-]*[-_]\d+) +\| "  # docker compose
     r"|\([\w.]+ pid=\d+(?:, ip=(?P<ip>[\d.]+))?\) "  # Ray
-    r"|\[\d+,(?:mpirank:)?(?P<mpi>\d+)[^\]]*\]<std(?:out|err)>: ?"
-    r"| *\[(?:rank|default) ?(?P<rank>\d+)\]: ?"
+    r"|\[\d+,(?:mpirank:)?(?P<mpi>\d{1,7}\b)[^\]]*\]<std(?:out|err)>: ?"
+    r"| *\[(?:rank|default) ?(?P<rank>\d{1,7})\]: ?"
     r"| {0,3}(?P<task>\d{1,4}):(?: |$)"  # srun --label
+    r"|\d{4}-\d\d-\d\d [\d:,.]+ \| \w+ +\| std(?:out|err) \| "  # A logger that took over the streams.
     r"|> "
 )
 _HOST = re.compile(r"([\w.-]+):(?: |$)")
@@ -39,7 +41,7 @@ _HOST_SIGNS = re.compile(
     re.M,
 )
 _DOCKER_JSON = re.compile(r'^\{"log":"(.*?)(?:\\n)?","stream":.*$', re.M)
-_JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|[\"\\tr])")
+_JSON_ESCAPE = re.compile(r"(?:\\(?:u[0-9a-f]{4}|[\"\\trn]))+")
 # What gcc, ld and the shell print in the locales that reports most often come in.
 _IN_ENGLISH = {
     "'": "‘|’|`|« ?| ?»",
@@ -75,14 +77,23 @@ def lines_of(parts: Iterable[Excerpt]) -> list[Line]:
 
 def _plain(text: str) -> str:
     if '{"log":"' in text:
-        unescape = lambda found: found[0].encode().decode("unicode_escape")  # noqa: E731
-        text = _DOCKER_JSON.sub(lambda found: _JSON_ESCAPE.sub(unescape, found[1]), text)
+        text = _DOCKER_JSON.sub(lambda found: _unescaped(found[1]), text)
+    if "call last):\\n" in text:  # A traceback in a JSON string.
+        text = "\n".join(_unescaped(line) if "call last):\\n" in line else line for line in text.split("\n"))
     # A paste loses the escape character, or shows it as a sign, and keeps the rest of the colour code.
     text = re.sub(r"(?:[\x1b␛←\ufffd]|\^\[|#033)?\[(?:\d{1,2}(?:;\d{1,3})*m|(?<=\x1b\[)[mK])", "", text)
-    text = "\r".join(map(without_escapes, text.replace("\r\n", "\n").split("\r"))).replace("`", "'")
+    text = "\r".join(map(without_escapes, text.replace("\r\n", "\n").replace("\r:", "^M:").split("\r"))).replace(
+        "`", "'"
+    )
     for english, others in _IN_ENGLISH.items() if not text.isascii() else ():
         text = re.sub(others, english, text)
     return text
+
+
+def _unescaped(text: str) -> str:
+    """It stays one line of the log."""
+    plain = _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text)
+    return plain.encode(errors="replace").decode().replace("\n", "\r")
 
 
 def _unwrapped(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:

@@ -39,7 +39,12 @@ def _promoted(sightings: Sequence[Sighting]) -> Iterator[Sighting]:
     failures = {each.id for each in sightings if not each.is_survived and each.weight is not Weight.HARMLESS}
     for each in sightings:
         if each.symptom and failures.intersection(each.symptom.explains):
-            yield replace(each, weight=Weight.CAUSE, is_survived=False, is_afterthought=each.weight > Weight.GENERAL)
+            yield replace(
+                each,
+                weight=Weight.CAUSE,
+                is_survived=False,
+                is_afterthought=each.is_afterthought or each.weight > Weight.GENERAL,
+            )
         else:
             yield each
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,15 +18,19 @@ from dsdoctor.logs.tracebacks import Frame, Raised, tracebacks
 from dsdoctor.redact import Redactor
 from dsdoctor.symptoms import Symptom, Values, Weight, anchor, expression
 
-REACH = 600  # Characters either side of an anchor, in a line that is longer than both.
-WRAPS = 5
+REACH = 500  # Characters either side of an anchor, in a line that is longer than both.
+WRAPS, WIDEST_WRAP = 5, 300
 MESSAGE_LINES = 12  # An exception's message may go on for so many.
 TRIES_FOR_AN_ANCHOR = 150  # At each end of the log.
 STEPS_THAT_SHOW_LIFE = 3
-_WARNING = re.compile(r"^(?:\S+:\d+: )?\w*Warning: |\bWARNING\b|^\[?W(?:\d{4})? |^[Ww]arning\b|: warning\b")
+_WARNING = re.compile(r"^(?:\S+:\d+: )?\w*Warning: |\bWARNING\b|^\[?W(?:\d{4})? |^[Ww]arning\b|: warning\b|NCCL INFO")
 _OWN_START = re.compile(r"\s*(?:\[|[WEI]\d{4} |\d{4}-\d\d-|File \"|Traceback|[\w.]+(?:Error|Exception): )")
 _PROGRESS = re.compile(r"(?i)loss['\"]?\s*[:= ]\s*['\"]?\d+\.\d|step=\d+, skipped|SamplesPerSec")
-_SUCCESS = re.compile(r"exits successfully|train_runtime|Training completed|Successfully installed .*deepspeed")
+_SUCCESS = re.compile(
+    r"exits successfully|'train_runtime'|Training completed\. Do not|Successfully installed .*deepspeed"
+)
+_EXIT = re.compile(r"(?i)return code|exit ?code|signal|kill|cancelled|core dumped")
+_PLAIN_BUG = re.compile(r"(Key|Index|Name|Type|Attribute|ZeroDivision|UnboundLocal)Error\b")
 
 
 @dataclass(frozen=True)
@@ -119,7 +124,7 @@ class Log:
 
     def _judged(self, symptom: Symptom, at: int, match: _Match) -> Sighting | None:
         raised = self._exception_over(at)
-        is_aside = _WARNING.search(match.line.text[:300]) or (raised and raised.index == at and raised.is_ignored)
+        is_aside = raised.is_ignored if raised and raised.index == at else _WARNING.search(match.line.text[:300])
         if is_aside and symptom.weight <= Weight.SIGN and not symptom.explains:
             return None
         context = _Context(
@@ -130,10 +135,13 @@ class Log:
             if (more := condition(context)) is None:
                 return None
             values = {**more, **values}
-        chain = raised.chain if raised else None
+        chain, weight = (
+            raised.chain if raised else None,
+            max(symptom.weight, Weight.LAST_RESORT if is_aside else symptom.weight),
+        )
         beside = tuple(line for line in context.lines if line.number != match.line.number)
         return Sighting(
-            self._file, match.line, symptom, symptom.weight, values, beside, chain=chain, is_afterthought=bool(is_aside)
+            self._file, match.line, symptom, weight, values, beside, chain=chain, is_afterthought=bool(is_aside)
         )
 
     def _exception_over(self, at: int) -> Raised | None:
@@ -162,21 +170,15 @@ class Log:
 
     def _match(self, template: str, at: int) -> _Match | None:
         pattern, line = expression(template), self._lines[at]
-        pieces = [_around(line.text, anchor(template), 4 * REACH)]
-        while True:
-            # A line is wrapped at a space, or inside a word.
-            joined = (glue.join(pieces) for glue in (" ", "")[: len(pieces)])
-            text = next(
-                (each for each in joined if (found := pattern.search(each)) and found.start() < len(pieces[0])), ""
-            )
-            if text:
-                break
-            if len(pieces) > WRAPS or not self._goes_on(at + len(pieces) - 1):
+        pieces = [_around(line.text, anchor(template), REACH)]
+        while not (text := _first_matching(template, tuple(pieces))):
+            if len(pieces) > WRAPS or len(pieces[-1]) > WIDEST_WRAP or not self._goes_on(at + len(pieces) - 1):
                 return None
             pieces.append(self._lines[at + len(pieces)].text[:REACH].lstrip())
+        text = text if len(pieces) > 1 else _around(line.text, anchor(template), 4 * REACH)
         # What is kept comes from the redacted text, in which a secret that the match would cut is already gone.
         said = self._redactor.text(text)
-        found = pattern.search(said)
+        found = pattern.search(said if len(pieces) > 1 else _around(said, anchor(template), REACH))
         values = (
             {name: value.rstrip(".:") or value for name, value in found.groupdict().items() if value} if found else {}
         )
@@ -222,11 +224,24 @@ class Log:
         ends = {line.host: index for index, line in enumerate(self._lines) if _SUCCESS.search(line.text, 0, REACH)}
         last_failure = {self._lines[at].host: at for at, each in found.items() if each.weight is not Weight.HARMLESS}
         uncaught = {each.chain for each in self._tracebacks.raised.values() if each.is_uncaught}
+        bugs = {
+            self._lines[at].host: at
+            for at, each in found.items()
+            if not each.symptom and each.chain in uncaught
+            if not each.frames[-1].package or _PLAIN_BUG.match(each.line.text)
+        }
         for at, each in found.items():
-            steps_after = len(steps) - bisect.bisect(steps, at)
-            is_final = each.chain in uncaught or each.weight in (Weight.SIGN, Weight.ECHO)
-            ends_well = ends.get(host := self._lines[at].host, -1) > last_failure.get(host, -1)
-            yield replace(each, is_survived=ends_well or (steps_after >= STEPS_THAT_SHOW_LIFE and not is_final))
+            host, trains_on = self._lines[at].host, len(steps) - bisect.bisect(steps, at) >= STEPS_THAT_SHOW_LIFE
+            end = ends.get(host, -1)
+            ends_well = end > last_failure.get(host, -1)
+            is_final = each.chain in uncaught and each.weight is not Weight.LAST_RESORT
+            if is_final or (each.weight >= Weight.UNEXPLAINED and _EXIT.search(each.line.text)):
+                # Only a new attempt outlives it. Buffered steps, or another rank's good end, do not.
+                is_survived = ends_well and (trains_on or "installed" in self._lines[end].text)
+            else:
+                # A script that went on to a bug of its own was not stopped by a mere message.
+                is_survived = ends_well or trains_on or (each.chain is None and at < bugs.get(host, -1))
+            yield replace(each, is_survived=is_survived)
 
 
 @dataclass
@@ -242,9 +257,18 @@ class _Context:
         return match.values if match else None
 
 
+@functools.lru_cache(256)
+def _first_matching(template: str, pieces: tuple[str, ...]) -> str:
+    """A line is wrapped at a space, or inside a word. The match must start on the first."""
+    for text in (glue.join(pieces) for glue in (" ", "")[: len(pieces)]):
+        if (found := expression(template).search(text)) and found.start() < len(pieces[0]):
+            return text
+    return ""
+
+
 def _attributed(line: Line) -> Line:
     """NCCL and torchrun name the rank or host inside the message."""
-    rank = re.search(r"\bRank (\d+)\]|local_rank: (\d+)", line.text)
+    rank = re.search(r"\bRank (\d{1,7})\]|local_rank: (\d{1,7})", line.text)
     host = re.match(r"([\w.-]+):\d+:\d+ ", line.text)
     return line._replace(
         rank=line.rank or (rank[1] or rank[2] if rank else ""), host=line.host or (host[1] if host else "")

@@ -50,8 +50,12 @@ def blocks_of(path: str) -> Iterator[bytes]:
             )
             assert isinstance(file, io.BufferedReader)
             yield from blocks_in(gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file)
-    except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    except (EOFError, zlib.error):
+        raise UsageError(
+            f"{path} is cut short or damaged; for what is left, use `zcat FILE | dsdoctor explain -`"
+        ) from None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
 
 
 def blocks_in(stream: io.BufferedIOBase) -> Iterator[bytes]:

@@ -17,7 +17,9 @@ _BOXED_FRAME = re.compile(r"(?P<path>.+?):(?P<line>\d+) ?in ?(?P<function>[\w<>]
 _SOURCE_IN_A_BOX = re.compile(r"\s*│\s*(❱)?\s*\d+(?: |$)")
 _NOTEBOOK_SOURCE = re.compile(r"(-+> +| +)\d+ ")
 _NAME = r"(?:[A-Za-z_]\w*\.)*"
-_EXCEPTION = re.compile(rf"\s*({_NAME}(?:[A-Z]\w*)?(?:Error|Exception|Interrupt))(?::|$)")
+_EXCEPTION = re.compile(
+    rf"\s*({_NAME}(?:[A-Z]\w*)?(?:Error|Exception|Interrupt))(?::(?! *\d*\.\d+$)|$)"
+)  # Not a metric.
 # Once there are frames, less is needed: the class may have any name, or a prefix that we do not know.
 _EXCEPTION_AFTER_FRAMES = re.compile(
     rf"^({_NAME}(?:[A-Z][a-z]+){{2,}}|(?:[a-z_]\w*\.)+(?:[A-Z][a-z]\w*|\w*error|timeout))(?::|$)"
@@ -76,7 +78,7 @@ def tracebacks(lines: Sequence[Line]) -> Tracebacks:
     streams: dict[tuple[str, str], _Stream] = {}
     for index, line in enumerate(lines):
         stream = streams.get(line.stream) or streams.setdefault(line.stream, _Stream())
-        text = line.text[:1000]
+        text, follows_a_frame = line.text[:1000], stream.indent is not None
         if _is_quoted(text, stream):
             found.quoted.add(index)
         elif "Exception ignored" in text or "Error in atexit" in text or "--- Logging error" in text:
@@ -85,7 +87,11 @@ def tracebacks(lines: Sequence[Line]) -> Tracebacks:
             stream.is_chained = True
         elif "Traceback" in text and "most recent call" in text:
             stream.frames = []
-        elif _EXCEPTION.match(text) or (stream.frames and _EXCEPTION_AFTER_FRAMES.search(text)):
+        elif (
+            _EXCEPTION.match(text)
+            or (follows_a_frame and re.match(r"(?!Warning|Note)[A-Z][a-z]+: ", text))
+            or (stream.frames and _EXCEPTION_AFTER_FRAMES.search(text))
+        ):
             found.raised[index] = stream.last = _raised(index, lines, stream)
             stream.frames, stream.is_chained, stream.is_ignored = [], False, False
     return found

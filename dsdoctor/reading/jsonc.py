@@ -115,3 +115,7 @@ class _Parser:
         node = self.value(depth)
         node.key, node.key_start = key.value, key.start
         return node
+
+
+def comments_in(text: str) -> list[str]:
+    return [token[0] for token in _TOKEN.finditer(text) if token[0].startswith("/")]

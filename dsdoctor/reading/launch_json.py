@@ -15,6 +15,7 @@ from dsdoctor.phrases import listing
 from dsdoctor.reading import jsonc
 from dsdoctor.reading.files import Files, why_unreadable
 from dsdoctor.reading.launchers import interpreter_behind
+from dsdoctor.reading.options import is_flag
 from dsdoctor.reading.wrappers import PYTHON
 from dsdoctor.target import choose_target
 from dsdoctor.unknowns import is_known, unknown
@@ -24,8 +25,8 @@ VARIABLE = re.compile(
     r"\$\{((?:env|config|command|input|extensionInstallFolder):[^}]*|workspace(?:Folder|Root)[^}]*|file[A-Za-z]*"
     r"|relativeFile\w*|userHome|cwd|lineNumber|columnNumber|selectedText|execPath|defaultBuildTask|pathSeparator|/)\}"
 )
-_JOINED = re.compile(r"--?[A-Za-z][\w.-]* +\S|--?[A-Za-z][\w.-]*=\S* +--[A-Za-z]|\S+\.py +-")
-_TAKES_FLAGS = re.compile(r"--[\w-]*(args|opts|options|flags|cmd|command|prompt)")
+_JOINED = re.compile(r"--?[A-Za-z][\w.-]* +\S|--?[A-Za-z][\w.-]*=\S* +--[A-Za-z]|\S+\.py +--")
+_PATHS = ("python", "program", "cwd")
 _DOTENV = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*(["']?)(.*?)\2[ \t\r]*$""", re.M)
 
 
@@ -97,11 +98,12 @@ class Configured:
 
 def configured(file: LaunchFile, entry: jsonc.Node, python: str | None, env: Mapping[str, str]) -> Configured:
     """`python` stands for the editor's choice, which a configuration without its own gets."""
-    settings: dict[str, Any] = entry.value
+    for_linux = entry.value.get("linux")
+    settings: dict[str, Any] = entry.value | (for_linux if isinstance(for_linux, dict) else {})
     tildes: list[tuple[str, str]] = []
 
     def text(key: str, value: Any) -> str:
-        resolved = VARIABLE.sub(lambda found: _variable(found[1], file.workspace, env), str(value))
+        resolved = VARIABLE.sub(lambda found: _variable(found[1], file.workspace, env, key in _PATHS), str(value))
         if not re.match(r"(--[\w.-]+=)?~/", resolved):
             return resolved
         tildes.append((key, str(value)))
@@ -120,16 +122,18 @@ def configured(file: LaunchFile, entry: jsonc.Node, python: str | None, env: Map
         if isinstance(each, str) and each
     ]
     named_python = own_python[0] if own_python and is_known(own_python[0]) else ""
+    named_python = os.path.join(file.workspace, named_python) if "/" in named_python else named_python
     interpreter = named_python or choose_target(python, env, file.workspace).python
     module, program = text("module", settings.get("module") or ""), text("program", settings.get("program") or "")
     program = os.path.normpath(os.path.join(cwd, program)) if program and is_known(program) else program
     given = texts("args")
-    joined = [
-        word
+    # After a flag, it may be that flag's value.
+    joined = {
+        word: _split(word)
         for before, word in zip(["", *given], given, strict=False)
-        if _JOINED.match(word) and not _TAKES_FLAGS.fullmatch(before)
-    ]
-    arguments = [part for word in given for part in (_split(word) if word in joined else [word])]
+        if _JOINED.match(word) and not (is_flag(before) and "=" not in before)
+    }
+    arguments = [part for word in given for part in joined.get(word, [word])]
     variables = dict(env) | _in_env_file(text("envFile", settings.get("envFile") or ".env"), file.workspace)
     for name, value in settings["env"].items() if isinstance(settings.get("env"), dict) else ():
         variables.pop(name, None) if value is None else variables.update({name: text(f"env.{name}", value)})
@@ -148,7 +152,7 @@ def configured(file: LaunchFile, entry: jsonc.Node, python: str | None, env: Map
         else "",
         missing={key: path for key, path in paths.items() if path and is_known(path) and not os.path.exists(path)},
         tildes=dict(tildes),
-        joined=tuple(joined),
+        joined=tuple(map(tuple, joined.values())),
         follows_children=settings.get("subProcess") is not False,
     )
     runner = interpreter if PYTHON.fullmatch(os.path.basename(interpreter)) else "python"  # It may be a wrapper.
@@ -161,9 +165,9 @@ def configured(file: LaunchFile, entry: jsonc.Node, python: str | None, env: Map
     )
 
 
-def _variable(name: str, workspace: str, env: Mapping[str, str]) -> str:
-    if name.startswith("env:"):
-        return env.get(name[4:], "")
+def _variable(name: str, workspace: str, env: Mapping[str, str], is_needed: bool) -> str:
+    if name.startswith("env:"):  # The editor may have one that this shell lacks.
+        return env.get(name[4:], unknown(name) if is_needed else "")
     known = dict.fromkeys(("workspaceFolder", "workspaceRoot", "cwd"), workspace) | {"pathSeparator": "/", "/": "/"}
     known.update(workspaceFolderBasename=os.path.basename(workspace), userHome=env.get("HOME", ""))
     return known.get(name) or unknown(name) + ".py" * (name in ("file", "relativeFile"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 from dataclasses import dataclass, field
@@ -34,6 +35,9 @@ def parse_command(words: list[str]) -> Command:
     # `$PYTHON train.py`, where that variable is not known.
     if PYTHON.fullmatch(name) or (not is_known(name) and rest and (rest[0] == "-m" or rest[0].endswith(".py"))):
         while rest and rest[0].startswith("-") and rest[0] not in ("-m", "-c", "-"):
+            if joined := re.fullmatch(r"(-[BbdEIiOqsSuv]*)m(.*)", rest[0]):  # -um MODULE, or -mMODULE
+                apart = [*[joined[1]] * (joined[1] != "-"), "-m", *filter(None, [joined[2]])]
+                return parse_command([*words[: len(words) - len(rest)], *apart, *rest[1:]])
             rest = rest[2 if rest[0] in PYTHON_FLAGS_WITH_VALUES else 1 :]
         is_module = rest[:1] == ["-m"]
         script = "".join(rest[is_module:][:1])

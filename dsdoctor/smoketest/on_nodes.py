@@ -10,7 +10,7 @@ from typing import Any
 from dsdoctor.cluster.judgement import judge_cluster
 from dsdoctor.cluster.routes import route_of
 from dsdoctor.cluster.smoke import hosting, hosts_of, narrowed
-from dsdoctor.cluster.survey import Survey
+from dsdoctor.cluster.survey import Observed, Survey
 from dsdoctor.engine import ordered
 from dsdoctor.facts import Facts
 from dsdoctor.findings import Status
@@ -34,11 +34,14 @@ def smoke_on_nodes(plan: Plan, slurm: bool, settings: Settings, patience: float)
         return None
     survey, registry, hosts = Survey(plan, route, settings), load_plugins(), list(route.slots)
 
+    absent: dict[str, Observed] = {}
+
     def run(only: Sequence[str] = ()) -> dict[str, Any] | None:
         """The launcher would wait for ever on a node that is gone, so it is not started then."""
         spread = Spread(new_folder("/tmp"), route.slots, slurm, tuple(only))
-        with hosting(survey, spread.folder) as are_all_there:
-            if not are_all_there:
+        with hosting(survey, spread.folder) as unprepared:
+            absent.update((each.node["name"], each) for each in unprepared)
+            if unprepared:
                 return None
             with Smoke(plan, settings, patience, spread) as collection:
                 return collection.finish()
@@ -49,9 +52,11 @@ def smoke_on_nodes(plan: Plan, slurm: bool, settings: Settings, patience: float)
     if observed and observed["smoke"]["outcome"] == "passed":
         observed["smoke"]["slow_hosts"] = _slow(hosts, observed["smoke"].get("links") or [])
         return judge_smoke(from_json(Facts, observed), registry, plan.redactor)
-    checked = judge_cluster(survey, survey.run(), registry, Selection(), strict=False)
+    checked = judge_cluster(
+        survey, [absent.get(each.node["name"], each) for each in survey.run()], registry, Selection(), strict=False
+    )
     if observed is None:
-        return checked if checked.cause else SmokeReport(Verdict.UNKNOWN, checked.findings, (), checked.facts)
+        return checked
     tried = observed["smoke"]
     tried["hosts"] = hosts_of(tried, route.slots)
     can_narrow = route.by == "ssh" and (not plan.job.launch or plan.job.launch.launcher == "deepspeed")

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from dsdoctor.symptoms import Weight, symptom
+from dsdoctor.symptoms import Weight, beneath, symptom
 
 _echo = partial(symptom, weight=Weight.ECHO)
 _unexplained = partial(symptom, weight=Weight.UNEXPLAINED)
@@ -32,7 +32,8 @@ SYMPTOMS = [
         "Connection closed by {:remote |}peer",
         "remote process exited",
         "ncclRemoteError",
-        "{:Error.*}Broken pipe",
+        "{:Error}...Broken pipe",
+        "gloo/transport/...{:Read error|Connection}",
         "NCCL communicator was aborted",
         "Some NCCL operations have failed or timed out",
         "taking the entire process down",
@@ -58,16 +59,40 @@ SYMPTOMS = [
         "metadata-generation-failed",
         "Failed building wheel for",
     ),
-    _echo("log.aborted", "A rank aborted on an exception in C++.", "terminate called {:after throwing|without}"),
+    _echo(
+        "log.aborted",
+        "A process aborted.",
+        "terminate called {:after throwing|without}",
+        "Aborted {:\\s*}(core dumped)",
+    ),
     _unexplained(
         "log.stopped",
         "The job was stopped from outside[: {reason}].",
         "CANCELLED AT {} DUE TO {reason:[A-Z ]*[A-Z]}",
-        "{:Received|got signal:} {:\\d+|Signals.\\w+} death signal",
-        "SignalException: Process {:number} got signal",
+        "Received {:1|Signals.SIGHUP} death signal",
+        "SignalException: Process {:number} got signal: 1{:$}",
         "PBS: job killed: {reason:walltime}",
     ),
-    _echo("log.cancelled", "The job was cancelled.", "CANCELLED AT {} ***"),
+    _echo(
+        "log.cancelled",
+        "The job was cancelled.",
+        "CANCELLED AT {} ***",
+        "SignalException: Process {:number} got signal",
+    ),
+    _echo(
+        "log.peer-lost",
+        "A process lost its pipe to one that had stopped.",
+        "EOFError",
+        when=[beneath("multiprocessing/", last=1)],
+    ),
+    _unexplained(
+        "log.not-started",
+        "The job did not start: {error}",
+        "Unable to allocate resources: {error:.*}",
+        "Batch job submission failed: {error:.*}",
+        "Error response from daemon: {error:.*}",
+        "error while loading shared libraries: {error:.*}",
+    ),
     _unexplained(
         "log.crash",
         "A process crashed[: {reason}].",
@@ -97,6 +122,9 @@ SYMPTOMS = [
         "sparse_attn requires a torch version",
         "using untested triton version",
         "Unable to import torch, pre-compiling ops will be disabled",
+    ),
+    _harmless(
+        "log.nfs-cleanup", "A temporary folder on NFS could not be removed at exit.", "Device or resource busy: '.nfs"
     ),
     _harmless("log.no-hostfile", "There is no hostfile, which is normal on one node.", "Unable to find hostfile"),
     _harmless("log.overflow", "fp16 loss scaling skipped steps, as it does while it settles.", "OVERFLOW! Rank"),

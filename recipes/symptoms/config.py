@@ -1,6 +1,6 @@
 """The DeepSpeed config."""
 
-from dsdoctor.symptoms import Weight, anywhere, beneath, either, near, perhaps, symptom, unless
+from dsdoctor.symptoms import Weight, anywhere, beneath, either, in_users_code, near, perhaps, symptom, unless
 
 _FROM_DEEPSPEED = beneath(r"/deepspeed/", last=2)
 _IN_A_CONFIG_CLASS = either(
@@ -84,7 +84,10 @@ SYMPTOMS = [
         "unsupported operand type(s) for {:\\S+}: {:'str' and|'\\w+' and 'str'}",
         "can't multiply sequence by non-int of type",
         "not all arguments converted during string formatting",
-        when=[either(_FROM_DEEPSPEED, beneath(r"engine\.py in _configure_(basic_optimizer|lr_scheduler)"))],
+        when=[
+            either(_FROM_DEEPSPEED, beneath(r"engine\.py in _configure_(basic_optimizer|lr_scheduler)")),
+            unless(in_users_code),
+        ],
     ),
     symptom(
         "config.auto-unresolved",

@@ -3,7 +3,7 @@
 from dsdoctor.symptoms import Weight, anywhere, beneath, near, perhaps, symptom, unless
 
 _AT_IMPORT = perhaps(beneath(r"deepspeed/(?P<at_import>git_version_info)\.py"))
-_HEADER = r"{header:(?:cu(?!tlass|stom)|nv(?!me)|thrust/|crt/|library_types|driver_types|vector_types)[\w./]*}"
+_HEADER = r"{header:(?:cu(?!tlass|stom|rl|rses)|nv(?!me)|thrust/|crt/|library_types|driver_types|vector_types)[\w./]*}"
 
 SYMPTOMS = [
     symptom(
@@ -63,7 +63,7 @@ SYMPTOMS = [
     symptom(
         "cuda.libs-not-linkable",
         "The linker finds no lib{library}.so among CUDA's libraries.",
-        "cannot find -l{library:cu(?!file|tlass)\\w+|nv\\w+}",
+        "cannot find -l{library:cu(?!file|tlass|rl|rses|ps)\\w+|nv\\w+}",
         "unable to find library -l{library:cu(?!file)\\w+}",
         when=[perhaps(anywhere("{:(?<!\\S)}{home}/bin/nvcc ", " -L{home}/lib64 "))],
     ),

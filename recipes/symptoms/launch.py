@@ -1,6 +1,6 @@
 """Launchers, and what joins the nodes."""
 
-from dsdoctor.symptoms import Weight, anywhere, beneath, near, perhaps, symptom, unless
+from dsdoctor.symptoms import Weight, anywhere, beneath, in_users_code, near, perhaps, symptom, unless
 
 _RANK_FLAG = "{flag:--local[_-]rank}"
 _LAUNCHER = "{program:deepspeed|torchrun|accelerate}"
@@ -46,6 +46,7 @@ SYMPTOMS = [
         "not used by the HfArgumentParser: ..." + _RANK_FLAG,
         "{:[Nn]}o such option: " + _RANK_FLAG,
         "Could not consume arg: " + _RANK_FLAG,
+        "LexerNoViableAltException: " + _RANK_FLAG,
         "Unknown command line flag '{flag:local[_-]rank}'",
     ),
     symptom(
@@ -73,6 +74,8 @@ SYMPTOMS = [
         "launch.command-not-found",
         "The shell does not find {program}.",
         _LAUNCHER + ": {:command |}not found",
+        "command not found: " + _LAUNCHER,
+        "{:sh: |line \\d+: }{program:python3?}: command not found",
         "execve(): " + _LAUNCHER + ": No such file",
     ),
     symptom(
@@ -83,6 +86,7 @@ SYMPTOMS = [
         "The launch script has Windows line ends.",
         "$'\\r': command not found",
         "^M: bad interpreter",
+        "{:sh}\\r': No such file",
         explains=["launch.bad-arguments", "launch.script-not-found", "launch.argument-unknown"],
         weight=Weight.LAST_RESORT,
     ),
@@ -99,6 +103,7 @@ SYMPTOMS = [
         "No module named 'mpi4py'",
         "cannot load MPI library",
         "libmpi{:\\S*}: cannot open shared object",
+        when=[unless(in_users_code)],
     ),
     symptom(
         "launch.mpi4py-missing",
@@ -125,7 +130,7 @@ SYMPTOMS = [
         "More ranks were started on a node than it has visible GPUs.",
         "invalid device ordinal",
         "device >= 0 && device < num_gpus",
-        "Invalid device id",
+        "Invalid device id{:$}",
     ),
     symptom(
         "launch.hostfile-invalid",
@@ -157,7 +162,10 @@ SYMPTOMS = [
         "ssh: connect to host {host} port",
         "{host:(?<!\\S)[\\w.-]+}: rcmd: socket: Permission denied",
         "Command '{:\\[?'?}ssh{:.*?}' returned non-zero exit status 255",
-        when=[unless(near("git@", "Could not read from remote repository", before=1, after=2))],
+        when=[
+            unless(near("git@", "Could not read from remote repository", "rsync", before=1, after=2)),
+            unless(near("'train_runtime'", before=None, after=0)),
+        ],
     ),
     symptom(
         "launch.ssh-failed",
@@ -193,6 +201,13 @@ SYMPTOMS = [
         "The client socket has failed to connect to any network address of ({address}, {port:number})",
         "RuntimeError: connect() timed out",
         "The connection to the C10d store has failed",
+        weight=Weight.LAST_RESORT,
+    ),
+    symptom(
+        "launch.master-unreachable",
+        "Nothing listens at the master's address and port.",
+        "Connection refused",
+        when=[beneath(r" in _create_c10d_store:")],
         weight=Weight.LAST_RESORT,
     ),
     symptom(

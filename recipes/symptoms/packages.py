@@ -1,9 +1,10 @@
 """Installing and importing packages."""
 
-from dsdoctor.symptoms import Weight, anywhere, beneath, either, perhaps, symptom, unless
+from dsdoctor.symptoms import Weight, anywhere, beneath, either, in_users_code, perhaps, symptom, unless
 
 _IN_DEEPSPEED = beneath(r"(-packages|DeepSpeed)/deepspeed/|/op_builder/")
 _FROM_DEEPSPEED = beneath(r"(-packages|DeepSpeed)/deepspeed/|/op_builder/", last=2)
+_NOT_THE_USERS = unless(in_users_code)
 _ON_WINDOWS = either(
     beneath(r"^[A-Za-z]:/"),
     anywhere("\\Users\\", "\\site-packages", "LNK1181", "\\AppData\\", "\\setup.py", "Visual Studio", "win_amd64"),
@@ -33,7 +34,7 @@ SYMPTOMS = [
     symptom(
         "deps.deepspeed-missing",
         "DeepSpeed is not installed for the job's interpreter.",
-        "No module named 'deepspeed'",
+        "No module named {:'?}deepspeed{:'|$}",
         "DeepSpeed is not installed",
         "requires deepspeed: 'pip install deepspeed",
         "No package metadata was found for {:(?:The ')?}deepspeed",
@@ -42,7 +43,11 @@ SYMPTOMS = [
         "deps.package-missing",
         "The module {package} is not installed[, and {by} imports it].",
         "No module named '{package:[a-zA-Z]\\w*}'",
-        when=[beneath(r"(?:-packages/(?P<by>deepspeed|torch)/|/deepspeed_\w+/)", last=1)],
+        when=[
+            beneath(
+                r"(?:-packages/(?P<by>deepspeed|torch)/|/deepspeed_\w+/)\S* in (<module>|\w+: (from|import) )", last=1
+            )
+        ],
         weight=Weight.GENERAL,
     ),
     symptom(
@@ -61,7 +66,7 @@ SYMPTOMS = [
         "The interpreter lacks part of itself[: its module {module}].",
         "No module named '{module:encodings|_ctypes|_ssl|_lzma|_bz2|_sqlite3}'",
         "error while loading shared libraries: libpython",
-        "bad interpreter",
+        "python{:[\\d.]*}: bad interpreter",
     ),
     symptom(
         "python.version-unsupported",
@@ -98,7 +103,7 @@ SYMPTOMS = [
         "module 'torch{:[\\w.]*}' has no attribute '{name:quoted}'",
         "cannot import name '{name:(?!(?:" + _REMOVED_FROM_TORCH + ")')\\w+}' from 'torch{:['.]}",
         "No module named '{name:torch\\.(?!_six)[\\w.]+}'",
-        when=[_FROM_DEEPSPEED],
+        when=[_FROM_DEEPSPEED, _NOT_THE_USERS],
         weight=Weight.GENERAL,
     ),
     symptom(
@@ -168,7 +173,7 @@ SYMPTOMS = [
         "was removed in the NumPy 2.0 release",
         "numpy.dtype size changed",
         "numpy.core.multiarray failed to import",
-        "Could not infer dtype of numpy.",
+        "Could not infer dtype of numpy.{:float|int}",
     ),
     symptom(
         "deps.numpy-2",
@@ -214,6 +219,7 @@ SYMPTOMS = [
         "from 'triton{:['.]}",
         "module 'triton{:[\\w.]*}' has no attribute",
         "No module named 'triton.",
+        when=[_NOT_THE_USERS],
         weight=Weight.GENERAL,
     ),
     symptom(
@@ -262,6 +268,7 @@ SYMPTOMS = [
         "transformers and accelerate are of releases that do not go together.",
         "got an unexpected keyword argument '{:dispatch_batches|use_seedable_sampler|keep_torch_compile}'",
         "cannot import name '{}' from 'accelerate{:['.]}",
+        when=[_NOT_THE_USERS],
         requirement="transformers[torch]",
         weight=Weight.GENERAL,
     ),

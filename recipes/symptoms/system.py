@@ -18,6 +18,7 @@ SYMPTOMS = [
         "Exceeded job memory limit",
         "node running low on memory",
         "TERM_MEMLIMIT",
+        "node was low on resource: memory",
     ),
     symptom(
         "system.host-oom",
@@ -25,6 +26,7 @@ SYMPTOMS = [
         "DefaultCPUAllocator: {:can't allocate memory|not enough memory}",
         "[Errno 12] Cannot allocate memory",
         "{:^\\s*}MemoryError",
+        "std::bad_alloc",
         "Unable to allocate {:[\\d.]+} {:[GM]}iB for an array",
         "unable to mmap ...Cannot allocate memory",
         weight=Weight.GENERAL,
@@ -39,12 +41,20 @@ SYMPTOMS = [
         "terminated with signal SIGKILL",
         "is killed by signal: Killed",
         "exited on signal 9",
-        "{:^|line \\d+: +\\d+ |tasks? [\\d,-]+: }Killed{:$|\\s\\s}",
+        "{:^|line \\d+: +\\d+ |\\][+-]? +}Killed{:$|\\s\\s}",
+        "zsh: killed",
         "{:[Ee]xit(?:ed with exit)?} code{::?} 137",
         when=[
             unless(_STOPPED_FROM_OUTSIDE),
             perhaps(near("CPU Virtual Memory: ...percent = {used:[89]\\d\\.\\d}%", before=30, after=0)),
         ],
+        weight=Weight.SIGN,
+    ),
+    symptom(
+        "system.host-oom",
+        "A task was killed with signal 9, which most often means that the host ran out of memory.",
+        "{:tasks? [\\d,-]+}: Killed",
+        when=[unless(near("CANCELLED AT", before=None, after=0))],
         weight=Weight.SIGN,
     ),
     symptom(
@@ -87,8 +97,9 @@ SYMPTOMS = [
     ),
     symptom(
         "system.disk-full",
-        "A checkpoint could not be written, which most often means that the disk or quota is full.",
+        "A checkpoint or data set could not be written, which most often means that the disk or quota is full.",
         "PytorchStreamWriter failed writing file",
+        "OSError: Not enough disk space",
         "] . unexpected pos ",
         checkpoints="yes",
         weight=Weight.GENERAL,

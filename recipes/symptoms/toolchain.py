@@ -48,6 +48,7 @@ SYMPTOMS = [
         "The host compiler is too new for this nvcc[, which takes gcc up to {newest}].",
         "gcc versions later than {newest:number}",
         "unsupported {:GNU|clang} version!",
+        'identifier "_Float{:32|64|128}" is undefined',
         "is greater than the maximum required version by CUDA",
     ),
     symptom(

@@ -48,9 +48,9 @@ def test_a_finding_stands_once_and_a_dead_node_hides_none():
 @pytest.mark.parametrize(
     ("change", "status", "row"),
     [
-        ({"deepspeed": {"version": "0.99.0"}}, "fail", "DeepSpeed"),
+        ({"deepspeed": {"version": "0.99.0"}}, "warn", "DeepSpeed"),
         ({"nvidia": {"driver": "999.1"}}, "warn", "driver"),
-        ({"node": {"digests": {"config": "b"}}}, "fail", "config"),
+        ({"node": {"digests": {"config": "b"}}}, "warn", "config"),
     ],
 )
 def test_the_odd_one_out_is_named_even_if_it_is_the_first(change, status, row):

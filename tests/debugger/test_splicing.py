@@ -48,6 +48,13 @@ def test_a_file_with_no_configuration(text):
     assert json5.loads(result.removeprefix("\ufeff"))["configurations"] == [NEW] and is_inside(text, result)
 
 
+def test_an_update_keeps_the_users_variables_and_the_comments_among_the_arguments():
+    text = '{"configurations": [{"name": "新", "env": {"MINE": "1", "A": "2"}, "args": ["x", // tuned\n]}]}'
+    result = merged(text, [NEW], OURS)
+    (entry,) = json5.loads(result)["configurations"]
+    assert (entry["env"], entry["args"]) == ({"MINE": "1", "A": None}, NEW["args"]) and "// tuned" in result
+
+
 def test_the_files_own_line_ends_and_indentation_are_used():
     added = merged(SAMPLE.replace("\n", "\r\n"), [NEW], OURS)
     assert '\r\n\t\t{\r\n\t\t\t"name": "新",\r\n' in added and "\n" not in added.replace("\r\n", "")

@@ -54,7 +54,7 @@ def test_standard_input_and_each_exit_status():
 def test_what_is_not_a_log(tmp_path):
     (tmp_path / "weights.bin").write_bytes(random.Random(0).randbytes(300_000))
     (tmp_path / "cut.gz.part").write_bytes(gzip.compress(random.Random(0).randbytes(3000))[:-40])
-    said = {"weights.bin": "binary data", "cut.gz.part": "ended before", "gone.log": "No such file", ".": "no file"}
+    said = {"weights.bin": "binary data", "cut.gz.part": "cut short", "gone.log": "No such file", ".": "no file"}
     for name, reason in said.items():
         with pytest.raises(dsdoctor.UsageError, match=reason):
             dsdoctor.explain(tmp_path / name)
@@ -76,10 +76,11 @@ def test_a_problems_page():
 def test_quoted_lines_hold_no_secrets_or_escapes(format):
     log = (
         "['python', 'a.py', '--hub_token', 'sesame1', '--api-key=sesame2'] exits with return code = -9\n"
+        "ValueError: AWS_SECRET_ACCESS_KEY: sesame6 {'password': b'sesame7'} {\\\"api_key\\\": \\\"sesame8\\\"}\n"
         f"OSError: https://me:sesame3@host/x {'.' * 150} hf_{'sesame4' * 40} password: sesame5 \x1b]0;title\x07\x1b[2J[red]\n"
     )
     status, output = explain("-", "-v", "--format", format, data=log.encode())
-    assert status == 3 and "sesame" not in output and "\x1b" not in output and "OSError" in output
+    assert status == 3 and "sesame" not in output and "\x1b" not in output and "ValueError" in output
 
 
 @pytest.mark.parametrize("filler", [FILLER, b"x" * 33, b"KeyError: 'skipped a sample'\n" + FILLER * 20 + b"loss=1.0\n"])

@@ -24,11 +24,12 @@ def another_deepspeed():
 
 
 def pinned(result):
-    return {(each["id"], *each["hosts"]) for each in result.with_status("fail", "unknown")}
+    assert result.findings, (result.status, result.stderr)
+    return {(each["id"], *each["hosts"]) for each in result.with_status("fail", "unknown", "warn")}
 
 
-def assert_job_does_not_end_well(rig, seconds=75):
-    done = rig.run(["timeout", "-k", "1", seconds, *JOB])
+def assert_job_does_not_end_well(rig, *arguments):
+    done = rig.run(["timeout", "-k", "1", "75", *JOB, *arguments])
     assert done.returncode or done.stdout.count("exits successfully") < len(rig.names), done.stdout[-2000:]
 
 
@@ -45,7 +46,7 @@ def test_a_healthy_cluster_is_ready_and_trains_with_no_dsdoctor_on_its_nodes(rig
 def test_each_fault_is_pinned_on_its_node(rig):
     rig.faults.update(n2=[DEAD], n3=[BLOCKED_PORT], n4=[another_deepspeed()], n5=[SMALL_SHM])
     (rig.lab.home / ".bashrc").write_text('echo Welcome; [ "$(hostname)" != n6 ] || sleep 600\n')
-    result = rig.dsdoctor("check", "--good-hosts", "good", "--", *JOB)
+    result = rig.dsdoctor("check", "--strict", "--good-hosts", "good", "--", *JOB)
     assert pinned(result) == {
         ("launch.ssh-failed", "n2"),
         ("launch.master-unreachable", "n3"),
@@ -57,10 +58,19 @@ def test_each_fault_is_pinned_on_its_node(rig):
 
 
 @thorough
-@pytest.mark.parametrize("fault", [DEAD, BLOCKED_PORT, "another DeepSpeed", SMALL_SHM])
-def test_the_real_job_does_not_survive_them(rig, fault):
-    rig.faults["n3"] = [another_deepspeed() if fault == "another DeepSpeed" else fault]
-    assert_job_does_not_end_well(rig)
+@pytest.mark.parametrize(("fault", "workers"), [(DEAD, "0"), (BLOCKED_PORT, "0"), (SMALL_SHM, "1")])
+def test_where_it_blocks_the_real_job_fails(rig, fault, workers):
+    rig.faults["n3"] = [fault]
+    assert_job_does_not_end_well(rig, "--workers", workers)
+    result = rig.dsdoctor("check", "--", *JOB, "--workers", workers)
+    assert [each["hosts"] for each in result.with_status("fail")] == [["n3"]]
+
+
+@thorough
+def test_where_it_warns_the_real_job_trains(rig):
+    rig.faults.update(n2=[another_deepspeed()], n3=[SMALL_SHM])
+    rig.dsdoctor("check", "--", *JOB).assert_ready()
+    assert rig.run(JOB).stdout.count("exits successfully") == 3
 
 
 def test_an_unknown_host_key_or_a_name_that_is_an_option_is_never_let_through(rig):
@@ -94,6 +104,7 @@ def test_names_that_resolve_to_loopback(rig):
     assert pinned(rig.dsdoctor("check", "--", *JOB)) == {("cluster.name-is-loopback", "n1", "n2", "n3")}
 
 
+@thorough
 def test_smoke_finds_the_slow_node_and_leaves_nothing(rig):
     for name in rig.names:
         rig.faults[name] = [f"mount --bind $(mktemp -d {rig.lab.tmp}/shm-XXXX) /dev/shm"]

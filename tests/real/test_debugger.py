@@ -6,7 +6,9 @@ import pytest
 from lab import DATA, DSDOCTOR, Result
 
 
-@pytest.mark.parametrize("launcher", ["deepspeed --num_gpus 8", "torchrun --nproc_per_node 8"])
+@pytest.mark.parametrize(
+    "launcher", ["deepspeed --num_gpus 8", pytest.param("torchrun --nproc_per_node 8", marks=pytest.mark.thorough)]
+)
 def test_both_ranks_stop_at_a_breakpoint(cpu, launcher):
     cpu.with_job().write("run.sh", f"CONFIG=$PWD/ds.json\n{launcher} train.py --deepspeed_config $CONFIG > log\n")
     cpu.must([DSDOCTOR, "vscode", "--script", "run.sh", "--ranks", "2"])

@@ -23,7 +23,19 @@ _PARAMETER = re.compile(
 )
 _LITERAL = re.compile(r"""[^\\'"`$]+""")
 _RANGE = re.compile(r"(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.-?(\d{1,9}))?")
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "\\": "\\", "'": "'", '"': '"'}
+_ESCAPES = {
+    "a": "\a",
+    "b": "\b",
+    "f": "\f",
+    "v": "\v",
+    "n": "\n",
+    "t": "\t",
+    "r": "\r",
+    "e": "\x1b",
+    "\\": "\\",
+    "'": "'",
+    '"': '"',
+}
 
 
 class Piece(NamedTuple):
@@ -36,7 +48,14 @@ BREAK = Piece("\0")  # Between the items of "$@".
 
 
 def unescape(text: str) -> str:
-    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[0]), text)
+    def character(found: re.Match[str]) -> str:
+        code = found[1]
+        if len(code) == 1 and not code.isdigit():
+            return _ESCAPES.get(code, found[0])
+        number = int(code, 8) % 256 if code[0].isdigit() else int(code[1:], 16)
+        return chr(min(number, 0x10FFFF)) if code[0] in "uU" else os.fsdecode(bytes([number]))
+
+    return re.sub(r"\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{1,4}|U[0-9a-fA-F]{1,8}|[^89])", character, text)
 
 
 class Expander:
