@@ -14,7 +14,7 @@ from dsdoctor.gather.collect import Settings
 from dsdoctor.job import Job
 from dsdoctor.plan import JobOptions, StrPath, make_plans
 from dsdoctor.smoketest.running import Smoke
-from dsdoctor.smoketest.trial_job import refuse_unless_it_runs_here
+from dsdoctor.smoketest.trial_job import refuse_unless_it_runs_here, uses_our_allocation
 from dsdoctor.target import working_folder
 
 if TYPE_CHECKING:
@@ -43,8 +43,7 @@ def smoke(
     refuse_unless_it_runs_here(plan)
     settings = Settings(DEFAULT_TIMEOUT, on_stage=on_stage)
     # Ranks that srun starts need the script on their nodes, whether or not --slurm was given.
-    launch = plan.job.launch
-    in_slurm = bool(job.get("slurm") or (launch and "srun" in launch.wrappers and launch.allocated_nodes != 1))
+    in_slurm = bool(job.get("slurm")) or uses_our_allocation(plan)
     if plan.job.hostfile or in_slurm:
         from dsdoctor.smoketest.on_nodes import smoke_on_nodes
 

@@ -67,10 +67,15 @@ class Spread:
     only: tuple[str, ...] = ()  # Some of the hosts, in a search for the one at fault.
 
 
+def uses_our_allocation(plan: Plan) -> bool:
+    return bool(plan.job.launch and "srun" in plan.job.launch.wrappers and plan.env.get("SLURM_JOB_ID"))
+
+
 def refuse_unless_it_runs_here(plan: Plan) -> None:
     job = plan.job
     hidden = next((f"`{gap.text}` cannot be followed" for gap in job.gaps if gap.kind == "environment"), "")
-    reason = f"the job runs {job.elsewhere}" if job.elsewhere and "hostfile" not in job.elsewhere else hidden
+    is_in_reach = "hostfile" in job.elsewhere or ("Slurm" in job.elsewhere and uses_our_allocation(plan))
+    reason = f"the job runs {job.elsewhere}" if job.elsewhere and not is_in_reach else hidden
     if reason and job.launch:
         advice = f"Put this inside the job, just before its launch:\n  dsdoctor smoke -- {job.launch.written}"
         raise UsageError(plan.redactor.text(f"smoke cannot start it from here: {reason}. {advice}"))
