@@ -6,13 +6,15 @@ import json
 import os
 import sys
 
+AGENT = "dsdoctor/cluster/agent.py"
+
 
 def land() -> None:
     digest = sys.stdin.buffer.readline().decode().strip()
     cache = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "dsdoctor")
     cache, temporary = os.environ.get("DSDOCTOR_CACHE_DIR") or cache, ""
     folder = os.path.join(cache, "agents", f"{digest}-{sys.version_info[1]}")
-    is_there = os.path.exists(os.path.join(folder, "dsdoctor/cluster/agent.py"))
+    is_there = os.path.exists(os.path.join(folder, AGENT))
     os.write(1, f"\n@dsdoctor@{json.dumps({'result': is_there})}\n".encode())
     if not is_there:
         import compileall
@@ -39,8 +41,9 @@ def land() -> None:
             temporary = unpacked(os.path.dirname(folder))
             os.rename(temporary, folder)
             temporary = ""
-        except OSError:  # The home is read-only, or another node that shares it came first.
-            folder = temporary = temporary or unpacked(None)
+        except OSError:  # Another node that shares the home came first, or it is read-only.
+            if not os.path.exists(os.path.join(folder, AGENT)):
+                folder = temporary = temporary or unpacked(None)
     sys.path.insert(0, folder)
     try:
         __import__("dsdoctor.cluster.agent", fromlist=["serve"]).serve(folder, cache)

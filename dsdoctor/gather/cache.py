@@ -20,7 +20,10 @@ from dsdoctor.probes import procfs
 MOST_ENTRIES = 32
 WITNESS_TIMEOUT = 2
 # These differ from one prompt, terminal or login to the next, and nothing that we probe reads them.
-VOLATILE = re.compile(r"_|COLUMNS|LINES|NO_COLOR|(OLD)?PWD|SHLVL|(COLOR)?TERM|WINDOWID|(SSH_|TMUX|HYPERFINE_).*")
+VOLATILE = re.compile(
+    r"_|COLUMNS|LINES|NO_COLOR|(OLD)?PWD|SHLVL|(COLOR)?TERM|WINDOWID|(SSH_|TMUX|HYPERFINE_|XDG_SESSION_).*"
+    r"|SLURM_(STEP_?ID|TASK_PID|\w*_PORTS?)"
+)
 
 
 class ProbeCache:

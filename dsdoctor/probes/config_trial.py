@@ -132,3 +132,5 @@ def _stand_in_for_hardware() -> None:
     vars(importlib.import_module("deepspeed.comm")).update(get_rank=lambda *_: 0, get_world_size=lambda *_: 1)
     add_group = torch.optim.Optimizer.add_param_group  # Its wrapper imports all of torch._dynamo.
     torch.optim.Optimizer.add_param_group = getattr(add_group, "__wrapped__", add_group)
+    # DeepSpeed's Muon has it as a decorator, which takes seconds.
+    vars(torch)["compile"] = lambda function=None, **_: function or (lambda decorated: decorated)

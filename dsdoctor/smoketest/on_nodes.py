@@ -32,6 +32,7 @@ def smoke_on_nodes(plan: Plan, slurm: bool, settings: Settings, patience: float)
     route = route_of(plan, slurm)
     if route is None or (len(route.slots) == 1 and not slurm):
         return None
+    plan = replace(plan, job=replace(plan.job, elsewhere=""))
     survey, registry, hosts = Survey(plan, route, settings), load_plugins(), list(route.slots)
 
     absent: dict[str, Observed] = {}
