@@ -27,7 +27,7 @@ class JobOptions(TypedDict, total=False):
     ranks: int | None
     model: StrPath | None
     hostfile: StrPath | None
-    slurm: bool  # Its nodes are those of the allocation that dsdoctor runs in.
+    slurm: bool | None  # Its nodes are those of the allocation that dsdoctor runs in.
     launch_json: StrPath | None
     name: str | None  # Of a configuration in `launch_json`.
 

@@ -17,7 +17,9 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     job.add_argument("--ranks", type=int, metavar="N", help="its ranks, over all nodes")
     job.add_argument("--model", metavar="DIR", help="its model: a folder, or a name in the Hugging Face cache")
     job.add_argument("--hostfile", metavar="FILE", help="its hostfile, whose nodes are then examined over ssh")
-    job.add_argument("--slurm", action="store_true", help="examine every node of the allocation that this runs in")
+    job.add_argument(
+        "--slurm", action="store_true", default=None, help="examine every node of the allocation that this runs in"
+    )
     job.add_argument("--script", metavar="FILE", help="a shell or sbatch script, which is read and never run")
     job.add_argument("--launch-json", metavar="FILE", help="VS Code's launch.json, with the job as a configuration")
     job.add_argument("--name", metavar="N", help="which of its configurations")

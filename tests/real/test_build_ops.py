@@ -49,6 +49,7 @@ def test_two_ranks_train_with_no_toolchain_and_remove_restores_every_byte(cached
     assert snapshot(cached.site) == before
 
 
+@pytest.mark.thorough
 def test_wheel_from_a_read_only_environment_trains_in_a_fresh_venv(cached):
     cached.mount("--bind", "-o", "ro", cached.prefix, cached.prefix)
     refused = cached.build_ops()
@@ -101,6 +102,7 @@ def test_missing_header_is_found_before_anything_is_built(cpu):
     assert result.report["log"] is None and snapshot(cpu.site) == before
 
 
+@pytest.mark.thorough
 def test_changed_header_misses_the_cache_and_its_error_is_shown_and_logged(cached):
     cached.append(cached.site / "deepspeed/ops/csrc/includes/simd.h", "int broken = undeclared;")
     cached.env.update(CXXFLAGS="-Wfatal-errors -DMIRROR_URL=https://me:hunter2-password@proxy.invalid")

@@ -49,6 +49,7 @@ def test_faults_behind_each_other_are_cured_in_one_run(cpu):
     assert (cpu.cache / "cpu_adam/lock").exists()
 
 
+@thorough
 def test_old_deepspeed_new_torch_gets_the_nearest_release(cpu):
     cpu.pip("install", "--no-deps", "deepspeed==0.13.5", "pynvml")
     cpu.make_writable(cpu.prefix)
@@ -132,6 +133,14 @@ def test_cuda_toolkit(cuda, home):
     else:
         cuda.env["CUDA_HOME"] = str(stacks.ROOT / home)
     assert_cured(cuda, "fused_adam", network=True)
+
+
+@thorough
+def test_a_v100_on_cuda_13_is_left_to_the_user(cuda):
+    cuda.env["TORCH_CUDA_ARCH_LIST"] = "7.0"
+    result = cuda.fix("--yes", "--ops", "fused_adam")
+    result.assert_blocked_by("cuda.arch-unsupported", "compute_70")
+    assert result.report["steps"] == [] and "whl/cu126" in str(result.findings[0]["fixes"][0]["commands"])
 
 
 @thorough

@@ -28,6 +28,7 @@ def test_training_with_a_dead_cuda_home_and_small_shm(cpu):
     cpu.assert_job_works("train")
 
 
+@pytest.mark.thorough
 def test_2023_stack_with_a_cuda_13_toolkit(old):
     old.env["CUDA_HOME"] = str(stacks.TOOLKIT)
     old.check(*CPU_ADAM).assert_ready()

@@ -20,6 +20,7 @@ def lab(cpu):
     return cpu.with_job()
 
 
+@pytest.mark.thorough
 def test_a_healthy_job_is_ready_beside_faults_that_it_does_not_touch(lab):
     """The rows healthy-train, irrelevant-cuda-home and shm-256m at once, through the example batch script."""
     lab.env.update(CUDA_HOME="/absent", SLURM_JOB_ID="1")

@@ -62,6 +62,7 @@ def test_a_failure_is_traced_to_its_cause(lab):
     assert (result.report["smoke"]["stage"], result.report["smoke"]["culprits"]) == ("initialize", [0, 1])
 
 
+@pytest.mark.thorough
 def test_a_rank_that_hangs_is_named_and_ended(lab):
     sabotage(lab, "init_process_group = lambda *_, **__: time.sleep(999)")
     result = smoke(lab, TRAIN, "--timeout", "15")
@@ -88,6 +89,7 @@ def test_it_waits_for_a_live_compile(lab):
     assert max(stage["seconds"] for stage in result.report["smoke"]["stages"]) > 15
 
 
+@pytest.mark.thorough
 def test_an_interrupt_during_a_compile_leaves_no_lock(lab):
     lab.must(["rm", "-r", lab.cache / "cpu_adam"])
     stop = f'"$@" & until [ -e {lab.cache}/cpu_adam/lock ]; do sleep 0.2; done; sleep 2; kill $!; wait; sleep 3'
