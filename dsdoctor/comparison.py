@@ -62,7 +62,8 @@ def _traits(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "verdict", report["verdict"]
     problems = (each for each in reversed(report["findings"]) if each["status"] in ("fail", "unknown", "warn"))
     yield from ((f"problem {each['id']}", each["status"]) for each in problems)
-    yield from traits_of(facts).items()
+    own = traits_of(facts)
+    yield from own.items()
     yield "interpreter", facts.target.python
     if launch := facts.job.launch:
         yield from (
@@ -72,7 +73,6 @@ def _traits(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         )
         yield from ((f"launcher's --{name}", value or "given") for name, value in launch.flags.items())
     for node in facts.cluster.nodes if facts.cluster else ():
-        own = traits_of(facts)
         yield (
             f"node {node.name}",
             node.obstacle or ", ".join(f"{k} {v}" for k, v in node.traits.items() if own.get(k) != v) or "as above",

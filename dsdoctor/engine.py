@@ -108,7 +108,7 @@ def _inherited_ops(cause: Finding, failed: list[Finding]) -> tuple[str, ...]:
 
 
 def ordered(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda each: (list(Status).index(each.status), area_rank(each.area)))
+    return sorted(findings, key=lambda each: (each.status.rank, area_rank(each.area)))
 
 
 def _state_of(op: Op, ops: tuple[Op, ...], causes: list[Finding]) -> OpState:

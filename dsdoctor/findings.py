@@ -20,6 +20,10 @@ class Status(str, Enum):
     SKIP = "skip"
     PASS = "pass"
 
+    @property
+    def rank(self) -> int:
+        return list(Status).index(self)
+
 
 class Safety(str, Enum):
     SAFE = "safe"  # Touches only dsdoctor's own files, and variables.

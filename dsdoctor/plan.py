@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Job
+from dsdoctor.records import from_json, to_json
 from dsdoctor.redact import Redactor
 from dsdoctor.target import Target, choose_target
 
@@ -44,6 +45,11 @@ class Plan:
     start: str = ""  # Where dsdoctor runs, from which the job's locations are given.
     assigned: dict[str, str] = field(default_factory=dict)  # By the script, exported or not.
     written_files: tuple[str, ...] = ()  # By the script, before the launch.
+
+    @property
+    def redacted_job(self) -> Job:
+        """For a report that no probe's facts go into, as those pass through the redactor with the job."""
+        return from_json(Job, self.redactor.tree(to_json(self.job)))
 
 
 def names_in(given: str | Iterable[str]) -> list[str]:

@@ -6,7 +6,7 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from types import ModuleType
 
 from dsdoctor.facts import Facts
@@ -96,6 +96,9 @@ class Registry:
         self._take_waiting(OUR_RECIPES)
         self._take_waiting(OUR_SYMPTOMS)
         return self._symptoms
+
+    def with_checks(self, wanted: Callable[[Check], bool]) -> Registry:
+        return replace(self, checks=list(filter(wanted, self.checks)))
 
     def add(self, module_name: str) -> None:
         """Take every check, recipe, symptom and list of symptoms in a module, or in a package's modules."""

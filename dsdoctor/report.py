@@ -136,7 +136,7 @@ class Report:
         worst = min(reports, key=lambda each: [Verdict.BLOCKED, Verdict.UNKNOWN, Verdict.READY].index(each.verdict))
         findings = [*worst.findings, *(finding for report in reports for finding in report.problems)]
         distinct = {(each.id, each.summary): each for each in findings}.values()
-        return replace(worst, findings=tuple(sorted(distinct, key=lambda each: list(Status).index(each.status))))
+        return replace(worst, findings=tuple(sorted(distinct, key=lambda each: each.status.rank)))
 
     def raise_unless_ready(self) -> None:
         if self.verdict is not Verdict.READY:

@@ -9,8 +9,6 @@ import sys
 import dsdoctor
 from dsdoctor.cli.common import FORMATS, destination, write_report
 
-USUAL_FILE = ".vscode/launch.json"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] [--script FILE | -- LAUNCH COMMAND | --check]"
@@ -18,7 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", metavar="N", help="of the configuration (default: the script's)")
     parser.add_argument("--ranks", dest="debug_ranks", type=int, metavar="N", help="debug with this many ranks")
     parser.add_argument(
-        "--output", metavar="FILE", default=USUAL_FILE, help="add to this file, or print with - (default: %(default)s)"
+        "--output",
+        metavar="FILE",
+        default=dsdoctor.USUAL_LAUNCH_JSON,
+        help="add to this file, or print with - (default: %(default)s)",
     )
     parser.add_argument("--check", action="store_true", help="review that file's configurations, and write nothing")
     parser.add_argument("--python", metavar="PATH", help="the job's interpreter (default: the one behind its launcher)")
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if options.check:
-        file = USUAL_FILE if options.output == "-" else options.output
+        file = dsdoctor.USUAL_LAUNCH_JSON if options.output == "-" else options.output
         report = dsdoctor.review_launch_json(file, name=options.name, python=options.python)
         options.output = None
         return write_report(report, options)

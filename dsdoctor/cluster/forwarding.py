@@ -8,11 +8,12 @@ from dsdoctor.findings import Fix, Safety
 
 def for_other_nodes(fix: Fix, is_over_ssh: bool) -> Fix:
     """Over ssh, a variable reaches a rank only through .deepspeed_env. Anything else must be done on that node."""
-    commands = tuple(_forwarded(command) or command for command in fix.commands) if is_over_ssh else fix.commands
-    if is_over_ssh and all(map(_forwarded, fix.commands)):
-        return Fix(fix.title, commands, Safety.MANUAL if fix.safety is Safety.MANUAL else Safety.CONFIRM)
-    is_variables = all(map(_forwarded, fix.commands))
-    return fix if is_variables else Fix(fix.title, commands, Safety.MANUAL)
+    forwarded = list(map(_forwarded, fix.commands))
+    if not is_over_ssh:
+        return fix if all(forwarded) else Fix(fix.title, fix.commands, Safety.MANUAL)
+    commands = tuple(line or command for line, command in zip(forwarded, fix.commands, strict=True))
+    is_ours_to_take = all(forwarded) and fix.safety is not Safety.MANUAL
+    return Fix(fix.title, commands, Safety.CONFIRM if is_ours_to_take else Safety.MANUAL)
 
 
 def _forwarded(command: str) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,12 +11,12 @@ from dsdoctor.cluster.forwarding import for_other_nodes
 from dsdoctor.cluster.report import ClusterReport
 from dsdoctor.cluster.survey import Observed, Survey
 from dsdoctor.engine import judge, ordered
-from dsdoctor.facts import Cluster, Facts, Job, Node
+from dsdoctor.facts import Cluster, Facts, Node
 from dsdoctor.findings import Finding, Status
 from dsdoctor.phrases import host_list
 from dsdoctor.plugins import JOB_AREAS, Registry
 from dsdoctor.ranks import used_devices
-from dsdoctor.records import from_json, from_json_sharing, to_json
+from dsdoctor.records import from_json, from_json_sharing
 from dsdoctor.report import Report, Verdict
 from dsdoctor.selection import Selection
 from dsdoctor.traits import traits_of
@@ -29,21 +28,20 @@ def judge_cluster(
     survey: Survey, observed: Sequence[Observed], registry: Registry, selection: Selection, strict: bool
 ) -> ClusterReport:
     plan, route = survey.plan, survey.route
-    across = replace(registry, checks=[check for check in registry.checks if check.area == "cluster"], broken={})
-    on_each = replace(registry, checks=[check for check in registry.checks if check.area != "cluster"])
+    across = replace(registry.with_checks(lambda check: check.area == "cluster"), broken={})
+    on_each = registry.with_checks(lambda check: check.area != "cluster")
     seen: dict[str, Any] = {}
     facts = {each.node["name"]: from_json_sharing(Facts, each.facts, seen) for each in observed if each.facts}
     reports = {host: judge(own, on_each, plan.redactor, selection, strict) for host, own in facts.items()}
     nodes = tuple(_node(each.node, facts.get(each.node["name"]), route.slots) for each in observed)
-    has_pdsh = bool(shutil.which("pdsh", path=route.env.get("PATH")))
-    cluster = Cluster(route.by, nodes, survey.address, route.port, has_pdsh, route.bad_line)
-    job = replace(from_json(Job, plan.redactor.tree(to_json(plan.job))), elsewhere="")
+    cluster = Cluster(route.by, nodes, survey.address, route.port, route.has_pdsh, route.bad_line)
+    job = replace(plan.redacted_job, elsewhere="")
     whole = judge(Facts(job, plan.target, cluster=cluster), across, plan.redactor, selection, strict)
     findings = [*whole.findings, *_grouped(reports, route.by == "ssh")]
     # A node that was not examined comes first: nothing else can be said to be ready.
     findings = sorted(
         ordered(findings),
-        key=lambda each: (list(Status).index(each.status), not each.check.startswith("cluster.nodes")),
+        key=lambda each: (each.status.rank, not each.check.startswith("cluster.nodes")),
     )
     worst = min(reports.values(), key=lambda each: each.verdict is Verdict.READY, default=whole)
     verdict = Verdict.of((each.status for each in findings), strict)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -32,6 +34,10 @@ class Route:
     options: list[str] = field(default_factory=list)
     exports: list[tuple[str, str]] = field(default_factory=list)
     bad_line: Location | None = None  # In .deepspeed_env.
+
+    @functools.cached_property
+    def has_pdsh(self) -> bool:
+        return bool(shutil.which("pdsh", path=self.env.get("PATH")))
 
     def command(self, host: str, python: str, timeout: float) -> list[str]:
         if self.by == "slurm":

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-import shutil
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +40,7 @@ class Survey:
     _port: dict[str, Any] | None = None
     _done: int = 0
 
-    @property
+    @functools.cached_property
     def files(self) -> dict[str, str]:
         """The job's own, by what each is."""
         job, workdir = self.plan.job, self.plan.target.workdir
@@ -143,7 +143,7 @@ class Survey:
         with Collection(own, replace(self.settings, on_stage=None), link) as collection:
             facts = collection.finish()
         if premises := facts.get("premises"):  # These two are the launcher's, not the node's.
-            premises["has_pdsh"] = bool(shutil.which("pdsh", path=self.route.env.get("PATH")))
+            premises["has_pdsh"] = self.route.has_pdsh
             premises["port"] = self._port if host == next(iter(self.route.slots)) else None
         return Observed(redactor.tree(node), facts)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from dsdoctor import env_file
+from dsdoctor import USUAL_LAUNCH_JSON, env_file
 from dsdoctor.debugger import splicing
 from dsdoctor.debugger.configuration import OURS, configuration_of
 from dsdoctor.debugger.one_node import localized
@@ -25,8 +25,6 @@ from dsdoctor.target import working_folder
 if TYPE_CHECKING:
     from dsdoctor.debugger.review import Review
 
-USUAL_FILE = ".vscode/launch.json"
-
 
 @dataclass(frozen=True)
 class DebugSetup:
@@ -42,7 +40,7 @@ def vscode(
     script: StrPath | None = None,
     name: str | None = None,
     ranks: int | None = None,
-    output: StrPath | None = USUAL_FILE,
+    output: StrPath | None = USUAL_LAUNCH_JSON,
     python: StrPath | None = None,
     env: Mapping[str, str] | None = None,
     cwd: StrPath | None = None,
@@ -85,7 +83,7 @@ def vscode(
 
 
 def review_launch_json(
-    file: StrPath = USUAL_FILE,
+    file: StrPath = USUAL_LAUNCH_JSON,
     *,
     name: str | None = None,
     python: StrPath | None = None,

@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 
 from dsdoctor.engine import judge
 from dsdoctor.facts import Facts
-from dsdoctor.findings import Finding, Status
+from dsdoctor.findings import Finding
 from dsdoctor.job import Job
 from dsdoctor.plan import Plan
 from dsdoctor.plugins import load_plugins
 from dsdoctor.reading.launch_json import LaunchFile
 from dsdoctor.reading.plans import plans_of_configurations
-from dsdoctor.records import from_json, to_json
 from dsdoctor.report import Report, Verdict
 from dsdoctor.selection import Selection
 from dsdoctor.target import Target
@@ -40,16 +39,9 @@ class Review(Report):
 
 
 def problems_of(plans: Sequence[Plan], checks: Sequence[str]) -> list[Finding]:
-    registry = load_plugins()
-    registry = replace(registry, checks=[check for check in registry.checks if check.name in checks])
+    registry = load_plugins().with_checks(lambda check: check.name in checks)
     reports = (
-        judge(
-            Facts(from_json(Job, plan.redactor.tree(to_json(plan.job))), plan.target),
-            registry,
-            plan.redactor,
-            Selection(),
-            strict=False,
-        )
+        judge(Facts(plan.redacted_job, plan.target), registry, plan.redactor, Selection(), strict=False)
         for plan in plans
     )
     return [finding for report in reports for finding in report.problems]
@@ -70,7 +62,7 @@ def review(file: LaunchFile, name: str | None, python: str | None, env: Mapping[
             shares_port_with=sharing[0] if sharing[1:] and sharing[0] != plan.job.debugging.name else "",
         )
         chosen += [replace(plan, job=replace(plan.job, debugging=debugging))] * any(entry is each for each in entries)
-    findings = sorted(problems_of(chosen, REVIEWED), key=lambda each: list(Status).index(each.status))
+    findings = sorted(problems_of(chosen, REVIEWED), key=lambda each: each.status.rank)
     names = tuple(str(entry.value.get("name", "")) for entry in entries)
     verdict = Verdict.of(each.status for each in findings)
     return Review(verdict, tuple(findings), (), Facts(Job(), Target("", "", file.workspace)), file.name, names)

@@ -7,7 +7,6 @@ import os
 from dsdoctor.engine import broken_plugins, with_fixes
 from dsdoctor.errors import UsageError
 from dsdoctor.facts import Facts
-from dsdoctor.findings import Status
 from dsdoctor.job import Job
 from dsdoctor.logs.clues import situation_in
 from dsdoctor.logs.diagnosis import Diagnosis
@@ -34,8 +33,6 @@ def explain(*logs: str | os.PathLike[str], text: str | None = None) -> Explanati
     findings = []
     for each in diagnosis.findings():
         findings += with_fixes(each, registry, situation_in(diagnosis.clues, each.values), redactor)
-    findings = sorted(
-        [*findings, *broken_plugins(registry, redactor)], key=lambda each: list(Status).index(each.status)
-    )
+    findings = sorted([*findings, *broken_plugins(registry, redactor)], key=lambda each: each.status.rank)
     verdict = Verdict.of(each.status for each in findings)
     return Explanation(verdict, tuple(findings), (), Facts(Job(), Target("", "", "")), diagnosis.lines, diagnosis.clues)

@@ -135,10 +135,8 @@ class Log:
             if (more := condition(context)) is None:
                 return None
             values = {**more, **values}
-        chain, weight = (
-            raised.chain if raised else None,
-            max(symptom.weight, Weight.LAST_RESORT if is_aside else symptom.weight),
-        )
+        chain = raised.chain if raised else None
+        weight = max(symptom.weight, Weight.LAST_RESORT) if is_aside else symptom.weight
         beside = tuple(line for line in context.lines if line.number != match.line.number)
         return Sighting(
             self._file, match.line, symptom, weight, values, beside, chain=chain, is_afterthought=bool(is_aside)

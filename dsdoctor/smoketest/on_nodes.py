@@ -65,7 +65,7 @@ def smoke_on_nodes(plan: Plan, slurm: bool, settings: Settings, patience: float)
         tried["hosts"] = narrowed(hosts, lambda some: (run(some) or {}).get("smoke", {}).get("outcome") == "passed")
     own = judge_smoke(
         from_json(Facts, observed),
-        replace(registry, checks=[each for each in registry.checks if each.area == "smoke"]),
+        registry.with_checks(lambda check: check.area == "smoke"),
         plan.redactor,
     )
     findings = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from dsdoctor.engine import judge
@@ -50,7 +50,7 @@ class SmokeReport(Report):
 
 def judge_smoke(facts: Facts, registry: Registry, redactor: Redactor) -> SmokeReport:
     if facts.smoke and facts.smoke.outcome == "passed":
-        registry = replace(registry, checks=[check for check in registry.checks if check.name.startswith(AFTER_A_PASS)])
+        registry = registry.with_checks(lambda check: check.name.startswith(AFTER_A_PASS))
     report = judge(facts, registry, redactor, Selection(), strict=False)
     # What is only a warning to `check` can keep the tiny job from starting, and then nothing is proved.
     verdict = Verdict.UNKNOWN if facts.smoke is None and report.verdict is Verdict.READY else report.verdict
