@@ -219,8 +219,8 @@ class Lab:
         code = f"import faulthandler, deepspeed; faulthandler.dump_traceback_later({seconds / 3}, exit=True)\n{code}"
         assert "file_baton.py" in self.run([python, "-c", code, *rest]).stderr
 
-    def check(self, *arguments):
-        return Result(self.run([DSDOCTOR, "check", "--python", self.python, "--format", "json", *arguments]))
+    def check(self, *arguments, timeout=400):
+        return Result(self.run([DSDOCTOR, "check", "--python", self.python, "--format", "json", *arguments], timeout))
 
     def with_job(self, warm=True):
         """The files of `jobs.TRAIN`."""
