@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from dsdoctor.api import check
     from dsdoctor.comparison import diff
     from dsdoctor.debugger.api import review_launch_json, vscode
-    from dsdoctor.errors import Changed, NotReady, UsageError
+    from dsdoctor.errors import Changed, UsageError
     from dsdoctor.findings import Finding, Fix, Safety, Status
     from dsdoctor.installation.api import emit_install, install
     from dsdoctor.logs.api import explain
     from dsdoctor.prebuilt.api import build_ops, remove_ops
     from dsdoctor.repair.api import fix, undo
-    from dsdoctor.report import Report, Verdict
+    from dsdoctor.report import NotReady, Report, Verdict
     from dsdoctor.smoketest.api import smoke
 
 __all__ = [
@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    _HOMES = {"check": "api", "NotReady": "errors", "UsageError": "errors", "Report": "report", "Verdict": "report"}
+    _HOMES = {"check": "api", "NotReady": "report", "UsageError": "errors", "Report": "report", "Verdict": "report"}
     _HOMES.update(build_ops="prebuilt.api", remove_ops="prebuilt.api", smoke="smoketest.api")
     _HOMES.update(fix="repair.api", undo="repair.api", Changed="errors")
     _HOMES.update(install="installation.api", emit_install="installation.api", explain="logs.api")

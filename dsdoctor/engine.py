@@ -2,39 +2,37 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from dsdoctor import allowances, locations
+from dsdoctor.advice import broken, broken_plugins, with_fixes
 from dsdoctor.facts import Facts, Op
-from dsdoctor.findings import Finding, Status, problem
-from dsdoctor.phrases import first_line, listing
-from dsdoctor.plugins import Check, Registry, area_rank, is_builtin
+from dsdoctor.findings import Finding, Status
+from dsdoctor.phrases import listing
+from dsdoctor.plugins import Check, Registry, area_rank
 from dsdoctor.redact import Redactor
 from dsdoctor.report import OpState, Report, Verdict
 from dsdoctor.selection import Selection
-from dsdoctor.situation import Situation, situation_of
-
-BROKEN_PLUGIN = "dsdoctor.plugin-broken"
+from dsdoctor.situation import situation_of
 
 
 def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selection, strict: bool) -> Report:
-    findings = broken_plugins(registry, redactor)
+    findings, broken_at_first = broken_plugins(registry, redactor), len(registry.broken)
     if not registry.checks:
-        findings.append(_broken("dsdoctor.checks", "dsdoctor.checks", LookupError("no checks are installed"), redactor))
+        findings.append(broken("dsdoctor.checks", "dsdoctor.checks", LookupError("no checks are installed"), redactor))
     job, not_run = facts.job, []
     for check in (check for check in registry.checks if allowances.applies(check, facts)):
         if check.on_node and job.elsewhere:
             findings.append(allowances.skipped_elsewhere(check, job))
             continue
-        if any(getattr(facts, name, facts) is None for name in check.needs):
+        if not check.can_judge(facts):
             not_run.append(check)
             continue
         try:
             findings += _run(check, facts)
         except (Exception, SystemExit) as error:
-            findings.append(_broken(f"The check {check.name}", check.function.__module__, error, redactor))
+            findings.append(broken(f"The check {check.name}", check.function.__module__, error, redactor))
 
     findings = ordered(with_causes_in_output(_demote_consequences(_merged(findings)), registry, redactor))
     obstacles = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
@@ -47,7 +45,10 @@ def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selec
     findings += (_not_judged(check, obstacles, selection) for check in not_run if selection.asks_about(check))
     findings = [each for each in findings if not selection.skips(each)]
     situation = situation_of(facts, redactor.text(locations.data_dir()))
-    findings = ordered(advised for each in findings for advised in with_fixes(each, registry, situation, redactor))
+    findings = [advised for each in findings for advised in with_fixes(each, registry, situation, redactor)]
+    # Those imported since hold only advice, which the verdict does not rest on.
+    late = list(registry.broken.items())[broken_at_first:]
+    findings = ordered([*findings, *(broken(name, name, error, redactor, needed=False) for name, error in late)])
     return Report(Verdict.of((each.status for each in findings), strict), tuple(findings), ops, facts)
 
 
@@ -64,23 +65,10 @@ def with_causes_in_output(findings: Iterable[Finding], registry: Registry, redac
         yield finding
 
 
-def broken_plugins(registry: Registry, redactor: Redactor) -> list[Finding]:
-    return [_broken(name, name, error, redactor) for name, error in registry.broken.items()]
-
-
 def _run(check: Check, facts: Facts) -> list[Finding]:
     arguments = {name: getattr(facts, name, facts) for name in check.takes}
     found = check.function(**arguments) or ()
     return [replace(each, id=each.id or check.name, area=each.area or check.area, check=check.name) for each in found]
-
-
-def _broken(what: str, module: str, error: BaseException, redactor: Redactor, needed: bool = True) -> Finding:
-    """A stranger's broken plugin must not close the gate. A broken check of ours leaves the answer unknown."""
-    status = Status.UNKNOWN if needed and is_builtin(module) else Status.WARN
-    summary = redactor.text(f"{what} is broken: {type(error).__name__}: {error}")
-    trace = redactor.text("".join(traceback.format_exception(error)))
-    finding = problem(status, BROKEN_PLUGIN, first_line(summary) + ".", [trace], values={"module": module})
-    return replace(finding, area="plugins", check=BROKEN_PLUGIN)
 
 
 def _merged(findings: Iterable[Finding]) -> list[Finding]:
@@ -133,23 +121,3 @@ def _not_judged(check: Check, causes: list[Finding], selection: Selection) -> Fi
         status = Status.SKIP if any(map(selection.wants, causes)) else Status.UNKNOWN
         summary = f"Not judged because of {causes[0].id}."
     return Finding(check.name, status, summary, area=check.area, check=check.name)
-
-
-def with_fixes(finding: Finding, registry: Registry, situation: Situation, redactor: Redactor) -> list[Finding]:
-    """The finding, and after a recipe that breaks, a warning of that."""
-    needs_none = finding.status is Status.PASS or (finding.status is Status.SKIP and finding.area != "job")
-    if needs_none or not (recipe := registry.recipes.get(finding.id)):
-        return [finding]
-    situation = replace(
-        situation,
-        values={**situation.values, **finding.values},
-        ops=finding.ops or situation.ops,
-        is_from_log=finding.is_from_log,
-    )
-    try:
-        return [replace(finding, fixes=tuple(filter(None, recipe.function(situation))))]
-    except (Exception, SystemExit) as error:
-        return [
-            _broken(f"The recipe for {recipe.id}", recipe.function.__module__, error, redactor, needed=False),
-            finding,
-        ]

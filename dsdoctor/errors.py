@@ -1,12 +1,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from dsdoctor.phrases import listing
-
-if TYPE_CHECKING:
-    from dsdoctor.report import Report
 
 
 class UsageError(ValueError):
@@ -24,17 +20,6 @@ class UsageError(ValueError):
         )
         suggestion = f"Did you mean {nearest[0]!r}? " if nearest else ""
         return cls(f"unknown {kind} {name!r}. {suggestion}`dsdoctor list` shows them all.")
-
-
-class NotReady(RuntimeError):
-    """The verdict was `blocked` or `unknown`. `report` holds the rest."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-        self.report = report
-
-    def __str__(self) -> str:
-        return f"{self.report.verdict.value}: {self.report.headline}"
 
 
 class Changed(RuntimeError):

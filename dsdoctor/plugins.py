@@ -15,8 +15,6 @@ from dsdoctor.situation import Situation
 from dsdoctor.symptoms import Symptom
 
 GROUP = "dsdoctor.plugins"
-# Imported on first use: a healthy check needs neither.
-OUR_RECIPES, OUR_SYMPTOMS = "dsdoctor.recipes", "dsdoctor.recipes.symptoms"
 # A fault in one area tends to cause faults in those after it. A plugin's own areas come last.
 JOB_AREAS = ("job", "launch", "config", "model")
 AREAS = ("cluster", "python", "packages", "accelerator", "toolchain", "ops", *JOB_AREAS, "system", "smoke")
@@ -38,6 +36,9 @@ class Check:
     @property
     def area(self) -> str:
         return self.name.partition(".")[0]
+
+    def can_judge(self, facts: Facts) -> bool:
+        return all(getattr(facts, name, facts) is not None for name in self.needs)
 
 
 @dataclass(frozen=True)
@@ -84,35 +85,27 @@ class Registry:
     _recipes: dict[str, Recipe] = field(default_factory=dict)
     _symptoms: list[Symptom] = field(default_factory=list)
     broken: dict[str, BaseException] = field(default_factory=dict)  # By module name.
-    _waiting: set[str] = field(default_factory=set)
+    _waiting: dict[str, list[str]] = field(default_factory=dict)  # Module names, by what they hold.
 
     @property
     def recipes(self) -> dict[str, Recipe]:
-        self._take_waiting(OUR_RECIPES)
+        self._add_waiting("recipes")
         return self._recipes
 
     @property
     def symptoms(self) -> list[Symptom]:
-        self._take_waiting(OUR_RECIPES)
-        self._take_waiting(OUR_SYMPTOMS)
+        self._add_waiting("recipes")
+        self._add_waiting("symptoms")
         return self._symptoms
 
     def with_checks(self, wanted: Callable[[Check], bool]) -> Registry:
         return replace(self, checks=list(filter(wanted, self.checks)))
 
     def add(self, module_name: str) -> None:
-        """Take every check, recipe, symptom and list of symptoms in a module, or in a package's modules."""
-        if module_name in (OUR_RECIPES, OUR_SYMPTOMS):
-            self._waiting.add(module_name)
-        else:
-            self._take(module_name)
+        """Take every check, recipe, symptom and list of symptoms in a module, or in a package's modules.
 
-    def _take_waiting(self, module_name: str) -> None:
-        if module_name in self._waiting:
-            self._waiting.remove(module_name)
-            self._take(module_name)
-
-    def _take(self, module_name: str) -> None:
+        A package that sets `HOLDS` to "recipes" or "symptoms" has its modules imported only when those are needed.
+        """
         try:
             module = importlib.import_module(module_name)
         except (Exception, SystemExit) as error:
@@ -126,9 +119,16 @@ class Registry:
             else:
                 listed = declared if isinstance(declared, list) else [declared]
                 self._symptoms += (each for each in listed if isinstance(each, Symptom))
-        for name in _submodules(module):
-            self.add(name)
+        if (held := getattr(module, "HOLDS", None)) in ("recipes", "symptoms"):
+            self._waiting.setdefault(held, []).extend(_submodules(module))
+        else:
+            for name in _submodules(module):
+                self.add(name)
         self.checks.sort(key=lambda each: area_rank(each.area))
+
+    def _add_waiting(self, held: str) -> None:
+        for name in self._waiting.pop(held, ()):
+            self.add(name)
 
 
 def _submodules(module: ModuleType) -> Iterator[str]:

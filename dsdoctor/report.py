@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
-from dsdoctor.errors import NotReady
 from dsdoctor.facts import Facts, Op
 from dsdoctor.findings import Finding, Status
 from dsdoctor.memory import Estimate, estimates
@@ -153,3 +152,14 @@ class Report:
             "memory": to_json(self.memory),
             "facts": to_json(self.facts),
         }
+
+
+class NotReady(RuntimeError):
+    """The verdict was `blocked` or `unknown`. `report` holds the rest."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return f"{self.report.verdict.value}: {self.report.headline}"

@@ -8,7 +8,7 @@ import os
 import sys
 
 import dsdoctor
-from dsdoctor.cli import build_ops, cache, check, diff, explain, fix, install, listing, run, smoke, vscode
+from dsdoctor.cli import build_ops, cache, check, completion, diff, explain, fix, install, listing, run, smoke, vscode
 
 COMMANDS = {
     "check": check,
@@ -22,6 +22,7 @@ COMMANDS = {
     "diff": diff,
     "cache": cache,
     "list": listing,
+    "completion": completion,
 }
 
 
@@ -37,6 +38,7 @@ def build_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, epilog=parser.epilog)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
+    parser.set_defaults(parser=parser, commands=commands.choices)
     return parser
 
 

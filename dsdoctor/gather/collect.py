@@ -19,6 +19,8 @@ from dsdoctor.plan import Plan
 from dsdoctor.records import to_json
 from dsdoctor.redact import MASK, is_secret_name
 
+# They run beside a slow probe, whose stage is the one to show.
+BRIEF_PROBES = ("interpreter", "machine", "nvml", "premises", "model", "folders", "loader")
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 REPORTED_VARIABLES = re.compile(
     r"(CUDA|NCCL|GLOO|CCL|DS|TORCH|PYTORCH|TRITON|NVCC|NVIDIA|HIP|ROCR|ROCM|CUTLASS)_.*|CXX|CC|(C|CXX|LD)FLAGS"
@@ -101,7 +103,7 @@ class Collection(contextlib.ExitStack):
         python = [self._target.python] if in_target else [self._site.own_python, "-I", "-S", "-B"]
         env = {name: value for name, value in self._env.items() if name not in unset}
         settings, request = self._settings, {"probe": probe, **request}
-        listeners = (settings.on_stage if "scratch_in" in request else None, settings.on_progress)
+        listeners = (None if probe in BRIEF_PROBES else settings.on_stage, settings.on_progress)
         return self.enter_context(
             self._site.start(python, request, env, self._target.workdir, timeout or settings.timeout, *listeners)
         )

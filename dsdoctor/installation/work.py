@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from dsdoctor import actions, env_file, locations
+from dsdoctor.advice import with_fixes
 from dsdoctor.api import check
-from dsdoctor.engine import with_causes_in_output, with_fixes
+from dsdoctor.engine import with_causes_in_output
 from dsdoctor.facts import Facts
 from dsdoctor.findings import fail, unexplained
 from dsdoctor.installation.choice import Choice

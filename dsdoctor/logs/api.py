@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from dsdoctor.engine import broken_plugins, with_fixes
+from dsdoctor.advice import broken_plugins, with_fixes
 from dsdoctor.errors import UsageError
 from dsdoctor.facts import Facts
 from dsdoctor.job import Job

@@ -64,7 +64,7 @@ def remove(deepspeed: Distribution) -> list[str]:
         ours = [op for op, note in notes.items() if deepspeed.package / note["library"] in files]
         record, listing = deepspeed.version_record, deepspeed.listing
         replaced = [path for path in files if receipt.had_original(path) and path not in (record, listing)]
-        receipt.track(())
+        receipt.keep_originals()
         _forget_bytecode(deepspeed)
         if replaced and receipt.is_ours(record):
             receipt.replace([(record, VersionRecord(record.read_bytes()).with_ops([]))])
@@ -83,24 +83,28 @@ def _change(deepspeed: Distribution, receipt: Receipt, steps: list[tuple[Path, b
         listing = deepspeed.listing_with({**dict.fromkeys(receipt.own_files), **dict(steps)}, without=bytecode)
         receipt.replace([(deepspeed.listing, listing), *steps])
     except OSError:
-        _current_receipt(deepspeed)
+        _clear_void_receipt(deepspeed)
         raise
     _forget_bytecode(deepspeed)
 
 
 def _current_receipt(deepspeed: Distribution) -> Receipt:
+    _clear_void_receipt(deepspeed)
+    return Receipt(deepspeed.package)
+
+
+def _clear_void_receipt(deepspeed: Distribution) -> None:
     """The list of files is changed first and restored last, so a receipt that it lacks describes nothing in effect.
 
     That one is left by a kill, or by an install that overwrote ours; what else is left with it is removed.
     """
     receipt, listed = Receipt(deepspeed.package), deepspeed.listed_files()
     if receipt.path in listed and receipt.path.exists():
-        return receipt
+        return
     for path in receipt.tracked:
         if path not in listed and not receipt.had_original(path) and receipt.is_ours(path):
             receipt.restore(path)
     receipt.discard()
-    return Receipt(deepspeed.package)
 
 
 def _holds(path: Path, content: bytes) -> bool:

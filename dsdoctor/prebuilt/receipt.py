@@ -61,7 +61,10 @@ class Receipt:
             if self._name(path) not in self._files:
                 self._files[self._name(path)] = {"original": _digest_of(path), "ours": []}
                 self._new_folders += (self._name(folder) for folder in path.parents if not folder.exists())
-        # Not only the new ones: a removal that was cut short has moved some originals back.
+        self.keep_originals()
+
+    def keep_originals(self) -> None:
+        """Of every tracked file, because a removal that was cut short has moved some back."""
         for path in filter(self.had_original, self.tracked):
             if _digest_of(path) == self._entry(path)["original"] != _digest_of(self._backup(path)):
                 self._backup(path).unlink(missing_ok=True)

@@ -55,12 +55,8 @@ def judge_build(facts: Facts, registry: Registry, redactor: Redactor) -> BuildRe
     assert facts.handover
     handover = facts.handover
     wanted = CHECKS["remove" if handover.action == "remove" else "build"]
-    checks = [
-        check
-        for check in registry.checks
-        if check.name.startswith(wanted) and all(getattr(facts, name, facts) is not None for name in check.needs)
-    ]
-    report = judge(facts, replace(registry, checks=checks), redactor, Selection(), strict=False)
+    registry = registry.with_checks(lambda check: check.name.startswith(wanted) and check.can_judge(facts))
+    report = judge(facts, registry, redactor, Selection(), strict=False)
     ops = tuple(
         _row(op, state, handover, report.problems) for op, state in zip(facts.ops or (), report.ops, strict=True)
     )
