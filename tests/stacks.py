@@ -38,6 +38,7 @@ def venv_with_own_deepspeed(stack, folder):
     subprocess.run([ROOT / stack / "bin/python", "-m", "venv", "--without-pip", folder], check=True)
     subprocess.run(["cp", "-a", *site_packages(stack).glob("deepspeed*"), site_packages(folder)], check=True)
     (site_packages(folder) / "stack.pth").write_text(str(site_packages(stack)))
+    copy_launchers(stack, folder)
     return folder / "bin/python"
 
 
@@ -45,11 +46,15 @@ def on_the_cpu_stack(folder, *requirements):
     """A venv that borrows torch, and what else it does not install itself."""
     subprocess.run([ROOT / "cpu/bin/python", "-m", "venv", "--without-pip", folder], check=True)
     (site_packages(folder) / "stack.pth").write_text(str(site_packages("cpu")))
+    copy_launchers("cpu", folder)
+    pip(folder.name, "install", *requirements)
+
+
+def copy_launchers(stack, folder):
     for name in ("deepspeed", "torchrun"):
         program = folder / "bin" / name
-        program.write_text((ROOT / "cpu/bin" / name).read_text().replace(f"{ROOT}/cpu/", f"{folder}/"))
+        program.write_text((ROOT / stack / "bin" / name).read_text().replace(f"{ROOT}/{stack}/", f"{folder}/"))
         program.chmod(0o755)
-    pip(folder.name, "install", *requirements)
 
 
 def older_deepspeed(folder):
@@ -139,6 +144,7 @@ PARTS = {
     "cpu": lambda folder: venv(folder, sys.executable, ["torch==2.13.0", *CURRENT], "0.20.4"),
     "cuda": lambda folder: venv(folder, sys.executable, ["torch==2.14.1", *CURRENT], "0.20.4"),
     "python310": lambda folder: conda(folder, "python=3.10", "pip"),
+    "python315": lambda folder: conda(folder, "python=3.15", "pip"),
     "old": lambda folder: venv(
         folder, ROOT / "python310/bin/python", ["torch==1.13.1", "numpy<2", "pydantic<2", "setuptools<70"], "0.9.2"
     ),
@@ -162,7 +168,7 @@ PARTS = {
 LANES = (
     ("cpu", "warm-cache", "hf"),
     ("cuda", "nvcc13"),
-    ("python310", "old", "gcc9", "gcc16", "nvcc12", "libaio", "cluster"),
+    ("python310", "python315", "old", "gcc9", "gcc16", "nvcc12", "libaio", "cluster"),
     ("wheels", "older"),
 )
 ONLY_FOR_THOROUGH_TESTS = ("prebuilt", "middle", "nvcc12-whole")

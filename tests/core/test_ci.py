@@ -9,9 +9,9 @@ from importlib.resources import files
 import jsonschema
 import junitparser
 import pytest
-from examples import gate_lines
 from jobs import CONFIG, TRAIN, sharded_model
 from lab import DSDOCTOR
+from manual import gate_lines
 
 BROKEN = {**CONFIG, "train_batch_size": 100}
 

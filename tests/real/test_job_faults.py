@@ -4,10 +4,10 @@ import shlex
 
 import differential
 import pytest
-from examples import EXAMPLES, gate_lines
 from jobs import CONFIG, TRAIN, source
 from lab import DSDOCTOR, Result
 from machines import merged
+from manual import EXAMPLES, gate_lines
 
 SCRIPT = source("train_with_arguments.py")
 LISTENER = (

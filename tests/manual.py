@@ -1,11 +1,26 @@
-"""The files in docs/examples."""
+"""The commands in the README, in docs/ and in docs/examples."""
 
+import re
 import shlex
 from pathlib import Path
 
 import yaml
 
-EXAMPLES = Path(__file__).parents[1] / "docs/examples"
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "docs/examples"
+PAGES = [ROOT / "README.md", *sorted(page for page in ROOT.glob("docs/*.md") if page.name != "problems.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def commands():
+    """Each line of the manual that runs dsdoctor from PATH, without its comment."""
+    lines = (line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines())
+    return list(
+        dict.fromkeys(line.partition(" #")[0].strip() for line in lines if re.search(r"(^|[| (])dsdoctor ", line))
+    )
 
 
 def gate_lines(name):
