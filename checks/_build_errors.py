@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dsdoctor.facts import Facts, Failure, Op, Tool
 from dsdoctor.findings import Finding, fail, unexplained
 from dsdoctor.knowledge.cuda import oldest_gcc
+from dsdoctor.knowledge.deepspeed import SPARSE_ATTENTION_NEEDS
 from dsdoctor.phrases import first_line
 from dsdoctor.versions import major
 
@@ -86,7 +87,7 @@ def _unexplained(op: Op, failure: Failure) -> Finding:
 
 def _refusal(facts: Facts, op: Op, failure: Failure) -> Finding:
     if op.name == "sparse_attn":
-        return fail("ops.sparse-attn-unsupported", "sparse_attn needs torch 1.x and triton 1.0.0.", failure.evidence)
+        return fail("ops.sparse-attn-unsupported", f"sparse_attn needs {SPARSE_ATTENTION_NEEDS}.", failure.evidence)
     if op.name == "async_io":
         if facts.packages and not facts.packages.version("setuptools"):
             return fail("deps.setuptools-mismatch", "setuptools is missing, and DeepSpeed's test for libaio needs it.")

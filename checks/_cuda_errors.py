@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from dsdoctor.facts import Facts, Failure, Op, Toolkit
 from dsdoctor.findings import Finding, fail
-from dsdoctor.knowledge.cuda import newest_gcc, toolkit_range
+from dsdoctor.knowledge.cuda import DEFAULT_HOME, newest_gcc, toolkit_range
 from dsdoctor.knowledge.deepspeed import JIT_HONOURS_ARCH_LIST_FROM
 from dsdoctor.phrases import first_line
 from dsdoctor.versions import between, major
@@ -76,7 +76,7 @@ def toolkit_faults(facts: Facts, evidence: list[str], only_certain: bool, built:
         yield fail("torch.cpu-only-build", summary, evidence, follows=NO_GPU_CAUSES)
     elif not toolkit.home:
         summary = (
-            "There is no CUDA toolkit: CUDA_HOME is not set, no nvcc is on PATH, and /usr/local/cuda does not exist."
+            f"There is no CUDA toolkit: CUDA_HOME is not set, no nvcc is on PATH, and {DEFAULT_HOME} does not exist."
         )
         yield fail("cuda.toolkit-missing", summary, evidence)
     elif not nvcc.version:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from dsdoctor.facts import DeepSpeed, Facts, Folder, Lock, Op
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
+from dsdoctor.knowledge.deepspeed import JIT_CACHE_VARIABLE, TRITON_CACHE_VARIABLE
 from dsdoctor.phrases import duration, listing, size
 from dsdoctor.plugins import check
 
@@ -12,7 +13,6 @@ from dsdoctor.plugins import check
 LEAST_BUILD_SPACE, LEAST_DEBUG_BUILD_SPACE = 512 << 10, 8 << 20
 COMFORTABLE_SPACE = 256 << 20
 LONGEST_REMOTE_BUILD = 3600
-JIT_VARIABLE = {"variable": "TORCH_EXTENSIONS_DIR"}
 
 
 def _jit_folders(ops: tuple[Op, ...], folders: Mapping[str, Folder]) -> list[tuple[Op, Folder]]:
@@ -24,7 +24,7 @@ def jit_cache(ops: tuple[Op, ...], folders: Mapping[str, Folder]) -> Iterator[Fi
     """The JIT cache can be written to and loaded from, and has room."""
     for op, folder in _jit_folders(ops, folders):
         root, compiles = os.path.dirname(folder.path), op.source == "jit"
-        values = {**JIT_VARIABLE, "folder": root}
+        values = {"variable": JIT_CACHE_VARIABLE, "folder": root}
         # Even a current build takes the lock. flock can take one that exists without writing to the folder.
         only_locks = op.uses_flock and not op.outdated and not compiles and folder.lock and folder.lock.writable
         locked_out = [folder.lock.path] if op.uses_flock and folder.lock and not folder.lock.writable else []
@@ -56,7 +56,7 @@ def locks(ops: tuple[Op, ...], folders: Mapping[str, Folder]) -> Iterator[Findin
 
 
 def _judge_lock(op: Op, folder: Folder, lock: Lock) -> Iterator[Finding]:
-    values = {**JIT_VARIABLE, "lock": lock.path, "holder": str(lock.holder or ""), "network": "yes" * folder.is_network}
+    values = {"lock": lock.path, "holder": str(lock.holder or ""), "network": "yes" * folder.is_network}
     age = duration(lock.age)
     if lock.holder_stopped:
         summary = f"{lock.path} is held by process {lock.holder}, which is stopped; the job would wait for it."
@@ -82,7 +82,7 @@ def triton_cache(facts: Facts, deepspeed: DeepSpeed, folders: Mapping[str, Folde
     folder = folders.get(facts.triton_cache)
     if not folder or not (deepspeed.creates_triton_cache or deepspeed.has_gpu):
         return
-    values = {"variable": "TRITON_CACHE_DIR", "folder": folder.path}
+    values = {"variable": TRITON_CACHE_VARIABLE, "folder": folder.path}
     if folder.obstacle:
         # Only creating the folder can fail the import; what is written later is an autotuning table.
         fatal = deepspeed.creates_triton_cache and (

@@ -6,11 +6,12 @@ from dsdoctor.facts import Job
 from dsdoctor.findings import Finding, Status, fail_if, ok, problem, warn
 from dsdoctor.job import Config, Remark
 from dsdoctor.knowledge.config import OFFLOADS, offload_device, precision, stage
+from dsdoctor.knowledge.huggingface import NAMES
 from dsdoctor.plugins import check
 
 from ._places import absence_is_final, led_by
 
-READERS = {"trainer": "the Trainer", "accelerate": "accelerate", "script": "the script"}
+READERS = {**NAMES, "script": "the script"}
 
 
 @check("config.file", "config.file-not-found", "config.syntax", "config.bad-key", "config.given-twice")

@@ -5,16 +5,21 @@ from collections.abc import Iterator
 from dsdoctor.facts import Facts, Job
 from dsdoctor.findings import Finding, fail_if, problem
 from dsdoctor.job import Config, lookup
-from dsdoctor.knowledge.config import BATCH_KEYS, OFFLOADS, stage, wants_cpu_optimizer
+from dsdoctor.knowledge.config import (
+    BATCH_KEYS,
+    CPU_OPTIMIZERS,
+    OFFLOADS,
+    forces_cpu_optimizer,
+    is_untested_with_zero,
+    stage,
+)
+from dsdoctor.knowledge.huggingface import NAMES
 from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
 from dsdoctor.unknowns import is_known
 
 from ._config import REMOVE, about_key
 from ._places import as_written, led_by
-
-NAMES = {"trainer": "the Trainer", "accelerate": "accelerate"}
-TESTED_WITH_ZERO = ("Adam", "AdamW", "Adagrad", "Muon")
 
 
 @check("config.auto", "config.auto-unresolved")
@@ -113,19 +118,14 @@ def optimizer(facts: Facts, job: Job) -> Iterator[Finding]:
             )
     if not config or job.framework != "script" or not is_known(config.written):
         return
-    offloads = wants_cpu_optimizer(config.filled)
     for made in (made for made in entry.optimizers if made.is_certain):
         name = made.name.rpartition(".")[2]
-        if (
-            offloads
-            and name not in ("DeepSpeedCPUAdam", "DeepSpeedCPULion")
-            and config.get("zero_force_ds_cpu_optimizer", True)
-        ):
+        if forces_cpu_optimizer(config.filled) and name not in CPU_OPTIMIZERS:
             sentence = (
                 f"the optimizer is offloaded, and the script's is {name} ({made.location}), not DeepSpeedCPUAdam."
             )
             yield about_key(config, OFFLOADS[0], "config.offload-client-optimizer", sentence)
-        is_untested = name == "FusedLamb" or (made.name.startswith("torch.") and name not in TESTED_WITH_ZERO)
+        is_untested = is_untested_with_zero(made.name)
         if stage(config.filled) and is_untested and not config.get("zero_allow_untested_optimizer"):
             sentence = (
                 f"ZeRO refuses the script's {name} ({made.location}) unless zero_allow_untested_optimizer is true."

@@ -4,7 +4,16 @@ from collections.abc import Iterator, Mapping
 
 from dsdoctor.facts import Facts, Job
 from dsdoctor.findings import Finding, ok
-from dsdoctor.knowledge.config import CLIPS_BY_DEFAULT_FROM, OFFLOADS, nvme_paths, offload_device, precision, stage
+from dsdoctor.knowledge.config import (
+    CLIPS_BY_DEFAULT_FROM,
+    OFFLOADS,
+    OPTIMIZER_STATE_BYTES,
+    nvme_paths,
+    offload_device,
+    precision,
+    stage,
+)
+from dsdoctor.knowledge.deepspeed import REFUSES_PRECISION_FROM
 from dsdoctor.phrases import listing, size
 from dsdoctor.plugins import check
 from dsdoctor.ranks import used_devices
@@ -55,7 +64,7 @@ def device(facts: Facts, job: Job) -> Iterator[Finding]:
             ("bfloat16" if config.get("bfloat16") and kind == "bf16" else kind) + ".enabled",
             f"config.{kind}-unsupported",
         )
-        is_checked = between(deepspeed.version, "0.13.0" if kind == "fp16" else "0.16.0") or job.framework == "trainer"
+        is_checked = between(deepspeed.version, REFUSES_PRECISION_FROM[kind]) or job.framework == "trainer"
         sentence = f"{kind} is on, and DeepSpeed {deepspeed.version} does not support it on {where}."
         yield about_key(
             config, key, id, sentence, fatal=is_checked, value=False, follows=NO_GPU_CAUSES, needs_environment=True
@@ -152,7 +161,7 @@ def nvme(facts: Facts, job: Job) -> Iterator[Finding]:
         if not config or not folder:
             continue
         needed = (
-            12 * facts.model.parameters
+            OPTIMIZER_STATE_BYTES * facts.model.parameters
             if facts.model and not job.trains_part and offload_device(config.filled, OFFLOADS[0]) == "nvme"
             else 0
         )

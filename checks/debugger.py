@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dsdoctor.facts import Job
 from dsdoctor.findings import Finding, Status, fail_if, problem
 from dsdoctor.job import Location
-from dsdoctor.knowledge.launchers import MODULES, PROGRAMS
+from dsdoctor.knowledge.launchers import MAIN_MODULES, PROGRAMS
 from dsdoctor.plugins import check
 
 PROBLEMS = (
@@ -28,7 +28,7 @@ def debugger(job: Job) -> Iterator[Finding]:
         return problem(status, id, f"{at}: in {settings.name!r}, {sentence}", values={"key": key, **values}, at=at)
 
     launcher = PROGRAMS.get(settings.module, launch.launcher)
-    module = next((name for name, each in MODULES.items() if each == launcher), "")
+    module = MAIN_MODULES.get(launcher, "")
     for words in settings.joined:
         word, parts = " ".join(words), json.dumps(words, ensure_ascii=False)[1:-1]
         yield about(

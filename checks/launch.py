@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dsdoctor.facts import Facts, Job
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem
 from dsdoctor.job import Entry, Launch
+from dsdoctor.knowledge.huggingface import PACKAGES
 from dsdoctor.knowledge.launchers import FLAGS, OFTEN_MISPLACED, RANK_VARIABLES
 from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
@@ -184,7 +185,7 @@ def rendezvous(facts: Facts, job: Job) -> Iterator[Finding]:
 @check("launch.framework", "deps.package-missing")
 def framework(facts: Facts, job: Job) -> Iterator[Finding]:
     """The Trainer or accelerate, where the entry script uses one, is installed behind the launcher."""
-    needed = {"trainer": ("transformers", "accelerate"), "accelerate": ("accelerate",)}.get(job.framework, ())
+    needed = PACKAGES.get(job.framework, ())
     packages = facts.packages
     if not (job.entry and packages and packages.version("deepspeed")) or job.is_static:
         return

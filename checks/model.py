@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from dsdoctor.facts import Facts, Job, Model
 from dsdoctor.findings import Finding, fail_if, ok, problem, warn
+from dsdoctor.knowledge.config import CHECKPOINT_BYTES
 from dsdoctor.memory import estimates
 from dsdoctor.phrases import listing, size
 from dsdoctor.plugins import check
@@ -21,7 +22,6 @@ FAULTS = {
     "unreadable": "not readable",
 }
 SURELY_A_MODEL = ("--model_name_or_path", "--pretrained_model_name_or_path", "from_pretrained")
-CHECKPOINT_BYTES = 14  # Half-precision weights, and a master copy and two moments in 32 bits.
 
 
 @check("model.files", "model.incomplete-download", "model.not-found", "model.not-cached")

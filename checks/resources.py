@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dsdoctor.facts import Facts, Job
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
 from dsdoctor.job import Launch
-from dsdoctor.knowledge.launchers import SLOTS_UNCHECKED
+from dsdoctor.knowledge.launchers import SLOTS_UNCHECKED, uses_pdsh
 from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
 from dsdoctor.ranks import used_devices
@@ -144,12 +144,8 @@ def hosts(facts: Facts, job: Job) -> Iterator[Finding]:
             f"--num_nodes is {asked}, but the hostfile lists {len(launch.hosts)}, and deepspeed silently uses those."
         )
         yield warn("launch.fewer-nodes", led_by(at, summary), at=at)
-    uses_pdsh = (
-        len(launch.hosts) > 1
-        and "no_ssh" not in launch.flags
-        and launch.flags.get("launcher", "pdsh").lower() == "pdsh"
-    )
-    if uses_pdsh and facts.premises and not facts.premises.has_pdsh and not job.is_static:
+    needs_pdsh = len(launch.hosts) > 1 and uses_pdsh(launch.flags)
+    if needs_pdsh and facts.premises and not facts.premises.has_pdsh and not job.is_static:
         summary = led_by(at, f"deepspeed starts its {len(launch.hosts)} nodes with pdsh, which is not on PATH.")
         yield problem(
             fail_if("Slurm" not in job.elsewhere), "launch.pdsh-missing", summary, at=at, needs_environment=True

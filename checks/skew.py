@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from dsdoctor.facts import Companion, DeepSpeed, Facts, Job, Packages, Python, Torch
 from dsdoctor.findings import Finding, ok, warn
+from dsdoctor.knowledge import huggingface
 from dsdoctor.knowledge.config import stage
 from dsdoctor.knowledge.deepspeed import incompatibilities
 from dsdoctor.phrases import first_line
 from dsdoctor.plugins import check
-from dsdoctor.versions import between, major
+from dsdoctor.versions import major
 
 from ._import_errors import CULPRITS, missing_package
 
@@ -79,15 +80,15 @@ def frameworks(job: Job, python: Python, deepspeed: DeepSpeed, packages: Package
         return
     transformers, version = packages.version("transformers"), deepspeed.version
     may_use_them = job.framework != "script" and (job.settings is None or stage(job.settings) >= 2)
-    if may_use_them and between(version, "0.16") and between(transformers, "4.46", "4.47.1"):
+    if may_use_them and huggingface.calls_refused_no_sync(transformers, version):
         summary = f"transformers {transformers} calls no_sync, which DeepSpeed {version} refuses under ZeRO 2 and 3."
         yield warn("deps.no-sync-conflict", summary)
-    if may_use_them and between(version, "0.15") and between(transformers, before="4.45"):
+    if may_use_them and huggingface.fills_refused_fractions(transformers, version):
         summary = f'transformers {transformers} makes "auto" ZeRO-3 sizes fractions, which DeepSpeed {version} refuses.'
         yield warn("config.fractional-bucket-size", summary)
     if incompatibilities(version, "python", python.version):
         summary = f"DeepSpeed {version} imports, but is known to fail later on Python {python.version}."
         yield warn("python.version-unsupported", summary)
-    for name in ("transformers", "accelerate"):
+    for name in huggingface.PACKAGES["trainer"]:
         if packages.version(name):
             yield ok(f"{name} {packages.version(name)}")

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from dsdoctor.facts import Facts, Job, Machine
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
+from dsdoctor.knowledge.cuda import nccl_can_avoid_shm
+from dsdoctor.knowledge.places import OCI_CONTAINERS
 from dsdoctor.phrases import size
 from dsdoctor.plugins import check
 from dsdoctor.ranks import ranks_per_node, used_devices
-from dsdoctor.versions import between
 
 GIB = 1 << 30
 TINY_SHM = 80 << 20  # Docker's 64 MiB, and about that.
@@ -66,11 +67,9 @@ def _nccl_ranks_need_shm(facts: Facts, machine: Machine) -> bool:
     ):
         return False
     nccl = (facts.devices and facts.devices.nccl) or torch.nccl
-    prefers_host_memory = (
-        between(nccl, "2.24") and between(torch.cuda, "12.2") and facts.nvidia and between(facts.nvidia.cuda, "12.6")
-    )
+    prefers_host_memory = facts.nvidia and nccl_can_avoid_shm(nccl, torch.cuda, facts.nvidia.cuda)
     # Containers block the NUMA calls that host memory needs, unless they have CAP_SYS_NICE.
-    blocked = {"docker", "podman", "kubernetes"} & set(machine.places) and not machine.has_sys_nice
+    blocked = OCI_CONTAINERS & set(machine.places) and not machine.has_sys_nice
     return bool(not prefers_host_memory or blocked or variables.get("NCCL_CUMEM_HOST_ENABLE") == "0")
 
 

@@ -15,7 +15,6 @@ from dsdoctor.knowledge.places import CONTAINERS
 from dsdoctor.situation import Situation
 from dsdoctor.versions import major_minor
 
-TORCH_INDEX = pytorch.INDEX
 MICROMAMBA = "https://micro.mamba.pm/api/micromamba"
 INSTALL = {
     "apt-get": "apt-get install -y",
@@ -106,13 +105,13 @@ def pip(here: Situation, action: str, *arguments: str) -> str:
             else python(here, "-m", "ensurepip") + " && "
         )
         text = bootstrap + python(here, "-m", "pip", action, *arguments)
-    index = next((each for each in arguments if each.startswith(TORCH_INDEX)), "")
+    index = next((each for each in arguments if each.startswith(pytorch.INDEX)), "")
     names = tuple(each for each in arguments if not each.startswith("-") and each != index)
     if action == "uninstall":
         return Command(text, actions.Packages(remove=names))
     flags = ("--force-reinstall" in arguments, "--upgrade" in arguments, "--no-deps" in arguments)
     is_plain = action == "install" and "--target" not in arguments and all(names)
-    return Command(text, actions.Packages(names, (), *flags, index.removeprefix(TORCH_INDEX))) if is_plain else text
+    return Command(text, actions.Packages(names, (), *flags, index.removeprefix(pytorch.INDEX))) if is_plain else text
 
 
 def install(here: Situation, title: str, *arguments: str) -> Fix:
@@ -137,11 +136,11 @@ def upgrade_deepspeed(here: Situation, why: str, at_least: str = OLDEST_SUPPORTE
 def torch_index(here: Situation) -> str:
     """Where the installed torch's kind of build comes from."""
     if here.torch_hip:
-        return f"{TORCH_INDEX}rocm{major_minor(here.torch_hip)}"
+        return f"{pytorch.INDEX}rocm{major_minor(here.torch_hip)}"
     label = here.version("torch").partition("+")[2]
     if label.startswith(("cu", "rocm", "xpu")):
-        return TORCH_INDEX + label
-    return TORCH_INDEX + ("BUILD" if here.is_from_log and not here.torch_cuda else pytorch.label(here.torch_cuda))
+        return pytorch.INDEX + label
+    return pytorch.INDEX + ("BUILD" if here.is_from_log and not here.torch_cuda else pytorch.label(here.torch_cuda))
 
 
 def torch_for_gpus(here: Situation, gpus: Iterable[int] | None = None, cuda_major: int = 0) -> Fix | None:
@@ -157,7 +156,7 @@ def torch_for_gpus(here: Situation, gpus: Iterable[int] | None = None, cuda_majo
     if not release:
         return None
     build = pytorch.label(cuda)
-    companions = [name for name in ("torchvision", "torchaudio") if here.version(name)]
+    companions = [name for name in pytorch.FAMILY[1:] if here.version(name)]
     # pip takes 2.6.0+cpu to satisfy 2.6.*, so the old build must go first.
     removal = (
         [pip(here, "uninstall", "--yes", "torch", *companions)] if here.version("torch") or here.is_from_log else []
@@ -168,7 +167,7 @@ def torch_for_gpus(here: Situation, gpus: Iterable[int] | None = None, cuda_majo
         f"torch=={release}.*",
         *companions,
         "--index-url",
-        TORCH_INDEX + build,
+        pytorch.INDEX + build,
     )
     return Fix(fix.title, (*removal, *fix.commands), fix.safety)
 

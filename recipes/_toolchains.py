@@ -8,7 +8,15 @@ from shlex import join, quote
 
 from dsdoctor.actions import Command, CudaWheels
 from dsdoctor.findings import Fix
-from dsdoctor.knowledge.cuda import CONDA_TOOLKIT_LINKS, conda_toolkit, devel_image, newest_gcc, oldest_gcc
+from dsdoctor.knowledge.cuda import (
+    CONDA_TOOLKIT_LINKS,
+    compiler_wheels,
+    conda_toolkit,
+    devel_image,
+    newest_gcc,
+    oldest_gcc,
+)
+from dsdoctor.knowledge.places import OCI_CONTAINERS
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor
 
@@ -74,7 +82,7 @@ def toolkit_routes(here: Situation) -> Iterator[Fix | None]:
     if between(version, "13") and here.version("nvidia-cusparse"):
         yield _toolkit_from_wheels(here, version)
     yield toolkit_from_conda(here, version)
-    if {"docker", "podman", "kubernetes"}.intersection(here.places):
+    if OCI_CONTAINERS.intersection(here.places):
         yield manual("Build the image on a devel base, which has the toolkit", f"FROM {devel_image(version)}")
 
 
@@ -88,7 +96,7 @@ def _toolkit_from_wheels(here: Situation, version: str) -> Fix:
     owner = zlib.crc32(os.fsencode(here.site_packages))  # It links into that environment, and so is that one's alone.
     folder, part = os.path.join(here.data_dir, f"cuda-{version}-wheels-{owner:08x}"), f"nvidia/cu{major(version)}"
     home = f"{folder}/{part}"
-    wheels = [f"nvidia-{name}=={version}.*" for name in ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl")]
+    wheels = compiler_wheels(version)
     fetch = pip(here, "install", "--no-deps", "--target", folder, *wheels)
     joining = (
         join(["cp", "-rs", "--backup=none", "--remove-destination", f"{here.site_packages}/{part}/.", home]),

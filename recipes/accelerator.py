@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dsdoctor.findings import Fix
-from dsdoctor.knowledge.cuda import OLDEST_DRIVER
+from dsdoctor.knowledge.cuda import OLDEST_DRIVER, arch_list
 from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM
+from dsdoctor.knowledge.places import container_program
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major
@@ -43,7 +44,7 @@ def _give_gpus(here: Situation) -> Iterator[Fix]:
         yield manual("Ask for a GPU in the container's spec", f"resources: {{limits: {{{resource}: 1}}}}")
     elif "apptainer" in here.places:
         yield manual("Start the container with the GPUs", f"apptainer exec {'--rocm' if amd else '--nv'} IMAGE COMMAND")
-    elif runtime := next((name for name in ("podman", "docker") if name in here.places), "docker" * here.is_from_log):
+    elif runtime := container_program(here.places) or "docker" * here.is_from_log:
         nvidia = "--gpus all" if runtime == "docker" else "--device nvidia.com/gpu=all"
         yield manual(
             "If the job runs in a container, start that with the GPUs"
@@ -118,7 +119,7 @@ def visible_devices(here: Situation) -> Iterator[Fix]:
 @recipe("cuda.no-kernel-image")
 def no_kernel_image(here: Situation) -> Iterator[Fix | None]:
     """torch, or an op, holds no code that this GPU can run."""
-    architectures = ";".join(f"{gpu // 10}.{gpu % 10}" for gpu in here.gpus)
+    architectures = arch_list(here.gpus)
     if here["source"] == "prebuilt":
         yield precompile(here, "Build the ops again for these GPUs", architectures)
     elif here["source"]:

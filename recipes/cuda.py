@@ -7,7 +7,7 @@ from shlex import join, quote
 from dsdoctor.actions import Command, Link
 from dsdoctor.findings import Fix
 from dsdoctor.knowledge import deepspeed
-from dsdoctor.knowledge.cuda import toolkit_range, torch_build
+from dsdoctor.knowledge.cuda import DEFAULT_HOME, toolkit_range, torch_build
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor, numbers
@@ -64,7 +64,7 @@ def version_mismatch(here: Situation) -> Iterator[Fix | None]:
 def libs_not_linkable(here: Situation) -> Iterator[Fix | None]:
     """The linker needs an unversioned lib*.so. conda keeps it outside lib64, and pip's wheels have none."""
     folder, name = f"{here.data_dir}/cuda-links", f"lib{here.word('library')}.so"
-    roots = [here["home"] or "/usr/local/cuda", f"{here.site_packages}/nvidia" if here.site_packages else ""]
+    roots = [here["home"] or DEFAULT_HOME, f"{here.site_packages}/nvidia" if here.site_packages else ""]
     roots += ["/usr/lib", "/usr/lib64"] * (here["library"] == "cuda")  # That one is the driver's.
     places = join(root + "/" for root in roots if root)
     search = f"$(find {places} -name {quote(name + '*')} -not -path '*/stubs/*' 2>/dev/null | head -n 1)"

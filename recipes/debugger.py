@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from dsdoctor.findings import Fix
-from dsdoctor.knowledge.launchers import DEFAULT_PORT, PORT_FLAG
+from dsdoctor.knowledge.launchers import DEFAULT_PORT, MAIN_MODULES, port_flag
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
@@ -26,7 +26,7 @@ def joined_arguments(here: Situation) -> Iterator[Fix]:
 @recipe("debugger.module-wrong")
 def module_wrong(here: Situation) -> Iterator[Fix]:
     """The launchers' modules are not named as their programs are."""
-    yield manual("Name the launcher's module", _setting("module", here["module"] or "deepspeed.launcher.runner"))
+    yield manual("Name the launcher's module", _setting("module", here["module"] or MAIN_MODULES["deepspeed"]))
 
 
 @recipe("debugger.tilde")
@@ -64,5 +64,5 @@ def old_type(here: Situation) -> Iterator[Fix]:
 @recipe("debugger.port-clash")
 def port_clash(here: Situation) -> Iterator[Fix]:
     """Two jobs on one machine cannot meet on the same port."""
-    flag = PORT_FLAG.get(here["launcher"], "--master_port")
+    flag = port_flag(here["launcher"])
     yield manual("Give it another, at the start of args", f'"{flag}", "{int(here["port"] or DEFAULT_PORT) + 1}"')

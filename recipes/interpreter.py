@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from shlex import join
 
 from dsdoctor.findings import Fix
+from dsdoctor.knowledge.deepspeed import first_to_accept
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between
@@ -29,12 +30,8 @@ def hangs(here: Situation) -> Iterator[Fix]:
 @recipe("python.version-unsupported")
 def version_unsupported(here: Situation) -> Iterator[Fix]:
     """This DeepSpeed does not run on this version of Python."""
-    if between(here.version("python"), "3.8"):
-        yield upgrade_deepspeed(
-            here,
-            f"that runs on Python {here.version('python')}",
-            "0.19.3" if between(here.version("python"), "3.9", "3.10") else "0.9.2",
-        )
+    if between(version := here.version("python"), "3.8"):
+        yield upgrade_deepspeed(here, f"that runs on Python {version}", first_to_accept("python", version))
     prefix, commands = conda_prefix(here, "python-3.11", "python=3.11")
     venv = new_venv(here, "Make a new environment on Python 3.11", join([f"{prefix}/bin/python"]))
     yield manual(venv.title, *commands, *venv.commands)

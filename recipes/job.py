@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from shlex import join
 
 from dsdoctor.findings import Fix
+from dsdoctor.knowledge.deepspeed import USUAL_OPTIMIZER_OPS
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
@@ -45,7 +46,8 @@ def script_line_ends(here: Situation) -> Iterator[Fix]:
 @recipe("job.optimizer-unknown")
 def optimizer_unknown(here: Situation) -> Iterator[Fix]:
     """The ops that a job compiles follow from its optimizer, and neither the config nor the script showed it."""
-    yield manual("Let a fault in either op block the job", "dsdoctor check --ops cpu_adam,fused_adam -- COMMAND")
+    ops = ",".join(USUAL_OPTIMIZER_OPS)
+    yield manual("Let a fault in either op block the job", f"dsdoctor check --ops {ops} -- COMMAND")
 
 
 @recipe("smoke.failed")

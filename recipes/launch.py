@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from shlex import join, quote
 
 from dsdoctor.findings import Fix
-from dsdoctor.knowledge.launchers import PORT_FLAG, RANKS_FLAG
+from dsdoctor.knowledge.launchers import (
+    DEFAULT_PORT,
+    package_of,
+    port_flag,
+    ranks_flag,
+    variables_of_a_lone_rank,
+)
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
@@ -29,7 +35,7 @@ def _with_flag(here: Situation, *flag: str) -> str:
 @recipe("launch.command-not-found")
 def command_not_found(here: Situation) -> Iterator[Fix]:
     """The shell will not find the launcher, usually because its environment is not activated."""
-    package = {"accelerate": "accelerate", "deepspeed": "deepspeed", "torchrun": "torch"}.get(here.word("program"))
+    package = package_of(here["program"])
     if here.is_from_log:
         yield manual("Activate the job's environment in the script that starts it", ". ENVIRONMENT/bin/activate")
     elif package and here.versions and not here.version(package):
@@ -82,18 +88,18 @@ def include_visible_devices(here: Situation) -> Iterator[Fix]:
 @recipe("launch.too-many-ranks")
 def too_many_ranks(here: Situation) -> Iterator[Fix]:
     """Each rank takes the GPU of its own number, so there must be as many GPUs."""
-    flag = RANKS_FLAG.get(here["launcher"] or "deepspeed", "--nproc_per_node")
+    flag = ranks_flag(here["launcher"] or "deepspeed")
     yield manual("Start one rank for each GPU", _with_flag(here, flag, here["ranks"] or "N"))
 
 
 @recipe("launch.port-in-use")
 def port_in_use(here: Situation) -> Iterator[Fix]:
     """Another job, or a rank left over from one, holds the port. The launcher does not look for another."""
-    free = here["free"] or ("29502" if here["port"] == "29501" else "29501")
+    free = here["free"] or str(DEFAULT_PORT + (2 if here["port"] == str(DEFAULT_PORT + 1) else 1))
     if here["launcher"] == "python":
         yield manual("Choose another", f"export MASTER_PORT={quote(free)}")
     else:
-        flag = PORT_FLAG.get(here["launcher"], "--master_port")
+        flag = port_flag(here["launcher"])
         yield manual("Choose another, before the script's name", _with_flag(here, flag, free))
     yield manual("See who holds it", join(["ss", "-ltnp", f"sport = :{here.word('port')}"]))
 
@@ -127,7 +133,7 @@ def mpi4py_missing(here: Situation) -> Iterator[Fix]:
     yield manual(
         "Start it through a launcher", join(["deepspeed", "--no_local_rank", here["script"] or "SCRIPT", "..."])
     )
-    variables = "RANK=0 LOCAL_RANK=0 WORLD_SIZE=1 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500"
+    variables = " ".join(f"{name}={value}" for name, value in variables_of_a_lone_rank().items())
     yield manual("For one process, set what a launcher would", f"export {variables}")
 
 
@@ -143,7 +149,7 @@ def hostfile_invalid(here: Situation) -> Iterator[Fix]:
 def fewer_nodes(here: Situation) -> Iterator[Fix]:
     """A launcher uses only the nodes that it is told of, and ends without an error."""
     if here["nodes"]:
-        meet = '--rdzv_backend c10d --rdzv_endpoint "$(hostname):29500" --rdzv_id "$SLURM_JOB_ID"'
+        meet = f'--rdzv_backend c10d --rdzv_endpoint "$(hostname):{DEFAULT_PORT}" --rdzv_id "$SLURM_JOB_ID"'
         yield manual(
             "Start a launcher on each node",
             f"srun --ntasks-per-node 1 torchrun --nnodes {quote(here['nodes'])} --nproc_per_node gpu {meet} ...",

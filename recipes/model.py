@@ -6,6 +6,7 @@ from shlex import join
 
 from dsdoctor.findings import Fix
 from dsdoctor.knowledge.deepspeed import LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM
+from dsdoctor.knowledge.huggingface import LOADS_ITS_RANDOM_STATE_FROM
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
@@ -96,7 +97,8 @@ def checkpoint_world_size(here: Situation) -> Iterator[Fix]:
 def weights_only_load(here: Situation) -> Iterator[Fix]:
     """From 2.6, torch.load takes only tensors unless it is told otherwise. DeepSpeed tells it from 0.16.0."""
     if here["name"].startswith("numpy"):
-        yield install(here, "Install a transformers that loads its own random state", "transformers>=4.50")
+        requirement = f"transformers>={LOADS_ITS_RANDOM_STATE_FROM}"
+        yield install(here, "Install a transformers that loads its own random state", requirement)
     else:
         yield upgrade_deepspeed(here, "that loads its own checkpoints", LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM)
     yield manual("In your own code, and only for a file that you trust", "torch.load(path, weights_only=False)")

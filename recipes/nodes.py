@@ -5,7 +5,7 @@ from shlex import join, quote
 
 from dsdoctor.actions import forwarding
 from dsdoctor.findings import Fix
-from dsdoctor.knowledge.launchers import BEAR_ON_RANKS
+from dsdoctor.knowledge.launchers import BEAR_ON_RANKS, DEFAULT_PORT
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
@@ -55,7 +55,7 @@ def ssh_failed(here: Situation) -> Iterator[Fix]:
 @recipe("launch.master-unreachable")
 def master_unreachable(here: Situation) -> Iterator[Fix]:
     """Every node must reach the first one at --master_addr and --master_port, and every rank must start."""
-    target = (here["address"] or "MASTER", here["port"] or "29500")
+    target = (here["address"] or "MASTER", here["port"] or str(DEFAULT_PORT))
     yield manual(
         "While the job waits, try it from another node; have that port opened", join(["nc", "-zvw5", "--", *target])
     )

@@ -6,6 +6,7 @@ from shlex import join, quote
 
 from dsdoctor.actions import Command, NewCache
 from dsdoctor.findings import Fix
+from dsdoctor.knowledge.deepspeed import JIT_CACHE_VARIABLE, build_variable
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
@@ -33,7 +34,7 @@ from ._toolchains import proved_toolchain
 def move_cache(here: Situation, parent: str = "") -> Fix:
     """To a private folder, by default on a local disk; mktemp makes sure that nobody else prepared it."""
     variable, title = (
-        here["variable"] or "TORCH_EXTENSIONS_DIR",
+        here["variable"] or JIT_CACHE_VARIABLE,
         "Use a new folder among dsdoctor's" if parent else "Use a private folder on this node",
     )
     making = [Command(join(["mkdir", "-p", parent]))] if parent else []
@@ -72,7 +73,7 @@ def _rebuild(here: Situation) -> Iterator[Fix | None]:
 def stale_lock(here: Situation) -> Iterator[Fix]:
     """Up to torch 2.13, a build that is killed leaves its lock file, and every later job waits on it for ever."""
     if here.is_from_log:
-        locks = join(["find", here["root"] or "TORCH_EXTENSIONS_DIR", "-name", "lock", "-delete"])
+        locks = join(["find", here["root"] or JIT_CACHE_VARIABLE, "-name", "lock", "-delete"])
         yield manual("While no job that shares the cache is building, remove the lock", locks)
         yield _lasting_cache(here)
     elif here["holder"]:
@@ -137,7 +138,7 @@ def illegal_instruction(here: Situation) -> Iterator[Fix | None]:
     if here["source"] == "cached" or here["root"]:
         root = join([here["root"] or os.path.dirname(here["folder"])])
         processor = "$(grep -m1 -E '^(flags|Features)' /proc/cpuinfo | cksum | cut -d' ' -f1)"
-        command = f'export TORCH_EXTENSIONS_DIR={root}-"{processor}"'
+        command = f'export {JIT_CACHE_VARIABLE}={root}-"{processor}"'
         yield safe("Keep one cache for each kind of processor", command)
     yield from _rebuild(here)
 
@@ -199,7 +200,9 @@ def incompatible(here: Situation) -> Iterator[Fix]:
 @recipe("ops.sparse-attn-unsupported")
 def sparse_attention(here: Situation) -> Iterator[Fix]:
     """Sparse attention needs torch 1.x and triton 1.0.0. It matters only to a config with a sparse_attention block."""
-    yield manual("Leave it out, and take sparse_attention out of the config", export("DS_BUILD_SPARSE_ATTN", "0"))
+    yield manual(
+        "Leave it out, and take sparse_attention out of the config", export(build_variable("sparse_attn"), "0")
+    )
 
 
 @recipe("ops.libaio-missing")

@@ -4,14 +4,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dsdoctor.findings import Fix
-from dsdoctor.knowledge.deepspeed import DISTRIBUTIONS, OLDEST_SUPPORTED, incompatibilities, requirement_for
-from dsdoctor.knowledge.pytorch import companion
+from dsdoctor.knowledge import pytorch
+from dsdoctor.knowledge.deepspeed import (
+    AVOIDS_PRIVATE_TORCH_NAMES_FROM,
+    DISTRIBUTIONS,
+    HAS_CPU_FALLBACK_FROM,
+    OLD_SETUPTOOLS,
+    OLDEST_SUPPORTED,
+    TORCH_TAKES_NUMPY_2_FROM,
+    first_to_accept,
+    incompatibilities,
+    needs_numpy_1,
+    needs_old_setuptools,
+    needs_pydantic_1,
+    requirement_for,
+)
+from dsdoctor.knowledge.huggingface import HAS_DEEPSPEED_MODULE_BEFORE, SOUND_TRANSFORMERS
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor
 
 from ._commands import (
-    TORCH_INDEX,
     build_ops,
     by_choice,
     confirm,
@@ -45,7 +58,7 @@ def torch_missing(here: Situation) -> Iterator[Fix]:
     if here.gpu_vendor == "amd":
         torch = _rocm_torch(here)
     torch = torch or install(
-        here, "Install torch for the CPU, as no GPU was found", "torch", "--index-url", TORCH_INDEX + "cpu"
+        here, "Install torch for the CPU, as no GPU was found", "torch", "--index-url", pytorch.INDEX + "cpu"
     )
     deepspeed = [] if here.version("deepspeed") or here.is_from_log else [pip(here, "install", "deepspeed")]
     yield Fix(
@@ -54,7 +67,7 @@ def torch_missing(here: Situation) -> Iterator[Fix]:
 
 
 def _rocm_torch(here: Situation) -> Fix:
-    index = f'"{TORCH_INDEX}rocm$(cut -d. -f1,2 /opt/rocm/.info/version)"'
+    index = f'"{pytorch.INDEX}rocm$(cut -d. -f1,2 /opt/rocm/.info/version)"'
     return manual(
         "Install torch for this machine's ROCm",
         f"{pip(here, 'install', '--force-reinstall', 'torch', '--index-url')} {index}",
@@ -77,9 +90,9 @@ def deepspeed_unsupported(here: Situation) -> Iterator[Fix]:
 def package_missing(here: Situation) -> Iterator[Fix]:
     """A package that torch or DeepSpeed imports is not installed."""
     requirement = here["requirement"] or DISTRIBUTIONS.get(here["package"], here.word("package"))
-    if here["package"] == "pydantic" and incompatibilities(here.version("deepspeed"), "pydantic", "2"):
+    if here["package"] == "pydantic" and needs_pydantic_1(here.version("deepspeed")):
         requirement = "pydantic<2"
-    if here["package"] == "numpy" and _needs_numpy_1(here):
+    if here["package"] == "numpy" and needs_numpy_1(here.version("deepspeed"), here.version("torch")):
         requirement = "numpy<2"
     yield install(here, f"Install {here.word('package')}", requirement)
 
@@ -131,13 +144,7 @@ def pydantic_mismatch(here: Situation) -> Iterator[Fix]:
         yield install(here, "Install pydantic 2", "pydantic>=2")
     else:
         yield install(here, "Install pydantic 1", "pydantic<2")
-        yield upgrade_deepspeed(here, "that accepts pydantic 2", "0.11.2")
-
-
-def _needs_numpy_1(here: Situation) -> bool:
-    return between(here.version("torch"), before="2.3") or bool(
-        incompatibilities(here.version("deepspeed"), "numpy", "2")
-    )
+        yield upgrade_deepspeed(here, "that accepts pydantic 2", first_to_accept("pydantic", "2"))
 
 
 @recipe("deps.numpy-2")
@@ -145,15 +152,15 @@ def numpy_2(here: Situation) -> Iterator[Fix]:
     """numpy 2 breaks DeepSpeed before 0.14.4, and torch before 2.3."""
     if not between(here.version("python"), "3.13"):
         yield install(here, "Install numpy 1", "numpy==1.26.4")
-    if not between(here.version("torch"), before="2.3"):
-        yield upgrade_deepspeed(here, "that works with numpy 2", "0.14.4")
+    if not between(here.version("torch"), before=TORCH_TAKES_NUMPY_2_FROM):
+        yield upgrade_deepspeed(here, "that works with numpy 2", first_to_accept("numpy", "2"))
 
 
 @recipe("deps.setuptools-mismatch")
 def setuptools_mismatch(here: Situation) -> Iterator[Fix]:
     """torch's op builder needs setuptools, which new venvs lack; torch before 2.2 needs one before 70."""
-    if here["too_new"] or between(here.version("torch"), before="2.2"):
-        yield install(here, "Install a setuptools that this torch can import", "setuptools<70")
+    if here["too_new"] or needs_old_setuptools(here.version("torch")):
+        yield install(here, "Install a setuptools that this torch can import", OLD_SETUPTOOLS)
     else:
         yield install(here, "Install setuptools", "--upgrade", "setuptools")
 
@@ -165,7 +172,7 @@ def torch_too_new(here: Situation) -> Iterator[Fix]:
         here,
         f"Install a DeepSpeed that works with {here.named('torch')}",
         "--upgrade",
-        requirement_for(here.versions, "0.14.4" if here.is_from_log else OLDEST_SUPPORTED),
+        requirement_for(here.versions, AVOIDS_PRIVATE_TORCH_NAMES_FROM if here.is_from_log else OLDEST_SUPPORTED),
     )
 
 
@@ -216,7 +223,7 @@ def libraries_shadowed(here: Situation) -> Iterator[Fix]:
 def torchvision_mismatch(here: Situation) -> Iterator[Fix]:
     """torchvision and torchaudio work only with the torch release, and kind of build, that they were compiled for."""
     package, torch = here["required_by"] or here.word("package"), here.version("torch")
-    wanted = f"{package}=={major_minor(companion(package, torch))}.*" if torch else package
+    wanted = f"{package}=={major_minor(pytorch.companion(package, torch))}.*" if torch else package
     matching = (wanted, pinned(here, "torch"), "--index-url", torch_index(here))
     removal = pip(here, "uninstall", "--yes", package)
     yield confirm(
@@ -249,7 +256,7 @@ def triton_mismatch(here: Situation) -> Iterator[Fix]:
 def triton_no_driver(here: Situation) -> Iterator[Fix]:
     """Some DeepSpeed releases start triton as they are imported, which raises where no GPU is visible."""
     if not here["asks_torch"]:
-        yield upgrade_deepspeed(here, "that leaves triton alone without a GPU", "0.16.4")
+        yield upgrade_deepspeed(here, "that leaves triton alone without a GPU", first_to_accept("triton", "3.2"))
     yield confirm("On a machine without GPUs, remove triton", pip(here, "uninstall", "--yes", "triton"))
 
 
@@ -258,7 +265,8 @@ def ipex_mismatch(here: Situation) -> Iterator[Fix]:
     """Intel's extension and oneCCL bindings must match torch's minor version. DeepSpeed imports them if they exist."""
     package = "oneccl_bind_pt" if here["package"].startswith("oneccl") else here.word("package")
     yield confirm(
-        "Remove it: from 0.14.1 the CPU accelerator works without it", pip(here, "uninstall", "--yes", package)
+        f"Remove it: from {HAS_CPU_FALLBACK_FROM} the CPU accelerator works without it",
+        pip(here, "uninstall", "--yes", package),
     )
     yield install(
         here,
@@ -273,7 +281,7 @@ def hf_version_skew(here: Situation) -> Iterator[Fix]:
     framework = here["required_by"] or here.word("package")
     if here["moved"]:
         yield manual("Import it from there", "from transformers.integrations import deepspeed")
-        yield install(here, "Install a transformers that still has it", "transformers<4.46")
+        yield install(here, "Install a transformers that still has it", f"transformers<{HAS_DEEPSPEED_MODULE_BEFORE}")
     elif here["floor"]:
         yield upgrade_deepspeed(here, "that accelerate accepts", here["floor"])
     elif here.is_from_log or (here["requirement"] and here["package"] != "torch"):
@@ -287,13 +295,13 @@ def hf_version_skew(here: Situation) -> Iterator[Fix]:
 @recipe("deps.no-sync-conflict")
 def no_sync_conflict(here: Situation) -> Iterator[Fix]:
     """From 0.16, DeepSpeed refuses no_sync under ZeRO 2 and 3, which some transformers releases call."""
-    yield install(here, "Install a transformers that does not call it", "transformers>=4.47.1,<5")
+    yield install(here, "Install a transformers that does not call it", SOUND_TRANSFORMERS)
 
 
 @recipe("config.fractional-bucket-size")
 def fractional_bucket_size(here: Situation) -> Iterator[Fix]:
     """Older transformers fills in "auto" with a fraction, which DeepSpeed refuses from 0.15."""
-    yield install(here, "Install a transformers that fills in a whole number", "transformers>=4.47.1,<5")
+    yield install(here, "Install a transformers that fills in a whole number", SOUND_TRANSFORMERS)
 
 
 @recipe("install.torch-not-visible")

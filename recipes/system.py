@@ -4,18 +4,13 @@ from collections.abc import Iterator
 from shlex import join
 
 from dsdoctor.findings import Fix
+from dsdoctor.knowledge.places import container_program
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
 from ._commands import as_root, confirm, manual, safe
 from .model import another_mode
 from .ops import move_cache
-
-
-def _container_runtime(here: Situation) -> str:
-    return (
-        "" if "kubernetes" in here.places else next((name for name in ("podman", "docker") if name in here.places), "")
-    )
 
 
 @recipe("system.shm-too-small")
@@ -29,7 +24,7 @@ def shm_too_small(here: Situation) -> Iterator[Fix]:
         )
     elif "apptainer" in here.places:
         yield manual("Give the container the host's", "apptainer exec --bind /dev/shm IMAGE COMMAND")
-    elif runtime := _container_runtime(here):
+    elif runtime := container_program(here.places):
         yield manual("Create the container again with more", f"{runtime} run --shm-size=8g IMAGE")
         yield manual("With compose, under the service", "shm_size: 8gb")
     else:
@@ -53,7 +48,7 @@ def host_oom(here: Situation) -> Iterator[Fix | None]:
     yield another_mode(here)
     if "kubernetes" in here.places:
         yield manual("Raise the container's limit", "resources: {limits: {memory: 32Gi}}")
-    elif runtime := _container_runtime(here):
+    elif runtime := container_program(here.places):
         yield manual("Create the container again with more", f"{runtime} run --memory=32g IMAGE")
     elif "slurm" in here.places:
         yield manual("Ask Slurm for more, in the batch script", "#SBATCH --mem=32G")
@@ -96,7 +91,7 @@ def memlock_limit(here: Situation) -> Iterator[Fix]:
 def _raise_hard_limit(here: Situation, name: str, value: str) -> Iterator[Fix]:
     if "kubernetes" in here.places and name == "memlock":
         yield manual("Let the container lock memory", "securityContext: {capabilities: {add: [IPC_LOCK]}}")
-    elif runtime := _container_runtime(here):
+    elif runtime := container_program(here.places):
         yield manual(
             "Create the container again with a higher limit",
             f"{runtime} run --ulimit {name}={value.replace('unlimited', '-1')} IMAGE",

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from dsdoctor.cluster.link import TO_LOG_IN, landing_command
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Location
-from dsdoctor.knowledge.launchers import C10D_PORT, DEFAULT_PORT, FORWARDED, forwarding_file
+from dsdoctor.knowledge.launchers import C10D_PORT, DEFAULT_PORT, FORWARDED, forwarding_file, uses_pdsh
 from dsdoctor.plan import Plan
 from dsdoctor.reading.files import Files
 from dsdoctor.unknowns import is_known, whole_number
@@ -61,8 +61,7 @@ def route_of(plan: Plan, slurm: bool) -> Route | None:
         return None
     slots: dict[str, int | None] = dict(hostfile.hosts)
     if launch and launch.launcher == "deepspeed" and ("hostfile" in flags or launch.hosts):
-        is_by_pdsh = flags.get("launcher", "pdsh").lower() == "pdsh" and "no_ssh" not in flags
-        if launch.refusals or not is_by_pdsh or not (len(launch.hosts) > 1 or "force_multi" in flags):
+        if launch.refusals or not uses_pdsh(flags) or not (len(launch.hosts) > 1 or "force_multi" in flags):
             return None
         is_whole = launch.slots_from == "hostfile" and "exclude" not in flags
         slots = {host: slots[host] if is_whole else launch.ranks_per_node for host in launch.hosts}

@@ -20,6 +20,13 @@ _OPS_OF_TYPES = {
     "lion": ("fused_lion", "cpu_lion"), "lamb": ("fused_lamb", "fused_lamb"),
 }  # fmt: skip
 
+# Of the optimizers that a script may pass: those that offload insists on, and those of torch's that ZeRO accepts.
+CPU_OPTIMIZERS = ("DeepSpeedCPUAdam", "DeepSpeedCPULion")
+_TORCHS_TESTED_WITH_ZERO = ("Adam", "AdamW", "Adagrad", "Muon")
+# For each parameter: a master copy and Adam's two moments in 32 bits. A checkpoint adds the half-precision weight.
+OPTIMIZER_STATE_BYTES = 12
+CHECKPOINT_BYTES = OPTIMIZER_STATE_BYTES + 2
+
 _OFFLOAD_KEYS = "device nvme_path buffer_count pin_memory"
 _STAGE_3_KEYS = (
     "prefetch_bucket_size param_persistence_threshold model_persistence_threshold max_live_parameters"
@@ -92,6 +99,17 @@ def wants_cpu_optimizer(config: Data) -> bool:
     return bool(offload_device(config, OFFLOADS[0])) or lookup(config, f"{OFFLOADS[0]}.device") in ("cpu", "nvme")
 
 
+def forces_cpu_optimizer(config: Data) -> bool:
+    """DeepSpeed then refuses any optimizer of the script's but `CPU_OPTIMIZERS`."""
+    return wants_cpu_optimizer(config) and bool(lookup(config, "zero_force_ds_cpu_optimizer", True))
+
+
+def is_untested_with_zero(optimizer: str) -> bool:
+    """By its dotted name. A class of a third party's may derive from a tested one, so it is not known to be."""
+    name = optimizer.rpartition(".")[2]
+    return name == "FusedLamb" or (optimizer.startswith("torch.") and name not in _TORCHS_TESTED_WITH_ZERO)
+
+
 def nvme_paths(config: Data, workdir: str) -> dict[str, str]:
     """By block. Below stage 3, "nvme" offloads to the CPU."""
     blocks = [block for block in OFFLOADS if offload_device(config, block) == "nvme" and stage(config) == 3]
@@ -128,7 +146,7 @@ def _optimizer_ops(config: Data, entry: Entry | None, framework: str) -> list[st
     passes = entry.passes_optimizer if entry else None
     kind = lookup(config, "optimizer.type")
     certain = [each.name.rpartition(".")[2] for each in (entry.optimizers if entry else ()) if each.is_certain]
-    forces = offloads and lookup(config, "zero_force_ds_cpu_optimizer", True)
+    forces = forces_cpu_optimizer(config)
     if certain and (passes or (framework == "accelerate" and config is not None)):
         return (
             ["cpu_adam"] if forces and framework == "accelerate" else [OPS_OF_CLASSES.get(name, "") for name in certain]

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from dsdoctor.versions import between, major, major_minor, numbers
 
+DEFAULT_HOME = "/usr/local/cuda"  # Where torch looks last for a toolkit.
+
 # A driver runs any runtime of its major version.
 OLDEST_DRIVER = {11: "450.80.02", 12: "525.60.13", 13: "580"}
 
@@ -50,6 +52,11 @@ def oldest_gcc(torch: str) -> int:
 
 def architecture(capability: Sequence[int]) -> int:
     return capability[0] * 10 + capability[1]
+
+
+def arch_list(architectures: Iterable[int]) -> str:
+    """As TORCH_CUDA_ARCH_LIST takes them."""
+    return ";".join(f"{each // 10}.{each % 10}" for each in architectures)
 
 
 def toolkit_range(architecture: int) -> tuple[str, str | None]:
@@ -98,6 +105,16 @@ def torch_build(torch: str, driver_cuda: str = "", gpus: Sequence[int] = (), cud
         if builds:
             return release, best_build(builds, driver_cuda)
     return "", ""
+
+
+def nccl_can_avoid_shm(nccl: str, cuda: str, driver_cuda: str) -> bool:
+    """It then passes data between a machine's ranks through cuMem host memory, in place of /dev/shm."""
+    return between(nccl, "2.24") and between(cuda, "12.2") and between(driver_cuda, "12.6")
+
+
+def compiler_wheels(version: str) -> list[str]:
+    """PyPI's packages, from CUDA 13, that make a toolkit of the libraries that come with torch."""
+    return [f"nvidia-{name}=={version}.*" for name in ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl")]
 
 
 def conda_toolkit(version: str) -> list[str]:

@@ -38,6 +38,14 @@ IMPORTS_WITHOUT_NVCC_FROM = "0.19.5"
 READS_TWO_DIGIT_CAPABILITIES_FROM = "0.16.4"
 JIT_HONOURS_ARCH_LIST_FROM = "0.19.0"
 HAS_CPU_FALLBACK_FROM = "0.14.1"
+AVOIDS_PRIVATE_TORCH_NAMES_FROM = "0.14.4"  # Those of torch.distributed.elastic.
+# Earlier releases do not ask whether the device has the precision.
+REFUSES_PRECISION_FROM = {"fp16": "0.13.0", "bf16": "0.16.0"}
+SPARSE_ATTENTION_NEEDS = "torch 1.x and triton 1.0.0"
+JIT_CACHE_VARIABLE, TRITON_CACHE_VARIABLE = "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR"
+# torch is built for numpy 1 before the first, and imports what only an old setuptools has before the second.
+TORCH_TAKES_NUMPY_2_FROM, TORCH_TAKES_ANY_SETUPTOOLS_FROM = "2.3", "2.2"
+OLD_SETUPTOOLS = "setuptools<70"
 
 
 class Incompatibility(NamedTuple):
@@ -55,7 +63,7 @@ INCOMPATIBILITIES = (
     Incompatibility("pydantic", "0", "2", "0.15.0", None),
     Incompatibility("numpy", "2", None, "0", "0.14.4"),
     Incompatibility("torch", "2.1", None, "0", "0.9.3"),  # C++14.
-    Incompatibility("torch", "2.4", None, "0", "0.14.4"),  # Private names of torch.distributed.elastic.
+    Incompatibility("torch", "2.4", None, "0", AVOIDS_PRIVATE_TORCH_NAMES_FROM),
     Incompatibility("torch", "2.14", None, "0", "0.19.5"),  # C++17.
     Incompatibility("torch", "0", "2.5", "0.17.5", "0.17.6"),
     Incompatibility("torch", "0", "2.4", "0.18.7", "0.19.8"),
@@ -74,6 +82,28 @@ def incompatibilities(deepspeed: str, package: str, version: str) -> list[Incomp
         if known.package == package and between(version, known.since, known.before)
         if between(deepspeed, known.first, known.fixed)
     ]
+
+
+def first_to_accept(package: str, version: str) -> str:
+    """The release from which all work with that version of the package. If the newest do not, the oldest."""
+    fixes = [
+        known.fixed
+        for known in INCOMPATIBILITIES
+        if known.package == package and between(version, known.since, known.before)
+    ]
+    return OLDEST_SUPPORTED if None in fixes else max([OLDEST_SUPPORTED, *filter(None, fixes)], key=numbers)
+
+
+def needs_numpy_1(deepspeed: str, torch: str) -> bool:
+    return between(torch, before=TORCH_TAKES_NUMPY_2_FROM) or bool(incompatibilities(deepspeed, "numpy", "2"))
+
+
+def needs_pydantic_1(deepspeed: str) -> bool:
+    return bool(incompatibilities(deepspeed, "pydantic", "2"))
+
+
+def needs_old_setuptools(torch: str) -> bool:
+    return between(torch, before=TORCH_TAKES_ANY_SETUPTOOLS_FROM)
 
 
 # The DeepSpeed that was current when each torch came out.
@@ -128,4 +158,4 @@ def build_variable(op: str) -> str:
 
 def triton_cache(env: Mapping[str, str]) -> str:
     home = env.get("TRITON_HOME") or os.path.join(env.get("HOME") or os.path.expanduser("~"), ".triton")
-    return env.get("TRITON_CACHE_DIR") or os.path.join(home, "autotune")
+    return env.get(TRITON_CACHE_VARIABLE) or os.path.join(home, "autotune")

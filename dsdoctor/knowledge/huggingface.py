@@ -2,6 +2,18 @@
 
 from typing import Any
 
+from dsdoctor.versions import between
+
+# By `Job.framework`.
+NAMES = {"trainer": "the Trainer", "accelerate": "accelerate"}
+PACKAGES = {"trainer": ("transformers", "accelerate"), "accelerate": ("accelerate",)}
+
+AVOIDS_NO_SYNC_FROM = "4.47.1"
+# The releases of transformers that neither call no_sync under ZeRO nor fill in fractions.
+SOUND_TRANSFORMERS = f"transformers>={AVOIDS_NO_SYNC_FROM},<5"
+HAS_DEEPSPEED_MODULE_BEFORE = "4.46"
+LOADS_ITS_RANDOM_STATE_FROM = "4.50"  # With torch 2.6.
+
 # Keys that the Trainer fills where they are "auto", and otherwise compares with these arguments.
 MATCHED = {
     "train_micro_batch_size_per_gpu": ("per_device_train_batch_size",),
@@ -42,3 +54,11 @@ FROM_ACCELERATE = {
     "zero_optimization.stage": "zero_stage", "zero_optimization.offload_optimizer.device": "offload_optimizer_device",
     "zero_optimization.offload_param.device": "offload_param_device",
 }  # fmt: skip
+
+
+def calls_refused_no_sync(transformers: str, deepspeed: str) -> bool:
+    return between(deepspeed, "0.16") and between(transformers, "4.46", AVOIDS_NO_SYNC_FROM)
+
+
+def fills_refused_fractions(transformers: str, deepspeed: str) -> bool:
+    return between(deepspeed, "0.15") and between(transformers, before="4.45")

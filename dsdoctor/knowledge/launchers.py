@@ -15,6 +15,7 @@ MODULES = {
     "torch.distributed.launch": "torch.distributed.launch", "accelerate.commands.launch": "accelerate",
     "accelerate.commands.accelerate_cli": "accelerate",
 }  # fmt: skip
+MAIN_MODULES = {launcher: module for module, launcher in reversed(MODULES.items())}  # The first of each.
 # Programs that start their own ranks and run the Hugging Face Trainer.
 FRONT_ENDS = ("llamafactory-cli", "lmf", "axolotl", "trl", "swift", "xtuner")
 # The package and the files that declare each launcher's flags.
@@ -82,6 +83,28 @@ BEAR_ON_RANKS = (
     "CC", "CPATH", "CUDA_HOME", "CXX", "DS_ACCELERATOR", "GLOO_SOCKET_IFNAME", "HF_HOME", "HF_HUB_OFFLINE",
     "LD_LIBRARY_PATH", "LIBRARY_PATH", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST", "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR",
 )  # fmt: skip
+
+
+def package_of(program: str) -> str:
+    """Empty unless the program is a launcher."""
+    return SOURCES[PROGRAMS[program]][0] if program in PROGRAMS else ""
+
+
+def ranks_flag(launcher: str) -> str:
+    return RANKS_FLAG.get(launcher, "--nproc_per_node")
+
+
+def port_flag(launcher: str) -> str:
+    return PORT_FLAG.get(launcher, "--master_port")
+
+
+def uses_pdsh(flags: Mapping[str, str]) -> bool:
+    """Whether the deepspeed launcher, with these flags, reaches other nodes that way."""
+    return flags.get("launcher", "pdsh").lower() == "pdsh" and "no_ssh" not in flags
+
+
+def variables_of_a_lone_rank(port: int | str = DEFAULT_PORT) -> dict[str, str]:
+    return dict(zip(RANK_VARIABLES, ("0", "0", "1", "127.0.0.1", str(port)), strict=True))
 
 
 def forwarding_file(env: Mapping[str, str]) -> str:

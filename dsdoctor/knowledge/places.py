@@ -1,3 +1,12 @@
 """Kinds of place that a job runs in."""
 
-CONTAINERS = {"docker", "podman", "kubernetes", "apptainer"}
+from collections.abc import Collection
+
+# These run an OCI image, with its own /dev/shm and few capabilities. Apptainer shares the host's.
+OCI_CONTAINERS = {"docker", "podman", "kubernetes"}
+CONTAINERS = {*OCI_CONTAINERS, "apptainer"}
+
+
+def container_program(places: Collection[str]) -> str:
+    """The one that the user starts the container with. Under Kubernetes they start none."""
+    return "" if "kubernetes" in places else next((name for name in ("podman", "docker") if name in places), "")

@@ -13,13 +13,13 @@ from typing import Any
 
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Job
-from dsdoctor.knowledge.config import BATCH_KEYS, nvme_paths, wants_cpu_optimizer
-from dsdoctor.knowledge.launchers import RANK_VARIABLES
+from dsdoctor.knowledge.config import BATCH_KEYS, forces_cpu_optimizer, nvme_paths
+from dsdoctor.knowledge.launchers import MAIN_MODULES, variables_of_a_lone_rank
 from dsdoctor.plan import Plan
 from dsdoctor.probes import channel
 from dsdoctor.reading.launchers import parse_command
 from dsdoctor.reading.options import normalized
-from dsdoctor.unknowns import is_known, unknown
+from dsdoctor.unknowns import CLOSE, OPEN, is_known, unknown
 
 RANK_SCRIPT = os.path.join(os.path.dirname(channel.__file__), "smoke_rank.py")
 USUAL_CONFIG = {"optimizer": {"type": "AdamW", "params": {"lr": 0.001}}, "zero_optimization": {"stage": 2}}
@@ -44,7 +44,7 @@ DROPPED_FLAGS = (
     "max_restarts",
     "save_pid",
 )
-_SET_BY_SLURM = re.compile(r"⟪(SLURM\w+)⟫")
+_SET_BY_SLURM = re.compile(rf"{OPEN}(SLURM\w+){CLOSE}")
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _over_the_allocation(plan: Plan, spread: Spread) -> tuple[tuple[str, ...], l
         "--node_rank",
         unknown("SLURM_NODEID"),
     ]
-    torchrun = [plan.target.python, "-m", "torch.distributed.run", "--nnodes", str(nodes), "--nproc_per_node", each]
+    torchrun = [plan.target.python, "-m", MAIN_MODULES["torchrun"], "--nnodes", str(nodes), "--nproc_per_node", each]
     return tasks, [*torchrun, *meeting]
 
 
@@ -167,8 +167,7 @@ def _optimizer(job: Job, data: dict[str, Any]) -> str:
         return made[0]
     if "optimizer" in data:
         return ""
-    offloads = wants_cpu_optimizer(data) and data.get("zero_force_ds_cpu_optimizer", True)
-    return "deepspeed.ops.adam.DeepSpeedCPUAdam" if offloads else "torch.optim.AdamW"
+    return "deepspeed.ops.adam.DeepSpeedCPUAdam" if forces_cpu_optimizer(data) else "torch.optim.AdamW"
 
 
 def _launcher(plan: Plan) -> tuple[list[str], dict[str, str]]:
@@ -176,15 +175,11 @@ def _launcher(plan: Plan) -> tuple[list[str], dict[str, str]]:
     if started and started.launch.launcher != "other":
         command = started.command
         starts_own_ranks = job.entry and job.entry.starts_own_ranks and not started.launch.sets_rank_variables
-        alone = (
-            dict(zip(RANK_VARIABLES, ("0", "0", "1", "127.0.0.1", _free_port()), strict=True))
-            if starts_own_ranks
-            else {}
-        )
+        alone = variables_of_a_lone_rank(_free_port()) if starts_own_ranks else {}
         own = [word for words in command.own if normalized(words[0]) not in DROPPED_FLAGS for word in words]
         return [*(command.start or [plan.target.python]), *own], started.env | alone
     beside = os.path.join(os.path.dirname(plan.target.python), "deepspeed")
-    start = [plan.target.python, *([beside] if os.path.isfile(beside) else ["-m", "deepspeed.launcher.runner"])]
+    start = [plan.target.python, *([beside] if os.path.isfile(beside) else ["-m", MAIN_MODULES["deepspeed"]])]
     if job.hostfile:
         start += ["--hostfile", job.hostfile.path]
     elif job.ranks:
