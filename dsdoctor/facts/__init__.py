@@ -62,7 +62,6 @@ class Facts:
     companions: Mapping[str, Companion] | None = None
     devices: Devices | None = None
     ops: tuple[Op, ...] | None = None
-    available_ops: tuple[str, ...] = ()
     toolchain: Toolchain | None = None
     alternatives: Alternatives | None = None
     triton_cache: str = ""  # The folder that DeepSpeed creates for triton.

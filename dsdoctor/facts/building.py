@@ -26,7 +26,6 @@ class Toolkit:
     chosen_by: str = ""  # "CUDA_HOME", "CUDA_PATH", "PATH" or "default".
     nvcc: Tool = Tool("nvcc")
     host_compiler: Tool = Tool("gcc")
-    architectures: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

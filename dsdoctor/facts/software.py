@@ -33,7 +33,6 @@ class ModuleLocation:
 class Distribution:
     version: str
     requires: tuple[str, ...] = ()
-    installer: str = ""
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,6 @@ class Shadow:
 class Packages:
     modules: Mapping[str, ModuleLocation] = field(default_factory=dict)
     installed: Mapping[str, Distribution] = field(default_factory=dict)
-    op_names: tuple[str, ...] = ()  # Of every accelerator.
 
     def version(self, name: str) -> str:
         return self.installed[name].version if name in self.installed else ""

@@ -56,9 +56,8 @@ class Model:
     is_local: bool = False
     is_offline: bool = False
     files: int = 0  # Of weights.
-    faults: Mapping[str, str] = field(
-        default_factory=dict
-    )  # "missing", "truncated", "pointer", "damaged", "unreadable".
+    # By file: "missing", "truncated", "pointer", "damaged" or "unreadable".
+    faults: Mapping[str, str] = field(default_factory=dict)
     lacks_index: bool = False
     parameters: int = 0
     is_counted: bool = True  # From headers; else worked out from sizes.
