@@ -40,8 +40,10 @@ def diagnose_build(facts: Facts, op: Op) -> Iterator[Finding]:
     mysteries = []
     for failure in op.failures:
         if failure is not refusal:
-            cause = _diagnose(facts, op, failure)
-            found.append(cause) if cause else mysteries.append(failure)
+            if cause := _diagnose(facts, op, failure):
+                found.append(cause)
+            else:
+                mysteries.append(failure)
     if op.source == "jit" and any(failure.step in ("builder", "preprocess") for failure in op.failures):
         found += _hidden_faults(facts, op, {finding.id for finding in found})
     explained = any(finding.id != "toolchain.ninja-missing" for finding in found)
@@ -131,6 +133,15 @@ def _resources(facts: Facts, op: Op, failure: Failure) -> Finding | None:
     return None
 
 
+def _compiler_of(facts: Facts) -> Tool:
+    return facts.toolchain.compiler if facts.toolchain else Tool("c++")
+
+
+def _damaged(package: str, lacks: str, evidence: list[str]) -> Finding:
+    summary = f"The installation of {package} lacks {lacks}."
+    return fail("deps.install-damaged", summary, evidence, values={"package": package.lower()})
+
+
 def _no_compiler(facts: Facts, compiler: Tool, evidence: list[str]) -> Finding:
     named = "CXX" in facts.variables
     subject = f"CXX names {compiler.name!r}, which" if named else f"The C++ compiler {compiler.path or compiler.name}"
@@ -144,7 +155,7 @@ def _no_compiler(facts: Facts, compiler: Tool, evidence: list[str]) -> Finding:
 
 
 def _compiler(facts: Facts, op: Op, failure: Failure) -> Finding | None:
-    compiler = facts.toolchain.compiler if facts.toolchain else Tool("c++")
+    compiler = _compiler_of(facts)
     ran_it = failure.step != "builder" or re.search(r"'which'|_compiler", failure.text)
     if not compiler.version and ran_it:
         return _no_compiler(facts, compiler, failure.evidence)
@@ -184,7 +195,7 @@ def _missing_header(facts: Facts, op: Op, failure: Failure) -> Finding | None:
     if not missing:
         return None
     includer, header, evidence = missing[1] or "", missing[2], failure.evidence
-    compiler = facts.toolchain.compiler if facts.toolchain else Tool("c++")
+    compiler = _compiler_of(facts)
     in_python = facts.python and includer.startswith(facts.python.include_dir) and re.search(r"py|object", header)
     if in_python or re.search(r"(^|/)(Python|pyconfig|patchlevel|frameobject|structmember)\.h$", header):
         return _no_python_header(facts, header, evidence)
@@ -193,27 +204,23 @@ def _missing_header(facts: Facts, op: Op, failure: Failure) -> Finding | None:
     if header == "omp.h":
         return fail("toolchain.openmp-missing", f"{compiler.path} has no omp.h, OpenMP's header.", evidence)
     if header.startswith(("torch/", "ATen/", "c10/", "pybind11/")):
-        summary = f"The installation of torch lacks its header {header}."
-        return fail("deps.install-damaged", summary, evidence, values={"package": "torch"})
+        return _damaged("torch", f"its header {header}", evidence)
     if re.match(r"nccl|oneapi/|cutlass/", header):
         summary = f"{op.name} needs the header {header}, which was not found."
         return fail("ops.library-missing", summary, evidence, values={"library": header})
-    if re.fullmatch(r"\w+", header) and 0 < major(compiler.version) < oldest_gcc(
-        facts.torch.version if facts.torch else ""
-    ):
+    oldest = oldest_gcc(facts.torch.version if facts.torch else "")
+    if re.fullmatch(r"\w+", header) and 0 < major(compiler.version) < oldest:
         return _too_old(facts, f"it has no <{header}>", evidence)
     if "/deepspeed/" in includer and not re.search(rf"#include <{re.escape(header)}>", failure.text):
-        summary = f"The installation of DeepSpeed lacks its file {header}."
-        return fail("deps.install-damaged", summary, evidence, values={"package": "deepspeed"})
+        return _damaged("DeepSpeed", f"its file {header}", evidence)
     if header.endswith((".cpp", ".cu")):
-        summary = f"The installation of DeepSpeed lacks its source {header}."
-        return fail("deps.install-damaged", summary, evidence, values={"package": "deepspeed"})
+        return _damaged("DeepSpeed", f"its source {header}", evidence)
     summary = f"{compiler.path} cannot find the system header {header}."
     return fail("toolchain.system-headers-missing", summary, evidence)
 
 
 def _too_old(facts: Facts, why: str, evidence: list[str]) -> Finding:
-    compiler = facts.toolchain.compiler if facts.toolchain else Tool("c++")
+    compiler = _compiler_of(facts)
     torch = facts.torch.version if facts.torch else ""
     summary = f"{compiler.path} is {compiler.label}, too old for torch {torch}: {why}."
     return fail("toolchain.gcc-too-old", summary, evidence)
@@ -252,8 +259,7 @@ def _linking(facts: Facts, op: Op, failure: Failure) -> Finding | None:
     if re.fullmatch(r"(c10|torch)_cuda", name) and facts.torch and not facts.torch.cuda:
         return fail("torch.cpu-only-build", f"torch {facts.torch.version} is built without CUDA.", evidence)
     if name.startswith(("c10", "torch")):
-        summary = f"The installation of torch lacks its library {name}."
-        return fail("deps.install-damaged", summary, evidence, values={"package": "torch"})
+        return _damaged("torch", f"its library {name}", evidence)
     if missing[2] or name in ("stdc++", "c", "m", "gcc", "gcc_s"):
         summary = (
             f"The linker cannot find {missing[2] or '-l' + name}, which belongs to the C and C++ development files."
@@ -270,6 +276,5 @@ def _builder(facts: Facts, op: Op, failure: Failure) -> Finding | None:
         summary = f"{op.name} needs a library that is not set up: {first_line(failure.message.partition(': ')[2])}."
         return fail("ops.library-missing", summary, failure.evidence, values={"library": optional[0]})
     if re.search(r"FileNotFoundError: .*/csrc/", failure.message):
-        summary = f"The installation of DeepSpeed lacks {first_line(failure.message.rpartition(': ')[2])}."
-        return fail("deps.install-damaged", summary, failure.evidence, values={"package": "deepspeed"})
+        return _damaged("DeepSpeed", first_line(failure.message.rpartition(": ")[2]), failure.evidence)
     return known_python_error(facts, failure)

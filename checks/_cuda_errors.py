@@ -11,7 +11,7 @@ from dsdoctor.knowledge.deepspeed import JIT_HONOURS_ARCH_LIST_FROM
 from dsdoctor.phrases import first_line
 from dsdoctor.versions import between, major
 
-from .accelerator import NO_GPU_CAUSES
+from ._causes import NO_GPU_CAUSES
 
 CUDA_PROBLEMS = (
     "cuda.arch-list-missing", "cuda.arch-unsupported", "cuda.headers-missing", "cuda.home-wrong",

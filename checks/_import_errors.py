@@ -9,7 +9,7 @@ from dsdoctor.knowledge.deepspeed import DISTRIBUTIONS, incompatibilities, torch
 from dsdoctor.phrases import first_line, listing
 from dsdoctor.versions import major
 
-from .accelerator import NO_GPU_CAUSES
+from ._causes import NO_GPU_CAUSES
 
 IMPORT_PROBLEMS = (
     "accelerator.invalid", "cuda.home-wrong", "cuda.toolkit-missing", "deps.hf-version-skew", "deps.import-failed",
@@ -19,6 +19,7 @@ IMPORT_PROBLEMS = (
     "torch.too-new", "torch.too-old",
 )  # fmt: skip
 
+OLD_LIBSTDCXX = re.compile(r"(/[^:\n]*libstdc\+\+\.so[^:]*): version .((?:GLIBCXX|CXXABI)_[\d.]+). not found")
 CULPRITS = {
     "intel_extension_for_pytorch": "deps.ipex-mismatch",
     "oneccl_bindings_for_pytorch": "deps.ipex-mismatch",
@@ -77,7 +78,7 @@ def _said(failure: Failure) -> str:
 
 
 def _loader_conflict(facts: Facts, failure: Failure) -> Finding | None:
-    if old := re.search(r"(/.*libstdc\+\+\.so\S*): version .((?:GLIBCXX|CXXABI)_[\d.]+). not found", failure.message):
+    if old := OLD_LIBSTDCXX.search(failure.message):
         summary = f"Python loads {os.path.normpath(old[1])}, which lacks the {old[2]} that `{failure.step}` needs."
         return fail(
             "toolchain.libstdcxx-too-old", summary, failure.evidence, values={"library": os.path.normpath(old[1])}

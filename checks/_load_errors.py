@@ -7,7 +7,7 @@ from dsdoctor.facts import Facts, Failure, Op
 from dsdoctor.findings import Finding, fail, unexplained
 from dsdoctor.phrases import first_line
 
-from ._import_errors import known_python_error
+from ._import_errors import OLD_LIBSTDCXX, known_python_error
 
 LOAD_PROBLEMS = (
     "ops.built-for-other-torch", "ops.crashes", "ops.illegal-instruction", "ops.library-damaged", "ops.load-failed",
@@ -41,7 +41,7 @@ def diagnose_load(facts: Facts, op: Op, failure: Failure) -> Finding:
     if failure.step == "relink":
         values["where"] = f"cached in {op.jit_folder}"
         return fail("ops.library-damaged", f"The object files in {op.jit_folder} are damaged.", evidence, values=values)
-    if old := re.search(r"(/[^:]*libstdc\+\+\.so[^:]*): version .((?:GLIBCXX|CXXABI)_[\d.]+). not found", message):
+    if old := OLD_LIBSTDCXX.search(message):
         library = os.path.normpath(old[1])
         builder = f"ops built by {facts.toolchain.compiler.label}" if facts.toolchain and not where else "the built ops"
         summary = f"Python loads {library}, which lacks the {old[2]} that {builder} need."

@@ -9,12 +9,8 @@ from dsdoctor.phrases import first_line, listing
 from dsdoctor.plugins import check
 from dsdoctor.versions import major
 
+from ._causes import NO_GPU_CAUSES
 from ._visible_devices import first_unusable_entry
-
-NO_GPU_CAUSES = (
-    "accelerator.cpu-fallback", "accelerator.no-gpu", "cuda.visible-devices", "driver.library-mismatch",
-    "driver.missing", "driver.too-old", "torch.cpu-only-build",
-)  # fmt: skip
 
 
 @check("accelerator.choice", "accelerator.no-gpu", "accelerator.cpu-fallback", on_node=True)

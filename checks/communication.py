@@ -8,7 +8,7 @@ from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
 from dsdoctor.versions import numbers
 
-from .accelerator import NO_GPU_CAUSES
+from ._causes import NO_GPU_CAUSES
 
 
 @check("accelerator.backend", "torch.cpu-only-build", "torch.backend-missing", "torch.cuda-libs-shadowed", on_node=True)

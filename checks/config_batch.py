@@ -73,7 +73,7 @@ def _arithmetic(job: Job, config: Config, total: Any, micro: Any, steps: Any, ra
         f"{name} {value:g}" for name, value in (("micro-batch", micro), ("accumulation", steps)) if value
     )
     if total is not None and total % each:
-        verdict, is_sure = f"is no multiple of {factors}", True
+        verdict = f"is no multiple of {factors}"
     elif ranks is None or _holds(total, micro, steps, ranks):
         yield from [ok(f"batch {total or each * ranks:g}")] if ranks else []
         return
@@ -81,15 +81,14 @@ def _arithmetic(job: Job, config: Config, total: Any, micro: Any, steps: Any, ra
         relation = "is not" if micro and steps else "is no multiple of"
         verdict = f"{relation} {factors + ' x ' * bool(factors)}{ranks} rank{'s' * (ranks > 1)}"
         divisors = {n for low in range(1, math.isqrt(ranks) + 1) if ranks % low == 0 for n in (low, ranks // low)}
-        is_sure = not (job.splits_model and any(_holds(total, micro, steps, n) for n in divisors))
-        if not is_sure:
+        if job.splits_model and any(_holds(total, micro, steps, n) for n in divisors):
             yield ok(f"batch {total:g}, if the model is split over ranks")
             return
     unit = each * (ranks or 1)
     corrected = (
         REMOVE if ranks is None and micro else int(unit if micro and steps else max(1, round(total / unit)) * unit)
     )
-    yield about_key(config, TOTAL, ID, f"{TOTAL} {total:g} {verdict}.", value=corrected, fatal=is_sure)
+    yield about_key(config, TOTAL, ID, f"{TOTAL} {total:g} {verdict}.", value=corrected)
 
 
 def _against_the_trainer(facts: Facts, config: Config, written: dict[str, Any], ranks: int | None) -> Finding | None:

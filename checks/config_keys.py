@@ -8,7 +8,7 @@ from typing import Any
 from dsdoctor.facts import ConfigTrial, Facts, Job, Rejection
 from dsdoctor.findings import Finding, ok, unknown
 from dsdoctor.job import Config
-from dsdoctor.knowledge.config import DEPRECATED, REMOVED_IN, USUAL_KEYS, stage
+from dsdoctor.knowledge.config import BOTH_PRECISIONS_ERROR, DEPRECATED, REMOVED_IN, USUAL_KEYS, stage
 from dsdoctor.phrases import first_line
 from dsdoctor.plugins import check
 from dsdoctor.unknowns import is_known
@@ -18,7 +18,6 @@ from ._config import REMOVE, about_key
 from ._places import as_written
 
 MOST_COMPARED = 200
-SAID_ELSEWHERE = re.compile(r"cannot be simultaneously enabled")
 PROBLEMS = ("config.bad-key", "config.bad-value", "config.optimizer-params", "config.untested-optimizer")
 
 
@@ -38,9 +37,10 @@ def keys(facts: Facts, job: Job) -> Iterator[Finding]:
     is_auto = {remark.text for remark in config.remarks if remark.kind == "not-filled"}
     for rejection in trial.rejections:
         has_auto = any(key.startswith(rejection.setting.partition(".")[0]) for key in is_auto)
-        if not SAID_ELSEWHERE.search(rejection.message) and not (
+        is_said_elsewhere = BOTH_PRECISIONS_ERROR in rejection.message or (
             has_auto and re.search("'str'|auto", rejection.message)
-        ):
+        )
+        if not is_said_elsewhere:
             yield _rejected(job, config, rejection, version)
     yield from _ignored(config, trial)
     for name, successor in trial.deprecated.items():

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dsdoctor.facts import Facts, Job
 from dsdoctor.findings import Finding, ok
 from dsdoctor.knowledge.config import (
+    BOTH_PRECISIONS_ERROR,
     CLIPS_BY_DEFAULT_FROM,
     OFFLOADS,
     OPTIMIZER_STATE_BYTES,
@@ -20,9 +21,9 @@ from dsdoctor.ranks import used_devices
 from dsdoctor.unknowns import is_known
 from dsdoctor.versions import between
 
+from ._causes import NO_GPU_CAUSES
 from ._config import REMOVE, about_key
 from ._places import as_written
-from .accelerator import NO_GPU_CAUSES
 
 NUMBERS = (
     "gradient_clipping",
@@ -44,7 +45,7 @@ def both_precisions(facts: Facts, job: Job) -> Iterator[Finding]:
         all(getattr(config.arguments.get(f"{kind}.enabled"), "value", None) for kind in ("fp16", "bf16"))
         and job.framework == "trainer"
     )
-    if is_on or any("cannot be simultaneously enabled" in each.message for each in rejections):
+    if is_on or any(BOTH_PRECISIONS_ERROR in each.message for each in rejections):
         why = ', because this DeepSpeed takes "auto" for true' if not is_on and job.framework == "script" else ""
         yield about_key(config, "fp16.enabled", "config.fp16-and-bf16", f"fp16 and bf16 are both on{why}.", value=False)
 

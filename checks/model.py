@@ -11,8 +11,8 @@ from dsdoctor.phrases import listing, size
 from dsdoctor.plugins import check
 from dsdoctor.ranks import world_size
 
+from ._causes import NO_GPU_CAUSES
 from ._places import absence_is_final, led_by
-from .accelerator import NO_GPU_CAUSES
 
 FAULTS = {
     "pointer": "only a Git LFS pointer",

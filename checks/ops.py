@@ -9,7 +9,7 @@ from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
 from dsdoctor.ranks import used_devices
 
-from .accelerator import NO_GPU_CAUSES
+from ._causes import NO_GPU_CAUSES
 
 
 @check("ops.supported", "ops.not-supported", "ops.prebuilt-ignored")

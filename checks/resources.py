@@ -11,8 +11,8 @@ from dsdoctor.plugins import check
 from dsdoctor.ranks import used_devices
 from dsdoctor.versions import between
 
+from ._causes import NO_GPU_CAUSES
 from ._places import absence_is_final, led_by
-from .accelerator import NO_GPU_CAUSES
 
 
 @check(

@@ -78,6 +78,7 @@ REMOVED_IN = {
     ),
 }  # fmt: skip
 CLIPS_BY_DEFAULT_FROM = "0.19.3"
+BOTH_PRECISIONS_ERROR = "cannot be simultaneously enabled"  # What DeepSpeed says of fp16 beside bf16.
 
 Data = Mapping[str, Any] | None
 

@@ -74,6 +74,7 @@ OFTEN_MISPLACED = (
 )  # fmt: skip
 RANKS_FLAG = {"deepspeed": "--num_gpus", "accelerate": "--num_processes"}
 PORT_FLAG = {"accelerate": "--main_process_port"}
+DASHES_RANK_FLAG_FROM = "2"  # The release of torch whose launcher passes --local-rank in place of --local_rank.
 # The deepspeed launcher does not compare included slots with the devices in these releases.
 SLOTS_UNCHECKED = ("0.15.2", "0.19.7")
 # Over ssh, the deepspeed launcher passes on the variables that start so, and those of its file.
