@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import json
 import os
@@ -30,7 +31,7 @@ class Agent(contextlib.ExitStack):
     def hello(self, exports: list[list[str]], paths: list[str], files: list[str], arch: str) -> dict[str, Any]:
         env = dict(os.environ)
         for name, value in exports:  # The launcher puts each in double quotes, for the node's shell.
-            env[name] = string.Template(value).safe_substitute(_OrEmpty(env))
+            env[name] = string.Template(value).safe_substitute(collections.defaultdict(str, env))
         ours = os.path.join(self._folder, "ninja")
         is_usable = arch == os.uname().machine and os.access(ours, os.X_OK)
         data = env.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
@@ -74,11 +75,6 @@ class Agent(contextlib.ExitStack):
     def cache_store(self, entry: dict[str, Any]) -> None:
         if self._cache:
             self._cache.store(entry)
-
-
-class _OrEmpty(dict):  # type: ignore[type-arg]
-    def __missing__(self, name: str) -> str:
-        return ""
 
 
 def serve(folder: str, cache: str) -> None:

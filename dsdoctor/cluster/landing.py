@@ -46,7 +46,9 @@ def land() -> None:
                 folder = temporary = temporary or unpacked(None)
     sys.path.insert(0, folder)
     try:
-        __import__("dsdoctor.cluster.agent", fromlist=["serve"]).serve(folder, cache)
+        from dsdoctor.cluster.agent import serve
+
+        serve(folder, cache)
     finally:
         if temporary:
             shutil.rmtree(temporary, ignore_errors=True)

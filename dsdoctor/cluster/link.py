@@ -1,4 +1,4 @@
-"""The line to one node's agent, through which that node is a `Site` like this machine."""
+"""The line to one node: it lands the agent there, and carries requests to it."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dsdoctor.gather.runner import GRACE, SLOW_STAGE_FACTOR
+from dsdoctor.gather.runner import GRACE
 from dsdoctor.gather.site import Site
 from dsdoctor.phrases import duration
 from dsdoctor.probes.channel import MARKER
@@ -27,7 +27,6 @@ PACKAGE = Path(__file__).parents[1]
 # With the probes, all that a node runs. It is standard-library Python 3.8.
 SENT = ("phrases.py", "cluster/agent.py", "gather/cache.py", "gather/runner.py")
 TO_LOG_IN = 30  # Seconds.
-SLACK = 15  # Beyond a probe's own deadline, which the node keeps.
 
 
 class Unreachable(Exception):
@@ -71,9 +70,9 @@ def landing_command(python: str) -> list[str]:
     return ["sh", "-c", choose, python, code]
 
 
-class Link(Site):
+class Link:
     def __init__(self, command: Sequence[str], env: Mapping[str, str], timeout: float) -> None:
-        self._timeout, self._places = timeout, dict[str, str]()
+        self._timeout, self._has_agent = timeout, False
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115  A pipe would be held open by ssh's shared connection.
         self._replies: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -98,9 +97,9 @@ class Link(Site):
         self._requests.put(f"{landing}\n{_digest()}\n".encode())
         if not self._reply(min(TO_LOG_IN, self._timeout)):
             self._requests.put(b"%d\n%s" % (len(_archive()), _archive()))
-        self._places = said = self.call("hello", exports, paths, files, platform.machine())
-        self.own_python, self.cache_dir, self.data_dir = said["own_python"], said["cache_dir"], said["data_dir"]
-        return dict(said)
+        said: dict[str, Any] = self.call("hello", exports, paths, files, platform.machine())
+        self._has_agent = True
+        return said
 
     def call(self, *request: Any, patience: float = 0) -> Any:
         self._requests.put(json.dumps(request).encode() + b"\n")
@@ -148,60 +147,10 @@ class Link(Site):
     def close(self) -> None:
         self.hang_up()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(GRACE if self._places else 0)
+            self._process.wait(GRACE if self._has_agent else 0)
         for ending in (signal.SIGTERM, signal.SIGKILL):  # srun ends its step only if it is asked.
             if self._process.poll() is None:
                 os.killpg(self._process.pid, ending)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(1)
         self._errors.close()
-
-    @property
-    def pynvml(self) -> str:
-        return self._places["pynvml"]
-
-    @property
-    def spare_ninja(self) -> str:
-        return self._places["spare_ninja"]
-
-    @contextlib.contextmanager
-    def start(
-        self,
-        python: list[str],
-        request: Mapping[str, Any],
-        env: Mapping[str, str],
-        workdir: str,
-        timeout: float,
-        *_: Any,
-    ) -> Iterator[_Probe]:
-        patience = timeout * (SLOW_STAGE_FACTOR * 4 if request.get("deep") else 1) + SLACK
-        yield _Probe(self, self.call("start", python, request, env, workdir, timeout), patience)
-
-    def cache(self, given: Any, env: Mapping[str, str], workdir: str) -> _Cache:
-        return _Cache(self, self.call("cache_read", given, env, workdir))
-
-
-class _Probe:
-    def __init__(self, link: Link, number: int, patience: float) -> None:
-        self._link, self._number, self._patience = link, number, patience
-        self.facts: dict[str, Any] = {}
-        self.interruption: dict[str, Any] | None = None
-
-    def wait(self) -> dict[str, Any]:
-        facts, self.interruption = self._link.call("wait", self._number, patience=self._patience)
-        self.facts.update(facts)
-        return self.facts
-
-
-class _Cache:
-    def __init__(self, link: Link, entry: dict[str, Any] | None) -> None:
-        self._link, self._entry = link, entry
-
-    def read(self) -> dict[str, Any] | None:
-        return self._entry
-
-    def is_current(self, entry: dict[str, Any]) -> bool:
-        return bool(self._link.call("cache_is_current"))
-
-    def store(self, entry: dict[str, Any]) -> None:
-        self._link.call("cache_store", entry)

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dsdoctor.cluster.link import SLACK, Link, Unreachable
+from dsdoctor.cluster.link import Link, Unreachable
+from dsdoctor.cluster.node_site import SLACK, NodeSite
 from dsdoctor.cluster.routes import HOST_NAME, Route
 from dsdoctor.gather.collect import Collection, Settings
 from dsdoctor.job import Job, Remark
@@ -140,7 +141,7 @@ class Survey:
         if {plan.target.python, plan.target.workdir} & set(node["missing"]):
             return Observed(redactor.tree(node))
         own = replace(plan, job=job_on(plan.job, self.route, host), env=env, redactor=redactor)
-        with Collection(own, replace(self.settings, on_stage=None), link) as collection:
+        with Collection(own, replace(self.settings, on_stage=None), NodeSite(link, said)) as collection:
             facts = collection.finish()
         if premises := facts.get("premises"):  # These two are the launcher's, not the node's.
             premises["has_pdsh"] = self.route.has_pdsh
