@@ -12,9 +12,8 @@ from dsdoctor.api import DEFAULT_TIMEOUT, observe, validate_timeout
 from dsdoctor.errors import UsageError
 from dsdoctor.gather.collect import Settings
 from dsdoctor.job import Job
-from dsdoctor.plan import JobOptions, StrPath, make_plans
+from dsdoctor.plan import JobOptions, Plan, StrPath, make_plans
 from dsdoctor.smoketest.running import Smoke
-from dsdoctor.smoketest.trial_job import refuse_unless_it_runs_here, uses_our_allocation
 from dsdoctor.target import working_folder
 
 if TYPE_CHECKING:
@@ -40,10 +39,10 @@ def smoke(
         raise UsageError("smoke works only on Linux")
     validate_timeout(timeout)
     plan = make_plans(Job(), job, python, dict(os.environ if env is None else env), working_folder(cwd))[0]
-    refuse_unless_it_runs_here(plan)
+    _refuse_unless_it_runs_here(plan)
     settings = Settings(DEFAULT_TIMEOUT, on_stage=on_stage)
     # Ranks that srun starts need the script on their nodes, whether or not --slurm was given.
-    in_slurm = bool(job.get("slurm")) or uses_our_allocation(plan)
+    in_slurm = bool(job.get("slurm")) or _uses_our_allocation(plan)
     if plan.job.hostfile or in_slurm:
         from dsdoctor.smoketest.on_nodes import smoke_on_nodes
 
@@ -53,3 +52,17 @@ def smoke(
     from dsdoctor.smoketest.report import judge_smoke
 
     return judge_smoke(facts, registry, plan.redactor)
+
+
+def _uses_our_allocation(plan: Plan) -> bool:
+    return bool(plan.job.launch and "srun" in plan.job.launch.wrappers and plan.env.get("SLURM_JOB_ID"))
+
+
+def _refuse_unless_it_runs_here(plan: Plan) -> None:
+    job = plan.job
+    hidden = next((f"`{gap.text}` cannot be followed" for gap in job.gaps if gap.kind == "environment"), "")
+    is_in_reach = "hostfile" in job.elsewhere or ("Slurm" in job.elsewhere and _uses_our_allocation(plan))
+    reason = f"the job runs {job.elsewhere}" if job.elsewhere and not is_in_reach else hidden
+    if reason and job.launch:
+        advice = f"Put this inside the job, just before its launch:\n  dsdoctor smoke -- {job.launch.written}"
+        raise UsageError(plan.redactor.text(f"smoke cannot start it from here: {reason}. {advice}"))

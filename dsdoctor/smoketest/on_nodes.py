@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from dsdoctor.cluster.judgement import judge_cluster
 from dsdoctor.cluster.routes import route_of
-from dsdoctor.cluster.smoke import hosting, hosts_of, narrowed
 from dsdoctor.cluster.survey import Observed, Survey
 from dsdoctor.engine import ordered
 from dsdoctor.facts import Facts
@@ -20,11 +18,11 @@ from dsdoctor.plugins import load_plugins
 from dsdoctor.records import from_json
 from dsdoctor.report import Report, Verdict
 from dsdoctor.selection import Selection
+from dsdoctor.smoketest.culprits import hosts_of, narrowed, slow_hosts
+from dsdoctor.smoketest.hosting import hosting
 from dsdoctor.smoketest.report import SmokeReport, judge_smoke
 from dsdoctor.smoketest.running import Smoke, new_folder
-from dsdoctor.smoketest.trial_job import Spread
-
-SLOW = 1 / 4  # Of the other nodes' speed.
+from dsdoctor.smoketest.trial_command import Spread
 
 
 def smoke_on_nodes(plan: Plan, slurm: bool, settings: Settings, patience: float) -> Report | None:
@@ -51,7 +49,7 @@ def smoke_on_nodes(plan: Plan, slurm: bool, settings: Settings, patience: float)
     if observed and "smoke" not in observed:
         return None  # It cannot start, for a reason that this machine shows.
     if observed and observed["smoke"]["outcome"] == "passed":
-        observed["smoke"]["slow_hosts"] = _slow(hosts, observed["smoke"].get("links") or [])
+        observed["smoke"]["slow_hosts"] = slow_hosts(hosts, observed["smoke"].get("links") or [])
         return judge_smoke(from_json(Facts, observed), registry, plan.redactor)
     checked = judge_cluster(
         survey, [absent.get(each.node["name"], each) for each in survey.run()], registry, Selection(), strict=False
@@ -73,11 +71,3 @@ def smoke_on_nodes(plan: Plan, slurm: bool, settings: Settings, patience: float)
         *ordered([*own.findings, *(each for each in checked.findings if each.status is not Status.FAIL)]),
     ]
     return SmokeReport(Verdict.BLOCKED, tuple(findings), checked.ops, replace(checked.facts, smoke=own.facts.smoke))
-
-
-def _slow(hosts: Sequence[str], links: Sequence[float]) -> list[str]:
-    """A node is slow if its links to both neighbours are."""
-    if len(links) != len(hosts):
-        return []
-    speeds = {host: max(links[number - 1], links[number]) for number, host in enumerate(hosts)}
-    return [host for host in hosts if speeds[host] < SLOW * statistics.median(speeds.values())]

@@ -9,7 +9,8 @@ from typing import Any
 from dsdoctor.api import LONGEST_TIMEOUT
 from dsdoctor.gather.collect import Collection, Settings
 from dsdoctor.plan import Plan
-from dsdoctor.smoketest.trial_job import Spread, make_trial_job
+from dsdoctor.smoketest.trial_command import Spread
+from dsdoctor.smoketest.trial_job import make_trial_job
 
 
 def new_folder(parent: str) -> str:

@@ -13,9 +13,9 @@ from nodes import observed_nodes, report_on_nodes
 
 import dsdoctor
 from dsdoctor.cluster.routes import route_of
-from dsdoctor.cluster.smoke import narrowed
 from dsdoctor.phrases import host_list
 from dsdoctor.render import text
+from dsdoctor.smoketest.culprits import narrowed
 
 SMALL_SHM = {"machine": {"shm": {"size": 1 << 20, "free": 1 << 20}}}
 
