@@ -20,7 +20,10 @@ from dsdoctor.knowledge.places import OCI_CONTAINERS
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor
 
-from ._commands import conda_prefix, export, link, manual, pip, python, safe
+from ._commands import export, link, python
+from ._fixes import manual, safe
+from ._pip import pip
+from ._system_packages import conda_prefix
 
 # The libstdc++ of most systems can load what it builds.
 PREFERRED_GCC = 12

@@ -11,19 +11,10 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major
 
-from ._commands import (
-    as_root,
-    by_choice,
-    export,
-    manual,
-    precompile,
-    python,
-    recheck,
-    safe,
-    torch_for_gpus,
-    unset,
-    upgrade_deepspeed,
-)
+from ._commands import as_root, export, python, recheck, unset
+from ._fixes import by_choice, manual, safe
+from ._pip import torch_for_gpus, upgrade_deepspeed
+from ._precompiling import precompile
 
 USE_THE_CPU = manual("If you mean to use the CPU, say so", export("DS_ACCELERATOR", "cpu"))
 

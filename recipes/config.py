@@ -9,7 +9,7 @@ from dsdoctor.findings import Fix
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import manual
+from ._fixes import manual
 
 
 def _place(here: Situation) -> str:

@@ -12,7 +12,10 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor, numbers
 
-from ._commands import by_choice, export, manual, precompile, prepend, safe, torch_for_gpus, unset, upgrade_deepspeed
+from ._commands import export, prepend, unset
+from ._fixes import by_choice, manual, safe
+from ._pip import torch_for_gpus, upgrade_deepspeed
+from ._precompiling import precompile
 from ._toolchains import proved_toolchain, toolkit_from_conda, toolkit_routes
 
 

@@ -8,7 +8,7 @@ from dsdoctor.knowledge.launchers import DEFAULT_PORT, MAIN_MODULES, port_flag
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import manual
+from ._fixes import manual
 
 WRITE_IT = manual("Let dsdoctor write the configuration", "dsdoctor vscode --name NAME -- COMMAND")
 

@@ -1,4 +1,4 @@
-"""The interpreter, and dsdoctor's own troubles."""
+"""The interpreter, and where it looks for modules."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,10 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between
 
-from ._commands import conda_prefix, manual, new_venv, python, recheck, safe, unset, upgrade_deepspeed
+from ._commands import python, unset
+from ._fixes import manual, safe
+from ._pip import new_venv, upgrade_deepspeed
+from ._system_packages import conda_prefix
 
 
 @recipe("python.broken")
@@ -44,30 +47,3 @@ def module_shadowed(here: Situation) -> Iterator[Fix]:
     yield manual(
         "Rename it, and its imports in your code", join(["mv", "-n", path, os.path.join(folder, "my_" + name)])
     )
-
-
-@recipe("install.windows-build")
-def windows(here: Situation) -> Iterator[Fix]:
-    """On Windows, DeepSpeed builds every op when it is installed, including those that exist only for Linux."""
-    yield manual("Run DeepSpeed, and dsdoctor, in WSL 2", "wsl --install")
-
-
-@recipe("dsdoctor.probe-failed")
-def probe_failed(here: Situation) -> Iterator[Fix]:
-    """One of dsdoctor's probes broke or ran out of time, so the answer is not known."""
-    yield safe("Try again with more time, and show the evidence", recheck(here, "--timeout", "900", "-v"))
-
-
-@recipe("dsdoctor.plugin-broken")
-def plugin_broken(here: Situation) -> Iterator[Fix]:
-    """A plugin raised an error. The other checks ran."""
-    yield manual(
-        f"Show the traceback; then mend or uninstall the package of {here.word('module')}", recheck(here, "-v")
-    )
-
-
-@recipe("python.env-file-not-loaded")
-def env_file_not_loaded(here: Situation) -> Iterator[Fix]:
-    """`dsdoctor fix` cannot change the shell that it runs in, so it leaves variables in a file."""
-    yield safe("Source it, in the shell or script that starts the job", ". ./dsdoctor.env")
-    yield safe("Let dsdoctor apply it", "dsdoctor run -- COMMAND")

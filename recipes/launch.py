@@ -15,7 +15,10 @@ from dsdoctor.knowledge.launchers import (
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import install, manual, prepend, safe, system_packages
+from ._commands import prepend
+from ._fixes import manual, safe
+from ._pip import install
+from ._system_packages import system_packages
 
 SPELT = {
     "torch.distributed.launch": "python -m torch.distributed.launch",

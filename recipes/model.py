@@ -10,7 +10,9 @@ from dsdoctor.knowledge.huggingface import LOADS_ITS_RANDOM_STATE_FROM
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import install, manual, python, upgrade_deepspeed
+from ._commands import python
+from ._fixes import manual
+from ._pip import install, upgrade_deepspeed
 
 
 def another_mode(here: Situation) -> Fix | None:

@@ -9,7 +9,7 @@ from dsdoctor.knowledge.launchers import BEAR_ON_RANKS, DEFAULT_PORT
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import confirm, manual
+from ._fixes import confirm, manual
 
 
 @recipe("nccl.timeout")

@@ -1,51 +1,20 @@
-"""Ops, and the caches that they are built in."""
+"""Ops that do not build, load or run, and the libraries that some need."""
 
 import os
 from collections.abc import Iterator
-from shlex import join, quote
+from shlex import join
 
-from dsdoctor.actions import Command, NewCache
 from dsdoctor.findings import Fix
 from dsdoctor.knowledge.deepspeed import JIT_CACHE_VARIABLE, build_variable
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import (
-    build_ops,
-    conda_prefix,
-    confirm,
-    export,
-    install,
-    manual,
-    precompile,
-    prepend,
-    python,
-    recheck,
-    reinstall,
-    reinstall_with_ops,
-    remove,
-    safe,
-    system_packages,
-    unset,
-)
+from ._commands import export, prepend, python, recheck, remove, unset
+from ._fixes import confirm, manual, safe
+from ._pip import install, reinstall
+from ._precompiling import build_ops, precompile, reinstall_with_ops
+from ._system_packages import conda_prefix, system_packages
 from ._toolchains import proved_toolchain
-
-
-def move_cache(here: Situation, parent: str = "") -> Fix:
-    """To a private folder, by default on a local disk; mktemp makes sure that nobody else prepared it."""
-    variable, title = (
-        here["variable"] or JIT_CACHE_VARIABLE,
-        "Use a new folder among dsdoctor's" if parent else "Use a private folder on this node",
-    )
-    making = [Command(join(["mkdir", "-p", parent]))] if parent else []
-    parent = parent or ("/var/tmp" if here["folder"].startswith("/tmp") else "/tmp")
-    text = f'export {variable}="$(mktemp -d {quote(f"{parent}/{variable.lower()}.XXXXXX")})"'
-    return safe(title, *making, Command(text, NewCache(variable, parent)))
-
-
-def _lasting_cache(here: Situation) -> Fix:
-    """Unlike /tmp, it outlives a reboot and is on every node."""
-    return move_cache(here, os.path.join(here.data_dir, "caches"))
 
 
 def _rebuild(here: Situation) -> Iterator[Fix | None]:
@@ -67,51 +36,6 @@ def _rebuild(here: Situation) -> Iterator[Fix | None]:
     else:
         yield proved_toolchain(here)
         yield safe("Build it for real, and show the whole error", recheck(here, "--deep", "-v"))
-
-
-@recipe("ops.stale-lock")
-def stale_lock(here: Situation) -> Iterator[Fix]:
-    """Up to torch 2.13, a build that is killed leaves its lock file, and every later job waits on it for ever."""
-    if here.is_from_log:
-        locks = join(["find", here["root"] or JIT_CACHE_VARIABLE, "-name", "lock", "-delete"])
-        yield manual("While no job that shares the cache is building, remove the lock", locks)
-        yield _lasting_cache(here)
-    elif here["holder"]:
-        yield manual("Let the stopped build go on", join(["kill", "-CONT", here["holder"]]))
-    elif here["network"]:
-        yield _lasting_cache(here)
-        yield manual("If no other node is building there, remove the lock", join(["rm", "--", here.word("lock")]))
-    else:
-        yield confirm("Remove the lock", remove(here.word("lock")))
-        yield _lasting_cache(here)
-
-
-@recipe("ops.build-in-progress")
-def build_in_progress(here: Situation) -> Iterator[Fix]:
-    """Another process is compiling the op. Jobs that share its cache wait for it."""
-    yield safe("Wait for it", f"tail --pid={int(here['holder'] or 0)} -f /dev/null")
-    yield move_cache(here)
-
-
-@recipe("ops.cache-not-writable")
-def cache_not_writable(here: Situation) -> Iterator[Fix | None]:
-    """torch writes to its JIT cache at every load, and DeepSpeed may create triton's as it is imported."""
-    yield _lasting_cache(here)
-    yield move_cache(here)
-    yield precompile(here, "Build the ops into DeepSpeed, so that jobs need no cache") if here.ops else None
-
-
-@recipe("ops.cache-noexec")
-def cache_noexec(here: Situation) -> Iterator[Fix]:
-    """The JIT cache is on a file system from which no library may be loaded."""
-    yield move_cache(here)
-    yield _lasting_cache(here)
-
-
-@recipe("deps.triton-cache-on-nfs")
-def triton_cache_on_nfs(here: Situation) -> Iterator[Fix]:
-    """Ranks lock triton's autotuning table as they exit, which can stall on NFS."""
-    yield move_cache(here)
 
 
 @recipe("ops.built-for-other-torch")

@@ -8,7 +8,9 @@ from dsdoctor.findings import Fix
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import build_ops, manual, precompile, reinstall, reinstall_with_ops, safe
+from ._fixes import manual, safe
+from ._pip import reinstall
+from ._precompiling import build_ops, precompile, reinstall_with_ops
 
 
 @recipe("ops.install-not-writable")

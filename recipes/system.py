@@ -8,9 +8,10 @@ from dsdoctor.knowledge.places import container_program
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import as_root, confirm, manual, safe
+from ._commands import as_root
+from ._fixes import confirm, manual, safe
+from .caches import move_cache
 from .model import another_mode
-from .ops import move_cache
 
 
 @recipe("system.shm-too-small")

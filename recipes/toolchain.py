@@ -9,22 +9,11 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import major_minor
 
-from ._commands import (
-    conda_install,
-    conda_prefix,
-    confirm,
-    export,
-    install,
-    link,
-    manual,
-    new_venv,
-    precompile,
-    prepend,
-    recheck,
-    safe,
-    system_packages,
-    without_folders,
-)
+from ._commands import export, link, prepend, recheck, without_folders
+from ._fixes import confirm, manual, safe
+from ._pip import install, new_venv
+from ._precompiling import precompile
+from ._system_packages import conda_install, conda_prefix, system_packages
 from ._toolchains import PREFERRED_GCC, compiler_routes, gcc_range, proved_toolchain
 
 BUILD_ELSEWHERE = "Where a toolchain works, build the ops into DeepSpeed, so that jobs need none"

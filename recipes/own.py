@@ -1,0 +1,31 @@
+"""dsdoctor's own probes, plugins and files."""
+
+from collections.abc import Iterator
+
+from dsdoctor.findings import Fix
+from dsdoctor.plugins import recipe
+from dsdoctor.situation import Situation
+
+from ._commands import recheck
+from ._fixes import manual, safe
+
+
+@recipe("dsdoctor.probe-failed")
+def probe_failed(here: Situation) -> Iterator[Fix]:
+    """One of dsdoctor's probes broke or ran out of time, so the answer is not known."""
+    yield safe("Try again with more time, and show the evidence", recheck(here, "--timeout", "900", "-v"))
+
+
+@recipe("dsdoctor.plugin-broken")
+def plugin_broken(here: Situation) -> Iterator[Fix]:
+    """A plugin raised an error. The other checks ran."""
+    yield manual(
+        f"Show the traceback; then mend or uninstall the package of {here.word('module')}", recheck(here, "-v")
+    )
+
+
+@recipe("python.env-file-not-loaded")
+def env_file_not_loaded(here: Situation) -> Iterator[Fix]:
+    """`dsdoctor fix` cannot change the shell that it runs in, so it leaves variables in a file."""
+    yield safe("Source it, in the shell or script that starts the job", ". ./dsdoctor.env")
+    yield safe("Let dsdoctor apply it", "dsdoctor run -- COMMAND")

@@ -1,0 +1,102 @@
+"""torch itself: missing, of the wrong kind of build, or of the wrong age for DeepSpeed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dsdoctor.findings import Fix
+from dsdoctor.knowledge import pytorch
+from dsdoctor.knowledge.deepspeed import (
+    AVOIDS_PRIVATE_TORCH_NAMES_FROM,
+    OLDEST_SUPPORTED,
+    incompatibilities,
+    requirement_for,
+)
+from dsdoctor.plugins import recipe
+from dsdoctor.situation import Situation
+
+from ._commands import export, python, unset, without_folders
+from ._fixes import by_choice, manual, safe
+from ._pip import install, pinned, pip, torch_for_gpus, torch_index
+
+
+@recipe("torch.missing")
+def torch_missing(here: Situation) -> Iterator[Fix]:
+    """torch is not installed. It goes in before DeepSpeed, in the build for this machine's hardware."""
+    venv = []
+    if here.externally_managed:
+        venv = [python(here, "-m", "venv", "deepspeed-venv"), ". deepspeed-venv/bin/activate"]
+        here = replace(
+            here, python="deepspeed-venv/bin/python", python_kind="venv", versions={**here.versions, "pip": "1"}
+        )
+    torch = torch_for_gpus(here) if here.gpu_vendor == "nvidia" or here.is_from_log else None
+    if here.gpu_vendor == "amd":
+        torch = _rocm_torch(here)
+    torch = torch or install(
+        here, "Install torch for the CPU, as no GPU was found", "torch", "--index-url", pytorch.INDEX + "cpu"
+    )
+    deepspeed = [] if here.version("deepspeed") or here.is_from_log else [pip(here, "install", "deepspeed")]
+    yield Fix(
+        torch.title + (", then DeepSpeed" if deepspeed else ""), (*venv, *torch.commands, *deepspeed), torch.safety
+    )
+
+
+def _rocm_torch(here: Situation) -> Fix:
+    index = f'"{pytorch.INDEX}rocm$(cut -d. -f1,2 /opt/rocm/.info/version)"'
+    return manual(
+        "Install torch for this machine's ROCm",
+        f"{pip(here, 'install', '--force-reinstall', 'torch', '--index-url')} {index}",
+    )
+
+
+@recipe("torch.too-new")
+def torch_too_new(here: Situation) -> Iterator[Fix]:
+    """This DeepSpeed uses private names, or a C++ standard, that this torch no longer has."""
+    yield install(
+        here,
+        f"Install a DeepSpeed that works with {here.named('torch')}",
+        "--upgrade",
+        requirement_for(here.versions, AVOIDS_PRIVATE_TORCH_NAMES_FROM if here.is_from_log else OLDEST_SUPPORTED),
+    )
+
+
+@recipe("torch.too-old")
+def torch_too_old(here: Situation) -> Iterator[Fix | None]:
+    """This DeepSpeed uses a part of torch that is newer than the installed torch."""
+    known = incompatibilities(here.version("deepspeed"), "torch", here.version("torch"))
+    ceiling = known[0].first if known else here.version("deepspeed").partition("+")[0] or "VERSION"
+    yield install(
+        here,
+        f"Install a DeepSpeed that works with {here.named('torch')}",
+        f"{requirement_for(here.versions).partition(',')[0]},<{ceiling}",
+    )
+    newer = ("--upgrade", "torch", "--index-url", torch_index(here))
+    yield by_choice(install(here, "Install a newer torch of the same kind of build", *newer))
+
+
+@recipe("torch.cpu-only-build")
+def cpu_only_build(here: Situation) -> Iterator[Fix | None]:
+    """The installed torch is built without support for this machine's GPUs."""
+    yield _rocm_torch(here) if here.gpu_vendor == "amd" else torch_for_gpus(here)
+    yield manual("If you mean to use the CPU, say so", export("DS_ACCELERATOR", "cpu"))
+
+
+@recipe("torch.backend-missing")
+def backend_missing(here: Situation) -> Iterator[Fix]:
+    """torch was built without torch.distributed, or without the backend that DeepSpeed asks for."""
+    yield install(
+        here, "Install an official build of torch", "--force-reinstall", "torch", "--index-url", torch_index(here)
+    )
+
+
+@recipe("torch.cuda-libs-shadowed")
+def libraries_shadowed(here: Situation) -> Iterator[Fix]:
+    """LD_LIBRARY_PATH or LD_PRELOAD puts another copy of a library ahead of the one that came with torch."""
+    variable, folders = here["variable"], here["folders"].split(":")
+    if here.is_from_log:
+        yield manual("Take the CUDA toolkit off that variable, so that torch loads its own libraries", unset(variable))
+        return
+    command = without_folders(here, variable, folders) if here["folders"] else unset(variable)
+    if command == export(variable, here.variables.get(variable, "")) or variable not in here.variables:
+        yield install(here, "Restore the libraries that torch asks for", pinned(here, "torch"))
+    else:
+        yield safe("Let torch load its own libraries", command)

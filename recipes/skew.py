@@ -1,0 +1,142 @@
+"""Packages whose versions do not go together."""
+
+from collections.abc import Iterator
+
+from dsdoctor.findings import Fix
+from dsdoctor.knowledge import pytorch
+from dsdoctor.knowledge.deepspeed import (
+    HAS_CPU_FALLBACK_FROM,
+    OLD_SETUPTOOLS,
+    TORCH_TAKES_NUMPY_2_FROM,
+    first_to_accept,
+    needs_old_setuptools,
+)
+from dsdoctor.knowledge.huggingface import HAS_DEEPSPEED_MODULE_BEFORE, SOUND_TRANSFORMERS
+from dsdoctor.plugins import recipe
+from dsdoctor.situation import Situation
+from dsdoctor.versions import between, major, major_minor
+
+from ._fixes import confirm, manual, safe
+from ._pip import install, pinned, pip, torch_index, upgrade_deepspeed
+
+
+@recipe("deps.requirement-unmet")
+def requirement_unmet(here: Situation) -> Iterator[Fix]:
+    """An installed package is outside the range that torch or DeepSpeed asks for."""
+    if here["package"] == "torch":
+        yield upgrade_deepspeed(here, f"that accepts {here.named('torch')}")
+    else:
+        yield install(here, f"Install a {here.word('package')} in that range", here.word("requirement"))
+
+
+@recipe("deps.pydantic-mismatch")
+def pydantic_mismatch(here: Situation) -> Iterator[Fix]:
+    """DeepSpeed before 0.11.2 needs pydantic 1; from 0.15.0 it needs pydantic 2."""
+    if major(here.version("pydantic")) < 2:
+        yield install(here, "Install pydantic 2", "pydantic>=2")
+    else:
+        yield install(here, "Install pydantic 1", "pydantic<2")
+        yield upgrade_deepspeed(here, "that accepts pydantic 2", first_to_accept("pydantic", "2"))
+
+
+@recipe("deps.numpy-2")
+def numpy_2(here: Situation) -> Iterator[Fix]:
+    """numpy 2 breaks DeepSpeed before 0.14.4, and torch before 2.3."""
+    if not between(here.version("python"), "3.13"):
+        yield install(here, "Install numpy 1", "numpy==1.26.4")
+    if not between(here.version("torch"), before=TORCH_TAKES_NUMPY_2_FROM):
+        yield upgrade_deepspeed(here, "that works with numpy 2", first_to_accept("numpy", "2"))
+
+
+@recipe("deps.setuptools-mismatch")
+def setuptools_mismatch(here: Situation) -> Iterator[Fix]:
+    """torch's op builder needs setuptools, which new venvs lack; torch before 2.2 needs one before 70."""
+    if here["too_new"] or needs_old_setuptools(here.version("torch")):
+        yield install(here, "Install a setuptools that this torch can import", OLD_SETUPTOOLS)
+    else:
+        yield install(here, "Install setuptools", "--upgrade", "setuptools")
+
+
+@recipe("deps.torchvision-mismatch")
+def torchvision_mismatch(here: Situation) -> Iterator[Fix]:
+    """torchvision and torchaudio work only with the torch release, and kind of build, that they were compiled for."""
+    package, torch = here["required_by"] or here.word("package"), here.version("torch")
+    wanted = f"{package}=={major_minor(pytorch.companion(package, torch))}.*" if torch else package
+    matching = (wanted, pinned(here, "torch"), "--index-url", torch_index(here))
+    removal = pip(here, "uninstall", "--yes", package)
+    yield confirm(
+        f"Install the {package} that was built for {here.named('torch')}", removal, pip(here, "install", *matching)
+    )
+    yield manual("If the job does not use it, remove it", removal)
+
+
+@recipe("deps.triton-mismatch")
+def triton_mismatch(here: Situation) -> Iterator[Fix]:
+    """triton is not the release that torch pins, or assembles for a newer CUDA than the driver loads."""
+    if here["ptxas"]:
+        yield safe(
+            f"Use the assembler of a CUDA {major(here.driver_cuda)} toolkit",
+            'export TRITON_PTXAS_PATH="$CUDA_HOME/bin/ptxas"',
+        )
+        return
+    removal = pip(here, "uninstall", "--yes", "triton")
+    if here.torch_cuda or here.is_from_log:
+        # Installing the present torch again brings the triton that it pins, and nothing else.
+        yield confirm(
+            "Install the triton that torch pins",
+            removal,
+            pip(here, "install", here["requirement"] or pinned(here, "torch")),
+        )
+    yield manual("If the job does not use it, remove it", removal)
+
+
+@recipe("deps.triton-no-driver")
+def triton_no_driver(here: Situation) -> Iterator[Fix]:
+    """Some DeepSpeed releases start triton as they are imported, which raises where no GPU is visible."""
+    if not here["asks_torch"]:
+        yield upgrade_deepspeed(here, "that leaves triton alone without a GPU", first_to_accept("triton", "3.2"))
+    yield confirm("On a machine without GPUs, remove triton", pip(here, "uninstall", "--yes", "triton"))
+
+
+@recipe("deps.ipex-mismatch")
+def ipex_mismatch(here: Situation) -> Iterator[Fix]:
+    """Intel's extension and oneCCL bindings must match torch's minor version. DeepSpeed imports them if they exist."""
+    package = "oneccl_bind_pt" if here["package"].startswith("oneccl") else here.word("package")
+    yield confirm(
+        f"Remove it: from {HAS_CPU_FALLBACK_FROM} the CPU accelerator works without it",
+        pip(here, "uninstall", "--yes", package),
+    )
+    yield install(
+        here,
+        "Install the release for this torch, if there is one",
+        f"{package}=={major_minor(here.version('torch')) or 'VERSION'}.*",
+    )
+
+
+@recipe("deps.hf-version-skew")
+def hf_version_skew(here: Situation) -> Iterator[Fix]:
+    """transformers or accelerate needs another version of a package than the installed one."""
+    framework = here["required_by"] or here.word("package")
+    if here["moved"]:
+        yield manual("Import it from there", "from transformers.integrations import deepspeed")
+        yield install(here, "Install a transformers that still has it", f"transformers<{HAS_DEEPSPEED_MODULE_BEFORE}")
+    elif here["floor"]:
+        yield upgrade_deepspeed(here, "that accelerate accepts", here["floor"])
+    elif here.is_from_log or (here["requirement"] and here["package"] != "torch"):
+        yield install(here, f"Install what {here['required_by'] or 'the framework'} asks for", here.word("requirement"))
+    else:
+        removal, extra = pip(here, "uninstall", "--yes", framework), "[torch]" * (framework == "transformers")
+        matching = pip(here, "install", framework + extra, pinned(here, "torch"))
+        yield confirm(f"Install a {framework} that accepts this torch", removal, matching)
+
+
+@recipe("deps.no-sync-conflict")
+def no_sync_conflict(here: Situation) -> Iterator[Fix]:
+    """From 0.16, DeepSpeed refuses no_sync under ZeRO 2 and 3, which some transformers releases call."""
+    yield install(here, "Install a transformers that does not call it", SOUND_TRANSFORMERS)
+
+
+@recipe("config.fractional-bucket-size")
+def fractional_bucket_size(here: Situation) -> Iterator[Fix]:
+    """Older transformers fills in "auto" with a fraction, which DeepSpeed refuses from 0.15."""
+    yield install(here, "Install a transformers that fills in a whole number", SOUND_TRANSFORMERS)
