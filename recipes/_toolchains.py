@@ -39,23 +39,28 @@ def proved_toolchain(here: Situation) -> Fix | None:
     return safe(title, *(export(name, value) for name, value in proved.items()))
 
 
-def gcc_range(here: Situation) -> tuple[int, int]:
+def _gcc_range(here: Situation) -> tuple[int, int]:
     newest = int(here["newest"]) if here["newest"] else newest_gcc(here.nvcc)
     return int(here["oldest"] or oldest_gcc(here.version("torch"))), newest or 99
 
 
+def gcc_to_get(here: Situation) -> int:
+    oldest, newest = _gcc_range(here)
+    return min(max(PREFERRED_GCC, oldest), newest)
+
+
 def compiler_routes(here: Situation) -> Iterator[Fix | None]:
-    oldest, newest = gcc_range(here)
+    oldest, newest = _gcc_range(here)
     yield proved_toolchain(here)
     modules = [name for name, version in _modules(here, "gcc|gnu") if oldest <= major(version) <= newest]
     if modules:
         yield manual(
             "Load a compiler module (not tried)", join(["module", "load", modules[-1]]), "export CC=gcc CXX=g++"
         )
-    yield conda_compiler(here, min(max(PREFERRED_GCC, oldest), newest))
+    yield _conda_compiler(here, gcc_to_get(here))
 
 
-def conda_compiler(here: Situation, version: int) -> Fix:
+def _conda_compiler(here: Situation, version: int) -> Fix:
     platform = "aarch64" if here.arch == "aarch64" else "64"
     prefix, commands = conda_prefix(here, f"gcc-{version}", f"gxx_linux-{platform}={version}", megabytes=200)
     stem = f"{prefix}/bin/{here.arch}-conda-linux-gnu-"
@@ -68,8 +73,12 @@ def conda_compiler(here: Situation, version: int) -> Fix:
 
 
 def toolkit_routes(here: Situation) -> Iterator[Fix | None]:
-    version = major_minor(here.torch_cuda)
     yield proved_toolchain(here)
+    yield from untried_toolkits(here)
+
+
+def untried_toolkits(here: Situation) -> Iterator[Fix]:
+    version = major_minor(here.torch_cuda)
     if not version:
         yield manual(
             "Point CUDA_HOME at a whole toolkit of the version that torch was built for; `dsdoctor fix` fetches one",

@@ -15,8 +15,7 @@ from ._commands import as_root, export, python, recheck, unset
 from ._fixes import by_choice, manual, safe
 from ._pip import torch_for_gpus, upgrade_deepspeed
 from ._precompiling import precompile
-
-USE_THE_CPU = manual("If you mean to use the CPU, say so", export("DS_ACCELERATOR", "cpu"))
+from ._shared import USE_THE_CPU
 
 
 def _is_amd(here: Situation) -> bool:

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from shlex import join, quote
+from shlex import join
 
-from dsdoctor.actions import Command, NewCache
 from dsdoctor.findings import Fix
 from dsdoctor.knowledge.deepspeed import JIT_CACHE_VARIABLE
 from dsdoctor.plugins import recipe
@@ -13,18 +12,7 @@ from dsdoctor.situation import Situation
 from ._commands import remove
 from ._fixes import confirm, manual, safe
 from ._precompiling import precompile
-
-
-def move_cache(here: Situation, parent: str = "") -> Fix:
-    """To a private folder, by default on a local disk; mktemp makes sure that nobody else prepared it."""
-    variable, title = (
-        here["variable"] or JIT_CACHE_VARIABLE,
-        "Use a new folder among dsdoctor's" if parent else "Use a private folder on this node",
-    )
-    making = [Command(join(["mkdir", "-p", parent]))] if parent else []
-    parent = parent or ("/var/tmp" if here["folder"].startswith("/tmp") else "/tmp")
-    text = f'export {variable}="$(mktemp -d {quote(f"{parent}/{variable.lower()}.XXXXXX")})"'
-    return safe(title, *making, Command(text, NewCache(variable, parent)))
+from ._shared import move_cache
 
 
 def _lasting_cache(here: Situation) -> Fix:

@@ -10,6 +10,7 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
 from ._fixes import manual
+from ._shared import remove_byte_order_mark
 
 
 def _place(here: Situation) -> str:
@@ -44,7 +45,7 @@ def file_not_found(here: Situation) -> Iterator[Fix]:
 def syntax(here: Situation) -> Iterator[Fix]:
     """DeepSpeed takes comments, trailing commas and a byte order mark. The Trainer and accelerate take none of them."""
     if "byte order mark" in here["problem"]:
-        yield manual("Remove the mark", join(["sed", "-i", r"1s/^\xef\xbb\xbf//", "--", here.word("file")]))
+        yield remove_byte_order_mark(here)
     yield manual(
         f"Correct {_place(here)}, until this passes", join([here.python, "-m", "json.tool", "--", here.word("file")])
     )

@@ -16,7 +16,7 @@ from ._commands import export, prepend, unset
 from ._fixes import by_choice, manual, safe
 from ._pip import torch_for_gpus, upgrade_deepspeed
 from ._precompiling import precompile
-from ._toolchains import proved_toolchain, toolkit_from_conda, toolkit_routes
+from ._toolchains import proved_toolchain, toolkit_from_conda, toolkit_routes, untried_toolkits
 
 
 def _get_a_toolkit(here: Situation) -> Iterator[Fix | None]:
@@ -57,7 +57,7 @@ def version_mismatch(here: Situation) -> Iterator[Fix | None]:
         floor = max((release or deepspeed.ACCEPTS_ANY_MINOR_FROM for release in listed), key=numbers)
         yield proved_toolchain(here)
         yield upgrade_deepspeed(here, f"that accepts nvcc {here.nvcc} beside CUDA {here.torch_cuda}", floor)
-        yield from list(toolkit_routes(here))[1:]
+        yield from untried_toolkits(here)
     else:
         yield from toolkit_routes(here)
         yield by_choice(torch_for_gpus(here, cuda_major=major(here.nvcc)))
@@ -76,7 +76,7 @@ def libs_not_linkable(here: Situation) -> Iterator[Fix | None]:
     link = Command(f'ln -sf "{search}" {quote(f"{folder}/{name}")}', Link(f"{folder}/{name}", patterns))
     making = Command(join(["mkdir", "-p", folder]))
     yield safe(f"Show the linker the real {name}", making, link, prepend("LIBRARY_PATH", folder))
-    yield from list(toolkit_routes(here))[1:]
+    yield from untried_toolkits(here)
 
 
 @recipe("cuda.arch-unsupported")

@@ -18,6 +18,7 @@ from dsdoctor.situation import Situation
 from ._commands import prepend
 from ._fixes import manual, safe
 from ._pip import install
+from ._shared import LAUNCH_ON_EACH_NODE, remove_byte_order_mark
 from ._system_packages import system_packages
 
 SPELT = {
@@ -144,7 +145,7 @@ def mpi4py_missing(here: Situation) -> Iterator[Fix]:
 def hostfile_invalid(here: Situation) -> Iterator[Fix]:
     """Each line of a hostfile is `name slots=N`, with every name once."""
     if here["kind"] == "bom":
-        yield manual("Remove the mark", join(["sed", "-i", r"1s/^\xef\xbb\xbf//", "--", here.word("file")]))
+        yield remove_byte_order_mark(here)
     yield manual("Write each host once, in this form", "node1 slots=8")
 
 
@@ -166,7 +167,4 @@ def fewer_nodes(here: Situation) -> Iterator[Fix]:
 def pdsh_missing(here: Situation) -> Iterator[Fix | None]:
     """The deepspeed launcher reaches other nodes with pdsh, which pip does not install."""
     yield system_packages(here, "pdsh", "pdsh", "pdsh pdsh-rcmd-ssh")
-    yield manual(
-        "Start the launcher on each node yourself",
-        "deepspeed --no_ssh --node_rank N --master_addr HOST --hostfile FILE ...",
-    )
+    yield LAUNCH_ON_EACH_NODE

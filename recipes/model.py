@@ -13,13 +13,7 @@ from dsdoctor.situation import Situation
 from ._commands import python
 from ._fixes import manual
 from ._pip import install, upgrade_deepspeed
-
-
-def another_mode(here: Situation) -> Fix | None:
-    """The least change of ZeRO stage and offload with which the model's state fits."""
-    offloads = "".join(f', "{block}": {{"device": "cpu"}}' for block in here["offload"].split())
-    setting = f'"zero_optimization": {{"stage": {here["stage"]}{offloads}}}'
-    return manual(f"Use {here['mode']}, which fits here", setting) if here["mode"] else None
+from ._shared import another_mode
 
 
 @recipe("cuda.out-of-memory")

@@ -10,6 +10,7 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
 from ._fixes import confirm, manual
+from ._shared import LAUNCH_ON_EACH_NODE
 
 
 @recipe("nccl.timeout")
@@ -46,10 +47,7 @@ def ssh_failed(here: Situation) -> Iterator[Fix]:
         f"ssh -o BatchMode=yes -- {host} true",
     )
     yield manual("On one node, leave the hostfile out", "deepspeed --num_gpus N ...")
-    yield manual(
-        "Start the launcher on each node yourself",
-        "deepspeed --no_ssh --node_rank N --master_addr HOST --hostfile FILE ...",
-    )
+    yield LAUNCH_ON_EACH_NODE
 
 
 @recipe("launch.master-unreachable")

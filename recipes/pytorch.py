@@ -17,6 +17,7 @@ from dsdoctor.situation import Situation
 from ._commands import export, python, unset, without_folders
 from ._fixes import by_choice, manual, safe
 from ._pip import install, pinned, pip, torch_for_gpus, torch_index
+from ._shared import USE_THE_CPU
 
 
 @recipe("torch.missing")
@@ -77,7 +78,7 @@ def torch_too_old(here: Situation) -> Iterator[Fix | None]:
 def cpu_only_build(here: Situation) -> Iterator[Fix | None]:
     """The installed torch is built without support for this machine's GPUs."""
     yield _rocm_torch(here) if here.gpu_vendor == "amd" else torch_for_gpus(here)
-    yield manual("If you mean to use the CPU, say so", export("DS_ACCELERATOR", "cpu"))
+    yield USE_THE_CPU
 
 
 @recipe("torch.backend-missing")

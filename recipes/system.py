@@ -10,8 +10,7 @@ from dsdoctor.situation import Situation
 
 from ._commands import as_root
 from ._fixes import confirm, manual, safe
-from .caches import move_cache
-from .model import another_mode
+from ._shared import another_mode, move_cache
 
 
 @recipe("system.shm-too-small")

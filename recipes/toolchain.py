@@ -14,7 +14,7 @@ from ._fixes import confirm, manual, safe
 from ._pip import install, new_venv
 from ._precompiling import precompile
 from ._system_packages import conda_install, conda_prefix, system_packages
-from ._toolchains import PREFERRED_GCC, compiler_routes, gcc_range, proved_toolchain
+from ._toolchains import compiler_routes, gcc_to_get, proved_toolchain
 
 BUILD_ELSEWHERE = "Where a toolchain works, build the ops into DeepSpeed, so that jobs need none"
 
@@ -24,8 +24,7 @@ def _build_tools(here: Situation) -> Fix | None:
 
 
 def _other_gcc(here: Situation) -> Fix | None:
-    oldest, newest = gcc_range(here)
-    version = min(max(PREFERRED_GCC, oldest), newest)
+    version = gcc_to_get(here)
     fix = system_packages(
         here, f"gcc {version} beside the present one", f"g++-{version}", f"gcc-toolset-{version}-gcc-c++"
     )
