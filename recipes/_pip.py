@@ -8,7 +8,7 @@ from dsdoctor.actions import Command
 from dsdoctor.findings import Fix
 from dsdoctor.knowledge import pytorch
 from dsdoctor.knowledge.cuda import torch_build
-from dsdoctor.knowledge.deepspeed import OLDEST_SUPPORTED, requirement_for
+from dsdoctor.knowledge.deepspeed import OLDEST_SUPPORTED, has_release_for, requirement_for
 from dsdoctor.knowledge.places import CONTAINERS
 from dsdoctor.situation import Situation
 from dsdoctor.versions import major_minor
@@ -56,8 +56,11 @@ def reinstall(here: Situation, package: str) -> Fix:
     )
 
 
-def upgrade_deepspeed(here: Situation, why: str, at_least: str = OLDEST_SUPPORTED) -> Fix:
-    return install(here, f"Install a DeepSpeed {why}", requirement_for(here.versions, at_least))
+def upgrade_deepspeed(here: Situation, why: str, at_least: str = OLDEST_SUPPORTED, *options: str) -> Fix:
+    if not has_release_for(here.versions, at_least):
+        title = f"No DeepSpeed {why} runs on this torch and Python, so make a new environment"
+        return manual(title, "dsdoctor install --venv deepspeed-venv")
+    return install(here, f"Install a DeepSpeed {why}", *options, requirement_for(here.versions, at_least))
 
 
 def torch_index(here: Situation) -> str:

@@ -8,6 +8,7 @@ from dsdoctor.knowledge import pytorch
 from dsdoctor.knowledge.deepspeed import (
     AVOIDS_PRIVATE_TORCH_NAMES_FROM,
     OLDEST_SUPPORTED,
+    has_release_for,
     incompatibilities,
     requirement_for,
 )
@@ -16,7 +17,7 @@ from dsdoctor.situation import Situation
 
 from ._commands import export, python, unset, without_folders
 from ._fixes import by_choice, manual, safe
-from ._pip import install, pinned, pip, torch_for_gpus, torch_index
+from ._pip import install, pinned, pip, torch_for_gpus, torch_index, upgrade_deepspeed
 from ._shared import USE_THE_CPU
 
 
@@ -52,24 +53,19 @@ def _rocm_torch(here: Situation) -> Fix:
 @recipe("torch.too-new")
 def torch_too_new(here: Situation) -> Iterator[Fix]:
     """This DeepSpeed uses private names, or a C++ standard, that this torch no longer has."""
-    yield install(
-        here,
-        f"Install a DeepSpeed that works with {here.named('torch')}",
-        "--upgrade",
-        requirement_for(here.versions, AVOIDS_PRIVATE_TORCH_NAMES_FROM if here.is_from_log else OLDEST_SUPPORTED),
-    )
+    at_least = AVOIDS_PRIVATE_TORCH_NAMES_FROM if here.is_from_log else OLDEST_SUPPORTED
+    yield upgrade_deepspeed(here, f"that works with {here.named('torch')}", at_least, "--upgrade")
 
 
 @recipe("torch.too-old")
 def torch_too_old(here: Situation) -> Iterator[Fix | None]:
     """This DeepSpeed uses a part of torch that is newer than the installed torch."""
     known = incompatibilities(here.version("deepspeed"), "torch", here.version("torch"))
-    ceiling = known[0].first if known else here.version("deepspeed").partition("+")[0] or "VERSION"
-    yield install(
-        here,
-        f"Install a DeepSpeed that works with {here.named('torch')}",
-        f"{requirement_for(here.versions).partition(',')[0]},<{ceiling}",
-    )
+    ceiling = known[0].first if known else here.version("deepspeed").partition("+")[0]
+    if has_release_for(here.versions, before=ceiling):
+        requirement = requirement_for(here.versions, before=ceiling)
+        requirement += "" if "<" in requirement else ",<VERSION"  # A log did not show the one that fails.
+        yield install(here, f"Install a DeepSpeed that works with {here.named('torch')}", requirement)
     newer = ("--upgrade", "torch", "--index-url", torch_index(here))
     yield by_choice(install(here, "Install a newer torch of the same kind of build", *newer))
 

@@ -121,9 +121,20 @@ def torch_is_the_older(deepspeed: str, torch: str) -> bool:
     return between(torch, before=OLDEST_TORCH) or (contemporary is not None and between(deepspeed, contemporary))
 
 
-def requirement_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORTED) -> str:
+def requirement_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORTED, before: str = "") -> str:
     """A pip requirement for the DeepSpeed releases not known to break with this torch, Python and numpy."""
-    floors, bounds = [at_least], []
+    floor, ceiling = _range_for(installed, at_least, before)
+    return f"deepspeed>={floor}" + (f",<{ceiling}" if ceiling else "")
+
+
+def has_release_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORTED, before: str = "") -> bool:
+    """Whether any release meets `requirement_for`."""
+    floor, ceiling = _range_for(installed, at_least, before)
+    return not ceiling or between(floor, before=ceiling)
+
+
+def _range_for(installed: Mapping[str, str], at_least: str, before: str) -> tuple[str, str]:
+    floors, ceilings = [at_least], [before] if before else []
     floors += [LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM] * between(installed.get("torch", ""), "2.6")
     for known in INCOMPATIBILITIES:
         if known.package in ("torch", "python", "numpy") and between(
@@ -132,9 +143,8 @@ def requirement_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORT
             if known.first == "0" and known.fixed:
                 floors.append(known.fixed)
             elif known.fixed is None:
-                bounds.append(known.first)
-    ceiling = f",<{min(bounds, key=numbers)}" if bounds else ""
-    return f"deepspeed>={max(floors, key=numbers)}{ceiling}"
+                ceilings.append(known.first)
+    return max(floors, key=numbers), min(ceilings, key=numbers, default="")
 
 
 def training_ops(version: str) -> dict[str, dict[str, str]]:

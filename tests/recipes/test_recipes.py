@@ -8,7 +8,10 @@ from pathlib import Path
 import dsdoctor.checks
 import pytest
 from machines import builtin_registry, report_on
+from packaging.requirements import Requirement
 
+from dsdoctor.actions import Packages
+from dsdoctor.knowledge.deepspeed import LATEST_PATCHES, incompatibilities
 from dsdoctor.logs.clues import situation_in
 from dsdoctor.situation import Situation, situation_of
 
@@ -86,3 +89,30 @@ def test_a_value_that_a_log_lacks_leaves_no_hole(id):
         assert fixes and not re.search(
             r"''(\s|$)|\S  \S|[=<-]$|==[.']|export =| $", said.replace(" --\n", "\n"), re.M
         ), said
+
+
+def package_changes(situation):
+    """Each problem id, with each change to Python packages that `dsdoctor fix` would make for it."""
+    for id, recipe in RECIPES.items():
+        for fix in filter(None, recipe.function(situation)):
+            yield from ((id, action) for action in fix.actions if isinstance(action, Packages))
+
+
+@pytest.mark.parametrize(
+    "versions",
+    [
+        {"python": "3.10.4", "torch": "1.13.1", "deepspeed": "0.19.0"},
+        {"python": "3.8.10", "torch": "2.4.1", "deepspeed": "0.19.4"},
+        {"python": "3.14.0", "torch": "2.9.1", "deepspeed": "0.16.9"},
+    ],
+)
+def test_a_deepspeed_that_is_advised_exists_and_runs_here(versions):
+    situation = Situation(values={"at_import": "yes"}, versions={"pip": "25", **versions})
+    advised = {
+        (id, text) for id, change in package_changes(situation) for text in change.install if "deepspeed>" in text
+    }
+    assert len(advised) > 5
+    for id, text in advised:
+        newest = next(Requirement(text).specifier.filter(LATEST_PATCHES), None)
+        assert newest, (id, text)
+        assert not any(incompatibilities(newest, name, versions[name]) for name in ("torch", "python")), (id, text)
