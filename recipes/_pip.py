@@ -41,10 +41,14 @@ def pinned(here: Situation, package: str) -> str:
     return f"{package}=={here.version(package) or 'VERSION'}"
 
 
-def install(here: Situation, title: str, *arguments: str) -> Fix:
+def change_packages(here: Situation, title: str, *commands: str) -> Fix:
     """A system Python outside a container is the user's to change, never ours."""
     owned = here.python_kind != "system" or CONTAINERS.intersection(here.places)
-    return (confirm if owned else manual)(title, pip(here, "install", *arguments))
+    return (confirm if owned else manual)(title, *commands)
+
+
+def install(here: Situation, title: str, *arguments: str) -> Fix:
+    return change_packages(here, title, pip(here, "install", *arguments))
 
 
 def reinstall(here: Situation, package: str) -> Fix:

@@ -16,8 +16,8 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor
 
-from ._fixes import confirm, manual, safe
-from ._pip import install, pinned, pip, torch_index, upgrade_deepspeed
+from ._fixes import manual, safe
+from ._pip import change_packages, install, pinned, pip, torch_index, upgrade_deepspeed
 
 
 @recipe("deps.requirement-unmet")
@@ -64,8 +64,11 @@ def torchvision_mismatch(here: Situation) -> Iterator[Fix]:
     wanted = f"{package}=={major_minor(pytorch.companion(package, torch))}.*" if torch else package
     matching = (wanted, pinned(here, "torch"), "--index-url", torch_index(here))
     removal = pip(here, "uninstall", "--yes", package)
-    yield confirm(
-        f"Install the {package} that was built for {here.named('torch')}", removal, pip(here, "install", *matching)
+    yield change_packages(
+        here,
+        f"Install the {package} that was built for {here.named('torch')}",
+        removal,
+        pip(here, "install", *matching),
     )
     yield manual("If the job does not use it, remove it", removal)
 
@@ -82,7 +85,8 @@ def triton_mismatch(here: Situation) -> Iterator[Fix]:
     removal = pip(here, "uninstall", "--yes", "triton")
     if here.torch_cuda or here.is_from_log:
         # Installing the present torch again brings the triton that it pins, and nothing else.
-        yield confirm(
+        yield change_packages(
+            here,
             "Install the triton that torch pins",
             removal,
             pip(here, "install", here["requirement"] or pinned(here, "torch")),
@@ -95,14 +99,15 @@ def triton_no_driver(here: Situation) -> Iterator[Fix]:
     """Some DeepSpeed releases start triton as they are imported, which raises where no GPU is visible."""
     if not here["asks_torch"]:
         yield upgrade_deepspeed(here, "that leaves triton alone without a GPU", first_to_accept("triton", "3.2"))
-    yield confirm("On a machine without GPUs, remove triton", pip(here, "uninstall", "--yes", "triton"))
+    yield change_packages(here, "On a machine without GPUs, remove triton", pip(here, "uninstall", "--yes", "triton"))
 
 
 @recipe("deps.ipex-mismatch")
 def ipex_mismatch(here: Situation) -> Iterator[Fix]:
     """Intel's extension and oneCCL bindings must match torch's minor version. DeepSpeed imports them if they exist."""
     package = "oneccl_bind_pt" if here["package"].startswith("oneccl") else here.word("package")
-    yield confirm(
+    yield change_packages(
+        here,
         f"Remove it: from {HAS_CPU_FALLBACK_FROM} the CPU accelerator works without it",
         pip(here, "uninstall", "--yes", package),
     )
@@ -127,7 +132,7 @@ def hf_version_skew(here: Situation) -> Iterator[Fix]:
     else:
         removal, extra = pip(here, "uninstall", "--yes", framework), "[torch]" * (framework == "transformers")
         matching = pip(here, "install", framework + extra, pinned(here, "torch"))
-        yield confirm(f"Install a {framework} that accepts this torch", removal, matching)
+        yield change_packages(here, f"Install a {framework} that accepts this torch", removal, matching)
 
 
 @recipe("deps.no-sync-conflict")

@@ -79,6 +79,7 @@ def test_a_system_python_is_never_ours_to_change_outside_a_container():
         for places in ((), ("docker",))
     ]
     assert safeties == ["manual", "confirm"]
+    assert list(package_changes(replace(system, torch_cuda="12.4"))) == []
 
 
 @pytest.mark.parametrize("id", RECIPES)
