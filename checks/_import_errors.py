@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 from dsdoctor.facts import Facts, Failure, Interruption
 from dsdoctor.findings import Finding, fail
@@ -130,6 +131,8 @@ def _missing_module(facts: Facts, failure: Failure) -> Finding | None:
         return None
     package = DISTRIBUTIONS.get(missing[1], missing[1].replace("_", "-").lower())
     if missing[1].startswith("_"):
+        if missing[1] not in sys.stdlib_module_names and not missing[1].startswith("_sysconfigdata"):
+            return None  # A private part of some package, whose name it does not tell.
         summary = f"This Python was built without its module {missing[1]}, which `{failure.step}` needs."
         return fail("python.broken", summary, failure.evidence)
     if _version(facts, package):
@@ -196,7 +199,9 @@ def _unmet_requirement(facts: Facts, failure: Failure) -> Finding | None:
 
 
 def _damage(facts: Facts, failure: Failure) -> Finding | None:
-    signs = r"cannot open shared object|file too short|invalid ELF|No module named '|null bytes|pydantic-core version"
+    signs = (
+        r"cannot open shared object|file too short|invalid ELF|No module named '(?!_)|null bytes|pydantic-core version"
+    )
     if not re.search(signs, failure.message):
         return None
     owner = re.search(r"No module named '(\w+)|-packages/(\w+)/", failure.message + " " + failure.origin)

@@ -47,6 +47,7 @@ def failed_build(output, step="preprocess", message="exit status 1", **changes):
         ("FileNotFoundError: No such file: ':/usr/local/cuda/bin/nvcc'", {}, "cuda.home-wrong", "cuda-version=12.4"),
         ("ModuleNotFoundError: No module named 'distutils'", {}, "deps.setuptools-mismatch", "setuptools"),
         ("ModuleNotFoundError: No module named '_lzma'", {}, "python.broken", "venv"),
+        ("ModuleNotFoundError: No module named '_cffi_backend'", {}, "deps.import-failed", "import deepspeed"),
     ],
 )
 def test_import_errors(message, versions, cause, fix):
