@@ -15,10 +15,11 @@ from ._import_errors import known_python_error, version_conflict
 from ._load_errors import diagnose_load
 
 BUILD_PROBLEMS = (
-    "ops.build-failed", "ops.incompatible", "ops.libaio-missing", "ops.library-missing", "ops.prebuild-unsupported",
-    "ops.sparse-attn-unsupported", "system.disk-full", "toolchain.compiler-killed", "toolchain.cxx-missing",
-    "toolchain.gcc-too-old", "toolchain.linker-missing", "toolchain.ninja-missing", "toolchain.openmp-missing",
-    "toolchain.path-unsafe", "toolchain.python-headers-missing", "toolchain.system-headers-missing",
+    "deps.install-damaged", "deps.setuptools-mismatch", "ops.build-failed", "ops.incompatible", "ops.libaio-missing",
+    "ops.library-missing", "ops.prebuild-unsupported", "ops.sparse-attn-unsupported", "system.disk-full",
+    "toolchain.compiler-killed", "toolchain.cxx-missing", "toolchain.gcc-too-old", "toolchain.linker-missing",
+    "toolchain.ninja-missing", "toolchain.openmp-missing", "toolchain.path-unsafe", "toolchain.python-headers-missing",
+    "toolchain.system-headers-missing", "torch.cpu-only-build", "torch.too-new",
 )  # fmt: skip
 
 MISSING_HEADER = re.compile(

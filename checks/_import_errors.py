@@ -16,8 +16,8 @@ IMPORT_PROBLEMS = (
     "accelerator.invalid", "cuda.home-wrong", "cuda.toolkit-missing", "deps.hf-version-skew", "deps.import-failed",
     "deps.install-damaged", "deps.ipex-mismatch", "deps.numpy-2", "deps.package-missing", "deps.pydantic-mismatch",
     "deps.requirement-unmet", "deps.setuptools-mismatch", "deps.torchvision-mismatch", "deps.triton-mismatch",
-    "deps.triton-no-driver", "python.version-unsupported", "toolchain.libstdcxx-too-old", "torch.cuda-libs-shadowed",
-    "torch.too-new", "torch.too-old",
+    "deps.triton-no-driver", "python.broken", "python.version-unsupported", "toolchain.libstdcxx-too-old",
+    "torch.cuda-libs-shadowed", "torch.too-new", "torch.too-old",
 )  # fmt: skip
 
 OLD_LIBSTDCXX = re.compile(r"(/[^:\n]*libstdc\+\+\.so[^:]*): version .((?:GLIBCXX|CXXABI)_[\d.]+). not found")

@@ -10,8 +10,8 @@ from dsdoctor.phrases import first_line
 from ._import_errors import OLD_LIBSTDCXX, known_python_error
 
 LOAD_PROBLEMS = (
-    "ops.built-for-other-torch", "ops.crashes", "ops.illegal-instruction", "ops.library-damaged", "ops.load-failed",
-    "ops.wrong-results", "toolchain.libstdcxx-too-old",
+    "cuda.no-kernel-image", "ops.built-for-other-torch", "ops.crashes", "ops.illegal-instruction",
+    "ops.library-damaged", "ops.load-failed", "ops.wrong-results", "toolchain.libstdcxx-too-old",
 )  # fmt: skip
 
 TORCH_SYMBOL = re.compile(r"undefined symbol: (_Z\w*?(?:3c10|2at|5torch|6caffe2|8pybind11)\w*|_?Py\w+|THP\w+)")

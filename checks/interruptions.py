@@ -22,7 +22,10 @@ from ._load_errors import diagnose_crash
     "python.hangs",
     "deps.import-hangs",
     "deps.import-crashes",
+    "accelerator.device-failed",
     "driver.hangs",
+    "ops.crashes",
+    "ops.illegal-instruction",
     "toolchain.hangs",
     "dsdoctor.probe-failed",
 )

@@ -127,9 +127,8 @@ def driver_too_old(here: Situation) -> Iterator[Fix | None]:
     if here.torch_cuda and not here.driver_cuda:
         here = replace(here, driver_cuda=f"{major(here.torch_cuda) - 1}.9")
     yield torch_for_gpus(here)
-    needed = OLDEST_DRIVER.get(
-        major(here.torch_cuda), f"one for CUDA {here.torch_cuda}" if here.torch_cuda else "torch's CUDA"
-    )
+    cuda = f"CUDA {here.torch_cuda}" if here.torch_cuda else "torch's CUDA"
+    needed = OLDEST_DRIVER.get(major(here.torch_cuda), f"one for {cuda}")
     where = "in Windows" if "wsl" in here.places else "on the host"
     yield manual(f"Have the driver {where} updated to {needed} or later, then confirm it", "nvidia-smi")
 

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from shlex import join
 
 from dsdoctor.findings import Fix
-from dsdoctor.knowledge.deepspeed import JIT_CACHE_VARIABLE
+from dsdoctor.knowledge.deepspeed import JIT_CACHE_VARIABLE, TRITON_CACHE_VARIABLE
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
@@ -40,7 +41,7 @@ def stale_lock(here: Situation) -> Iterator[Fix]:
 @recipe("ops.build-in-progress")
 def build_in_progress(here: Situation) -> Iterator[Fix]:
     """Another process is compiling the op. Jobs that share its cache wait for it."""
-    yield safe("Wait for it", f"tail --pid={int(here['holder'] or 0)} -f /dev/null")
+    yield safe("Wait for it", join(["tail", f"--pid={here['holder'] or 'PID'}", "-f", "/dev/null"]))
     yield move_cache(here)
 
 
@@ -62,4 +63,4 @@ def cache_noexec(here: Situation) -> Iterator[Fix]:
 @recipe("deps.triton-cache-on-nfs")
 def triton_cache_on_nfs(here: Situation) -> Iterator[Fix]:
     """Ranks lock triton's autotuning table as they exit, which can stall on NFS."""
-    yield move_cache(here)
+    yield move_cache(replace(here, values={**here.values, "variable": TRITON_CACHE_VARIABLE}))

@@ -119,7 +119,7 @@ def local_rank_arg(here: Situation) -> Iterator[Fix]:
 @recipe("launch.flag-after-script")
 def flag_after_script(here: Situation) -> Iterator[Fix]:
     """Everything after the script's name belongs to the script."""
-    flags = [word for flag in here["flags"].split() for word in (flag, "VALUE")]
+    flags = [word for flag in (here["flags"] or "--FLAG").split() for word in (flag, "VALUE")]
     yield manual("Move it before the script", _with_flag(here, *flags, here["script"] or "SCRIPT"))
 
 

@@ -30,7 +30,9 @@ def install_changed(here: Situation) -> Iterator[Fix]:
 @recipe("ops.install-failed")
 def install_failed(here: Situation) -> Iterator[Fix]:
     """The ops were built, but could not be written. DeepSpeed works as before, and the builds are in the cache."""
-    yield manual("Make room, or mend what the message names", join(["df", "-h", here.site_packages or ".", "."]))
+    yield manual(
+        "Make room, or mend what the message names", join(["df", "-h", here.site_packages or "SITE_PACKAGES", "."])
+    )
 
 
 @recipe("ops.prebuilt-dropped")

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from dsdoctor.actions import Packages
 from dsdoctor.knowledge.deepspeed import LATEST_PATCHES, incompatibilities
 from dsdoctor.logs.clues import situation_in
+from dsdoctor.logs.page import page_of
 from dsdoctor.situation import Situation, situation_of
 
 RECIPES = builtin_registry().recipes
@@ -117,3 +118,15 @@ def test_a_deepspeed_that_is_advised_exists_and_runs_here(versions):
         newest = next(Requirement(text).specifier.filter(LATEST_PATCHES), None)
         assert newest, (id, text)
         assert not any(incompatibilities(newest, name, versions[name]) for name in ("torch", "python")), (id, text)
+
+
+@pytest.mark.parametrize(
+    ("id", "said"),
+    [
+        ("deps.triton-cache-on-nfs", "export TRITON_CACHE_DIR="),
+        ("ops.build-in-progress", "--pid=PID"),
+        ("launch.flag-after-script", "--FLAG VALUE SCRIPT"),
+    ],
+)
+def test_a_page_has_a_true_fix_without_a_findings_values(id, said):
+    assert said in page_of(id, builtin_registry()).fixes[0].commands[0]
