@@ -113,7 +113,7 @@ def test_a_deepspeed_that_is_advised_exists_and_runs_here(versions):
     advised = {
         (id, text) for id, change in package_changes(situation) for text in change.install if "deepspeed>" in text
     }
-    assert len(advised) > 5
+    assert "deps.deepspeed-missing" in dict(advised)
     for id, text in advised:
         newest = next(Requirement(text).specifier.filter(LATEST_PATCHES), None)
         assert newest, (id, text)
