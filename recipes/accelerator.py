@@ -53,13 +53,20 @@ def _only_working(here: Situation, title: str) -> Fix | None:
 
 @recipe("accelerator.invalid")
 def invalid(here: Situation) -> Iterator[Fix]:
-    """DS_ACCELERATOR names an accelerator that this DeepSpeed does not have, or whose packages are missing."""
+    """DeepSpeed refuses the value of DS_ACCELERATOR, and so does not import.
+
+    The variable names an accelerator that this release does not have, or one whose packages are not installed.
+    """
     yield safe("Let DeepSpeed detect the accelerator", unset("DS_ACCELERATOR"))
 
 
 @recipe("accelerator.no-gpu")
 def no_gpu(here: Situation) -> Iterator[Fix | None]:
-    """DeepSpeed is set to train on a GPU, and the machine has none."""
+    """DeepSpeed is set to train on a GPU, and the job has none.
+
+    Either DS_ACCELERATOR=cuda is set, or the release is too old to fall back to the CPU. A container or a Slurm job
+    gets GPUs only if it asks for them.
+    """
     yield from _give_gpus(here)
     if not between(here.version("deepspeed"), before=HAS_CPU_FALLBACK_FROM):
         yield USE_THE_CPU
@@ -70,7 +77,11 @@ def no_gpu(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("accelerator.cpu-fallback")
 def cpu_fallback(here: Situation) -> Iterator[Fix]:
-    """The machine has GPUs, but DeepSpeed would train on the CPU, with no more than a warning."""
+    """The machine has GPUs, but DeepSpeed would train on the CPU, with no more than a warning.
+
+    It picks the CPU when it cannot reach a GPU, and some releases do so whenever Intel's extension for torch is
+    installed.
+    """
     if here["torch_works"]:
         yield safe("Tell DeepSpeed to use the GPUs", export("DS_ACCELERATOR", "cuda"))
     else:
@@ -83,7 +94,10 @@ def cpu_fallback(here: Situation) -> Iterator[Fix]:
 
 @recipe("accelerator.device-failed")
 def device_failed(here: Situation) -> Iterator[Fix | None]:
-    """A GPU is visible, but a tiny kernel fails on it."""
+    """A GPU is visible, but torch cannot start it or run a tiny kernel on it.
+
+    The cause is usually in the hardware or the driver, and the kernel's log names it.
+    """
     yield _only_working(here, "Use only the GPUs that work")
     yield manual("Show the administrator what the driver says", _monitor(here), as_root(here, "dmesg --level=err,warn"))
 
@@ -98,7 +112,11 @@ def gpu_occupied(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("cuda.visible-devices")
 def visible_devices(here: Situation) -> Iterator[Fix]:
-    """CUDA_VISIBLE_DEVICES hides the GPUs. The driver reads it only up to the first entry that names none."""
+    """CUDA_VISIBLE_DEVICES hides some or all of the GPUs.
+
+    The driver reads the list only up to the first entry that names no GPU. An empty value, -1 or a repeated entry hides
+    every one.
+    """
     if "slurm" in here.places:  # Overriding the scheduler's value could land on another user's GPUs.
         yield from _give_gpus(here)
     else:
@@ -108,7 +126,11 @@ def visible_devices(here: Situation) -> Iterator[Fix]:
 
 @recipe("cuda.no-kernel-image")
 def no_kernel_image(here: Situation) -> Iterator[Fix | None]:
-    """torch, or an op, holds no code that this GPU can run."""
+    """torch, or one of DeepSpeed's ops, holds no code that this GPU can run.
+
+    GPU code is compiled for a list of architectures. This GPU is newer or older than those of torch's build, or was not
+    in the list that the op was built with.
+    """
     architectures = arch_list(here.gpus)
     if here["source"] == "prebuilt":
         yield precompile(here, "Build the ops again for these GPUs", architectures)
@@ -123,7 +145,11 @@ def no_kernel_image(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("driver.too-old")
 def driver_too_old(here: Situation) -> Iterator[Fix | None]:
-    """The NVIDIA driver predates the major CUDA version that torch was built for. Another toolkit does not help."""
+    """The NVIDIA driver is too old for the CUDA version that torch was built for.
+
+    torch brings its own CUDA runtime, which needs a driver of at least the same major version. Installing another CUDA
+    toolkit does not help.
+    """
     if here.torch_cuda and not here.driver_cuda:
         here = replace(here, driver_cuda=f"{major(here.torch_cuda) - 1}.9")
     yield torch_for_gpus(here)
@@ -135,7 +161,10 @@ def driver_too_old(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("driver.library-mismatch")
 def library_mismatch(here: Situation) -> Iterator[Fix]:
-    """The driver's libraries were upgraded while the old kernel module is still loaded."""
+    """NVIDIA's libraries and its loaded kernel module are of different versions.
+
+    The driver was upgraded and the machine has not been restarted since, so CUDA or NCCL cannot start.
+    """
     if "wsl" in here.places:
         yield manual("Restart WSL, from Windows", "wsl --shutdown")
     else:
@@ -163,7 +192,10 @@ def driver_hangs(here: Situation) -> Iterator[Fix]:
 
 @recipe("accelerator.too-few-gpus")
 def too_few_gpus(here: Situation) -> Iterator[Fix]:
-    """The job can use fewer GPUs than --min-gpus asks for."""
+    """The job can use fewer GPUs than --min-gpus asks for.
+
+    The node has fewer, or the scheduler, the container or CUDA_VISIBLE_DEVICES gives the job only some of them.
+    """
     yield manual(
         "See which GPUs this node has, and which the job is given", "nvidia-smi -L", "printenv CUDA_VISIBLE_DEVICES"
     )
@@ -171,7 +203,11 @@ def too_few_gpus(here: Situation) -> Iterator[Fix]:
 
 @recipe("nccl.socket-interface")
 def socket_interface(here: Situation) -> Iterator[Fix]:
-    """NCCL or gloo is told to use a network interface that this machine does not have."""
+    """NCCL or gloo uses a network interface that does not exist here, or does not reach the other ranks.
+
+    NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME was copied from a machine whose interfaces have other names, or, with
+    neither set, the library chose a wrong one of several.
+    """
     variable = here.word("variable")
     if not here["address"]:
         yield (manual if here["nodes"] else safe)("On one node, let it choose", unset(variable))

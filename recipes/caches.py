@@ -23,7 +23,11 @@ def _lasting_cache(here: Situation) -> Fix:
 
 @recipe("ops.stale-lock")
 def stale_lock(here: Situation) -> Iterator[Fix]:
-    """Up to torch 2.13, a build that is killed leaves its lock file, and every later job waits on it for ever."""
+    """A lock file in torch's cache of compiled ops has no live build behind it, so the job hangs at its start.
+
+    Up to torch 2.13, a build that is killed leaves its lock, and every later job waits on it for ever. A build that is
+    stopped, as with Ctrl-Z, has the same effect.
+    """
     if here.is_from_log:
         locks = join(["find", here["root"] or JIT_CACHE_VARIABLE, "-name", "lock", "-delete"])
         yield manual("While no job that shares the cache is building, remove the lock", locks)
@@ -47,7 +51,11 @@ def build_in_progress(here: Situation) -> Iterator[Fix]:
 
 @recipe("ops.cache-not-writable")
 def cache_not_writable(here: Situation) -> Iterator[Fix | None]:
-    """torch writes to its JIT cache at every load, and DeepSpeed may create triton's as it is imported."""
+    """The job cannot write to torch's cache of compiled ops, or to triton's cache.
+
+    Both are in the home folder by default, which may be read-only, absent or another user's. torch writes to its cache
+    whenever it loads an op, and some DeepSpeed releases create triton's as they are imported.
+    """
     yield _lasting_cache(here)
     yield move_cache(here)
     yield precompile(here, "Build the ops into DeepSpeed, so that jobs need no cache") if here.ops else None
@@ -55,12 +63,16 @@ def cache_not_writable(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("ops.cache-noexec")
 def cache_noexec(here: Situation) -> Iterator[Fix]:
-    """The JIT cache is on a file system from which no library may be loaded."""
+    """torch's cache of compiled ops is on a file system mounted noexec, so an op builds there and cannot be loaded."""
     yield move_cache(here)
     yield _lasting_cache(here)
 
 
 @recipe("deps.triton-cache-on-nfs")
 def triton_cache_on_nfs(here: Situation) -> Iterator[Fix]:
-    """Ranks lock triton's autotuning table as they exit, which can stall on NFS."""
+    """triton's cache is on NFS, where the job can stall as it exits.
+
+    Each rank locks DeepSpeed's table of tuned kernels there. The cache is in the home folder unless TRITON_CACHE_DIR
+    moves it.
+    """
     yield move_cache(replace(here, values={**here.values, "variable": TRITON_CACHE_VARIABLE}))

@@ -37,13 +37,21 @@ def _correction(here: Situation, otherwise: str, look_for: str = "KEY") -> Fix:
 
 @recipe("config.file-not-found")
 def file_not_found(here: Situation) -> Iterator[Fix]:
-    """The path does not exist from the job's working folder. DeepSpeed then reports a base64 error."""
+    """DeepSpeed gets no config: the path does not exist, or the command names none.
+
+    A relative path is taken from the job's working folder. DeepSpeed tries to decode a path that it cannot find as
+    base64, so its error may speak of that.
+    """
     yield manual("Find it, and give its full path", join(["find", ".", "-name", here.word("file").rpartition("/")[2]]))
 
 
 @recipe("config.syntax")
 def syntax(here: Situation) -> Iterator[Fix]:
-    """DeepSpeed takes comments, trailing commas and a byte order mark. The Trainer and accelerate take none of them."""
+    """The config file cannot be parsed by the program that reads it.
+
+    DeepSpeed takes comments, trailing commas and a byte order mark. The Hugging Face Trainer and accelerate read strict
+    JSON, so a file that works in one job can fail in another.
+    """
     if "byte order mark" in here["problem"]:
         yield remove_byte_order_mark(here)
     yield manual(
@@ -53,7 +61,10 @@ def syntax(here: Situation) -> Iterator[Fix]:
 
 @recipe("config.given-twice")
 def given_twice(here: Situation) -> Iterator[Fix]:
-    """deepspeed.initialize takes its config from `config=` or from `args.deepspeed_config`, never both."""
+    """deepspeed.initialize is given two configs, and refuses.
+
+    It takes one from `config=` or from the --deepspeed_config in `args`, never both.
+    """
     yield manual(
         "Leave --deepspeed_config out of the command, or `config=` out of the call",
         "grep -rn -A6 'deepspeed.initialize' --include='*.py' .",
@@ -62,37 +73,59 @@ def given_twice(here: Situation) -> Iterator[Fix]:
 
 @recipe("config.bad-key")
 def bad_key(here: Situation) -> Iterator[Fix]:
-    """A key is misspelt, misplaced, repeated, removed, or newer than the installed DeepSpeed."""
+    """The config has a key that is refused, or lacks one that is needed.
+
+    A refused key is misspelt, in the wrong block, given twice, removed from DeepSpeed, or newer than the installed
+    release.
+    """
     yield _correction(here, "correct, move or remove it" if here.is_from_log else "move it to its own block")
 
 
 @recipe("config.ignored-key")
 def ignored_key(here: Situation) -> Iterator[Fix]:
-    """DeepSpeed never reads this key, and says nothing, so the job runs without the setting."""
+    """A setting in the config has no effect, and DeepSpeed does not say so.
+
+    The key is misspelt or in the wrong block, where DeepSpeed never looks, or it asks for an offload that the ZeRO
+    stage does not do.
+    """
     yield _correction(here, "move it to its own block")
 
 
 @recipe("config.deprecated-key")
 def deprecated_key(here: Situation) -> Iterator[Fix]:
-    """The key still works, and DeepSpeed refuses it beside its successor."""
+    """The config uses a key that a newer one has replaced.
+
+    The old key still works alone, but DeepSpeed refuses a config that has both.
+    """
     yield _correction(here, "replace it")
 
 
 @recipe("config.bad-value")
 def bad_value(here: Situation) -> Iterator[Fix]:
-    """A value has the wrong type or range, or does not go with another."""
+    """A value in the config has the wrong type or range, or does not go with another.
+
+    A number in quotes is a common case.
+    """
     yield _correction(here, "correct it")
 
 
 @recipe("config.optimizer-params")
 def optimizer_params(here: Situation) -> Iterator[Fix]:
-    """`params` go straight to the constructor of the optimizer or scheduler, and offload changes which that is."""
+    """The optimizer or scheduler is given an argument, or a value, that it does not take.
+
+    The config's `params` go straight to its constructor. Offload changes which class that is, so the same `params` can
+    work without offload and fail with it.
+    """
     yield _correction(here, "correct it")
 
 
 @recipe("config.batch-size-mismatch")
 def batch_size_mismatch(here: Situation) -> Iterator[Fix]:
-    """train_batch_size must be micro-batch x accumulation x ranks. Left out, it is worked out from the others."""
+    """The config's batch sizes are missing, or do not agree with each other and the number of ranks.
+
+    train_batch_size must equal train_micro_batch_size_per_gpu x gradient_accumulation_steps x the data-parallel ranks,
+    so it breaks when the number of GPUs changes. Left out, it is worked out from the others.
+    """
     if here["flag"]:
         yield manual("Add this to the script's arguments", here["flag"])
     else:
@@ -101,31 +134,49 @@ def batch_size_mismatch(here: Situation) -> Iterator[Fix]:
 
 @recipe("config.auto-unresolved")
 def auto_unresolved(here: Situation) -> Iterator[Fix]:
-    """Only the Trainer and accelerate fill in "auto", and only for some keys. To DeepSpeed it is a string."""
+    """The config has an "auto" that nothing replaces with a value.
+
+    Only the Hugging Face Trainer and accelerate fill in "auto", and only for some keys. To DeepSpeed itself it is a
+    string.
+    """
     yield _correction(here, 'put a number in place of each "auto"', '"auto"')
 
 
 @recipe("config.hf-mismatch")
 def hf_mismatch(here: Situation) -> Iterator[Fix]:
-    """The Trainer refuses a value in the config that differs from its own argument, defaults included."""
+    """A value in the config differs from the same setting of the Hugging Face Trainer or accelerate.
+
+    The Trainer compares the two and stops, even where its own is only a default. With "auto" in the config, its own is
+    used.
+    """
     yield _correction(here, 'set it to "auto"')
 
 
 @recipe("config.fp16-and-bf16")
 def fp16_and_bf16(here: Situation) -> Iterator[Fix]:
-    """Only one of the two can be on."""
+    """Both fp16 and bf16 are enabled, and DeepSpeed trains in only one precision.
+
+    One of them may come from the script's arguments, through an "auto" in the config.
+    """
     yield _correction(here, "turn one off", '16"')
 
 
 @recipe("config.fp16-unsupported")
 def fp16_unsupported(here: Situation) -> Iterator[Fix]:
-    """The device has no fp16. Turn it off in the script's arguments as well as the config."""
+    """The job asks for fp16, which DeepSpeed does not support on this device.
+
+    Many CPUs lack it. It can be asked for in the script's arguments as well as in the config.
+    """
     yield _correction(here, "turn fp16 off", "fp16")
 
 
 @recipe("config.bf16-unsupported")
 def bf16_unsupported(here: Situation) -> Iterator[Fix]:
-    """The device has no bf16. Use fp16, in the script's arguments as well as the config, and turn tf32 off."""
+    """DeepSpeed does not support bf16 on this device, so a job that asks for it stops.
+
+    NVIDIA's GPUs have bf16, and tf32, from Ampere on; a V100 or a T4 has neither. They can be asked for in the script's
+    arguments as well as in the config.
+    """
     if here["key"]:
         yield _correction(here, "turn bf16 off")
     yield manual(
@@ -136,39 +187,59 @@ def bf16_unsupported(here: Situation) -> Iterator[Fix]:
 
 @recipe("config.default-clipping")
 def default_clipping(here: Situation) -> Iterator[Fix]:
-    """The default of gradient_clipping changed from 0 to 1, so the same config trains differently after an upgrade."""
+    """The config does not set gradient_clipping, so its results depend on the DeepSpeed release.
+
+    The default changed from 0, which does not clip, to 1 in DeepSpeed 0.19.3.
+    """
     yield _setting(here, "gradient_clipping", here["value"] or "1.0")
     yield manual("For the results of older releases", '"gradient_clipping": 0')
 
 
 @recipe("config.nvme-path")
 def nvme_path(here: Situation) -> Iterator[Fix]:
-    """NVMe offload needs a folder that it can write, with room, on a local disk."""
+    """The nvme_path of NVMe offload is not set, or does not suit it.
+
+    DeepSpeed swaps state to that folder at every step, so it must be writable, have room, and be on a local disk.
+    """
     yield manual(f"In {_place(here)}, name a folder on a local disk", '"nvme_path": "/local/nvme"')
     yield manual("See the local disks", "df -hl")
 
 
 @recipe("config.offload-client-optimizer")
 def offload_client_optimizer(here: Situation) -> Iterator[Fix]:
-    """With optimizer offload, DeepSpeed insists on its own CPU optimizer, which is several times faster."""
+    """The config offloads the optimizer, and the script passes one that is not DeepSpeed's CPU optimizer.
+
+    DeepSpeed refuses others because they are much slower on the CPU, unless zero_force_ds_cpu_optimizer is false.
+    """
     yield manual("Make that one in the script", "from deepspeed.ops.adam import DeepSpeedCPUAdam")
     yield _setting(here, "zero_force_ds_cpu_optimizer", "false")
 
 
 @recipe("config.untested-optimizer")
 def untested_optimizer(here: Situation) -> Iterator[Fix]:
-    """ZeRO gives the optimizer flat shards, which is right only for those that treat each weight by itself."""
+    """ZeRO refuses an optimizer that is not on DeepSpeed's list of tested ones.
+
+    ZeRO gives the optimizer flat shards in place of whole tensors, which is right only if it treats each weight by
+    itself. zero_allow_untested_optimizer lifts the refusal.
+    """
     yield _setting(here, "zero_allow_untested_optimizer", "true")
 
 
 @recipe("config.loss-scale-minimum")
 def loss_scale_minimum(here: Situation) -> Iterator[Fix]:
-    """fp16 gradients overflow on every step. A fixed loss scale removes the error, not the overflow."""
+    """fp16 training stops because the loss scale cannot be lowered any further.
+
+    DeepSpeed lowers it whenever gradients overflow, and here they do at every step: the loss has diverged, or the model
+    needs the range of bf16. A fixed loss scale removes the error, not the overflow.
+    """
     yield manual("On Ampere or later GPUs, train in bf16", '"bf16": {"enabled": true},', '"fp16": {"enabled": false}')
     yield manual("Lower the learning rate; see where the loss stopped being a number", "grep -niwm3 -E 'nan|inf' LOG")
 
 
 @recipe("config.zero3-device-map")
 def zero3_device_map(here: Situation) -> Iterator[Fix]:
-    """ZeRO-3 places the weights itself, so from_pretrained takes neither device_map nor low_cpu_mem_usage."""
+    """The script loads its model with device_map or low_cpu_mem_usage, which transformers refuses under ZeRO-3.
+
+    ZeRO-3 places the weights itself.
+    """
     yield manual("Remove both arguments", "grep -rnE 'device_map|low_cpu_mem_usage' --include='*.py' .")

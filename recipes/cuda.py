@@ -27,31 +27,50 @@ def _get_a_toolkit(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("cuda.toolkit-missing")
 def toolkit_missing(here: Situation) -> Iterator[Fix | None]:
-    """CUDA ops need nvcc and CUDA's headers. The driver and torch's wheels bring neither."""
+    """No CUDA toolkit was found, and DeepSpeed needs one.
+
+    It compiles CUDA ops with nvcc and CUDA's headers, and some releases run nvcc as they are imported. The driver and
+    torch's wheels do not include a whole toolkit.
+    """
     yield from _get_a_toolkit(here)
 
 
 @recipe("cuda.home-wrong")
 def home_wrong(here: Situation) -> Iterator[Fix | None]:
-    """CUDA_HOME must be one folder that holds bin/nvcc. torch takes it without looking."""
+    """The folder that torch takes for the CUDA toolkit has no working bin/nvcc.
+
+    CUDA_HOME must be one folder, not a list. torch uses it without checking, so a value left over from another machine
+    hides a good toolkit.
+    """
     yield from _get_a_toolkit(here)
 
 
 @recipe("cuda.headers-missing")
 def headers_missing(here: Situation) -> Iterator[Fix | None]:
-    """The toolkit has nvcc but not the headers of CUDA's libraries, which torch's headers include."""
+    """The CUDA toolkit has nvcc, but lacks headers that the ops include.
+
+    torch's headers include those of cuBLAS, cuSPARSE and other libraries, which an installation of the compiler alone
+    leaves out.
+    """
     yield from toolkit_routes(here)
 
 
 @recipe("cuda.toolkit-incomplete")
 def toolkit_incomplete(here: Situation) -> Iterator[Fix | None]:
-    """nvcc's helper programs are missing, or come from another version."""
+    """nvcc's helper programs, such as cicc and ptxas, are missing or come from another version of CUDA.
+
+    This happens when a toolkit is put together from separate conda or pip packages.
+    """
     yield from toolkit_routes(here)
 
 
 @recipe("cuda.version-mismatch")
 def version_mismatch(here: Situation) -> Iterator[Fix | None]:
-    """nvcc is not of the CUDA version that torch was built for. The version that nvidia-smi shows plays no part."""
+    """The toolkit's nvcc is not of the CUDA version that torch was built for.
+
+    DeepSpeed refuses another major version, and older releases refuse a minor version that they do not list. The
+    version that nvidia-smi shows is the driver's limit, and plays no part.
+    """
     if here.nvcc and major(here.nvcc) == major(here.torch_cuda):
         listed = (deepspeed.ACCEPTS_CUDA_FROM.get(major_minor(cuda)) for cuda in (here.nvcc, here.torch_cuda))
         floor = max((release or deepspeed.ACCEPTS_ANY_MINOR_FROM for release in listed), key=numbers)
@@ -65,7 +84,11 @@ def version_mismatch(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("cuda.libs-not-linkable")
 def libs_not_linkable(here: Situation) -> Iterator[Fix | None]:
-    """The linker needs an unversioned lib*.so. conda keeps it outside lib64, and pip's wheels have none."""
+    """The linker cannot find one of CUDA's libraries, such as cuRAND, so an op does not build.
+
+    It needs a lib*.so with no version after it. conda keeps those outside the lib64 in which torch looks, and pip's
+    wheels have none.
+    """
     folder, name = f"{here.data_dir}/cuda-links", f"lib{here.word('library')}.so"
     roots = [here["home"] or DEFAULT_HOME, f"{here.site_packages}/nvidia" if here.site_packages else ""]
     roots += ["/usr/lib", "/usr/lib64"] * (here["library"] == "cuda")  # That one is the driver's.
@@ -81,7 +104,11 @@ def libs_not_linkable(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("cuda.arch-unsupported")
 def arch_unsupported(here: Situation) -> Iterator[Fix | None]:
-    """nvcc cannot compile for this GPU: it is older than the GPU, or, from CUDA 13, has dropped those before Turing."""
+    """The ops cannot be compiled for a GPU architecture that was asked for.
+
+    The toolkit is older than the GPU, or has dropped it, as CUDA 13 drops those before Turing. Or TORCH_CUDA_ARCH_LIST
+    is malformed, or an older DeepSpeed misreads a capability of 10.0 or more.
+    """
     if here["garbled"]:
         yield upgrade_deepspeed(here, "that reads two-digit capabilities", deepspeed.READS_TWO_DIGIT_CAPABILITIES_FROM)
         return
@@ -106,7 +133,11 @@ def arch_unsupported(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("cuda.arch-list-missing")
 def arch_list_missing(here: Situation) -> Iterator[Fix | None]:
-    """With no GPU visible, the builder must be told which GPUs to compile for."""
+    """A CUDA op cannot be built because nothing says which GPUs it is for.
+
+    The builder asks the visible GPUs, and a login node or an image build has none. TORCH_CUDA_ARCH_LIST can name them,
+    but before 0.19.0 DeepSpeed honours it only for prebuilt ops.
+    """
     if not between(here.version("deepspeed"), before=deepspeed.JIT_HONOURS_ARCH_LIST_FROM):
         yield manual(
             "Name the GPUs that the job will use: 8.0 is A100, 9.0 H100", export("TORCH_CUDA_ARCH_LIST", "8.0;9.0")

@@ -13,7 +13,10 @@ from ._precompiling import build_ops
 
 @recipe("install.torch-not-visible")
 def torch_not_visible(here: Situation) -> Iterator[Fix | None]:
-    """To build ops, DeepSpeed's setup.py imports torch, and pip runs it in an environment without one."""
+    """`pip install deepspeed` with a DS_BUILD_ variable fails for want of torch, even if torch is installed.
+
+    To build ops, DeepSpeed's setup.py imports torch, and pip runs it in an isolated environment that has none.
+    """
     requirement = f"deepspeed=={version}" if (version := here.version("deepspeed")) else "deepspeed"
     yield manual(
         "Install torch first; then, with the same DS_BUILD_ variables, build beside it",
@@ -27,11 +30,17 @@ def torch_not_visible(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("install.not-done")
 def not_done(here: Situation) -> Iterator[Fix]:
-    """`dsdoctor install` stopped, and left the environment as it was."""
+    """`dsdoctor install` stopped, and left the environment as it was.
+
+    Its message names the step that failed, such as a download or the choice of versions.
+    """
     yield manual("Mend what the message names and run it again, or write the plan out", "dsdoctor install --emit sh")
 
 
 @recipe("install.windows-build")
 def windows(here: Situation) -> Iterator[Fix]:
-    """On Windows, DeepSpeed builds every op when it is installed, including those that exist only for Linux."""
+    """DeepSpeed does not build on Windows as it does on Linux, and dsdoctor does not judge its ops there.
+
+    On Windows it compiles its ops when it is installed, including those that exist only for Linux.
+    """
     yield manual("Run DeepSpeed, and dsdoctor, in WSL 2", "wsl --install")

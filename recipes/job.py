@@ -20,31 +20,48 @@ def _from_inside(here: Situation) -> Fix:
 
 @recipe("job.not-judged")
 def not_judged(here: Situation) -> Iterator[Fix]:
-    """The job runs on another machine, or after modules and activations that dsdoctor will not run."""
+    """Part of the job's environment cannot be judged from here.
+
+    The job runs on another machine or in a container, or its script first loads modules or activates an environment.
+    dsdoctor reads a script and never runs it.
+    """
     yield _from_inside(here)
 
 
 @recipe("job.value-unknown")
 def value_unknown(here: Situation) -> Iterator[Fix]:
-    """Part of the launch command comes from a program's output, or from syntax that dsdoctor does not follow."""
+    """Part of the launch command cannot be known by reading the script, so what follows from it is not judged.
+
+    It comes from a program's output, or from syntax that dsdoctor does not follow.
+    """
     yield _from_inside(here)
     yield manual("Give the number of ranks", "dsdoctor check --ranks N --script FILE")
 
 
 @recipe("job.script-exits")
 def script_exits(here: Situation) -> Iterator[Fix]:
-    """With these arguments and variables, the script stops before it launches anything."""
+    """The launch script exits before it reaches its launch command.
+
+    With the arguments and variables that dsdoctor was given, it takes a branch that ends it, often one that prints its
+    usage.
+    """
     yield manual("Give the arguments that the script expects", "dsdoctor check --script FILE -- ARGUMENTS")
 
 
 @recipe("job.script-line-ends")
 def script_line_ends(here: Situation) -> Iterator[Fix]:
-    """The script was saved on Windows. To bash, a backslash before CR LF does not continue the line."""
+    """The launch script's lines end in CR LF, as when it was saved on Windows.
+
+    bash keeps each CR as part of a word, a backslash no longer continues a line, and sbatch refuses the file.
+    """
     yield manual("Change them to LF", join(["sed", "-i", r"s/\r$//", "--", here.word("file")]))
 
 
 @recipe("job.optimizer-unknown")
 def optimizer_unknown(here: Situation) -> Iterator[Fix]:
-    """The ops that a job compiles follow from its optimizer, and neither the config nor the script showed it."""
+    """dsdoctor could not learn the job's optimizer from its config or its entry script.
+
+    The ops that a job compiles follow from its optimizer, so a fault in cpu_adam or fused_adam is then only a warning.
+    """
     ops = ",".join(USUAL_OPTIMIZER_OPS)
     yield manual("Let a fault in either op block the job", f"dsdoctor check --ops {ops} -- COMMAND")

@@ -51,7 +51,10 @@ def command_not_found(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.script-not-found")
 def script_not_found(here: Situation) -> Iterator[Fix]:
-    """The entry script is not there, seen from the job's working folder."""
+    """The training script that the command names does not exist.
+
+    A relative path is taken from the job's working folder, which need not be that of the launch script.
+    """
     yield manual(
         "Find it, and start the job from that folder", join(["find", ".", "-name", os.path.basename(here.word("path"))])
     )
@@ -65,7 +68,10 @@ def bad_arguments(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.accelerate-config")
 def accelerate_config(here: Situation) -> Iterator[Fix]:
-    """accelerate cannot use its YAML. With deepspeed_config_file, precision and ZeRO settings belong in that file."""
+    """accelerate cannot use its YAML config: the file is missing or malformed, or its settings conflict.
+
+    With deepspeed_config_file, the precision and ZeRO settings belong in that file and are refused in the YAML.
+    """
     place = f"line {here['line']} of " if here["line"] not in ("", "0") else ""
     yield manual(
         f"Correct {place}the YAML, or write a new one",
@@ -75,7 +81,11 @@ def accelerate_config(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.include-visible-devices")
 def include_visible_devices(here: Situation) -> Iterator[Fix]:
-    """--include counts the machine's devices from 0, and the launcher then overwrites CUDA_VISIBLE_DEVICES."""
+    """The deepspeed launcher refuses the choice of devices, or uses others than were meant.
+
+    --include counts all of the machine's devices from 0. With it, --exclude or --num_gpus, the launcher discards
+    CUDA_VISIBLE_DEVICES and sets its own.
+    """
     if here["visible"]:
         yield manual(
             "Name the devices once, in place of both", _with_flag(here, "--include", f"localhost:{here['visible']}")
@@ -91,14 +101,21 @@ def include_visible_devices(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.too-many-ranks")
 def too_many_ranks(here: Situation) -> Iterator[Fix]:
-    """Each rank takes the GPU of its own number, so there must be as many GPUs."""
+    """The launcher starts more ranks on a node than the node has GPUs for the job.
+
+    Each rank takes the GPU of its own number, so the last ones ask for a device that does not exist.
+    """
     flag = ranks_flag(here["launcher"] or "deepspeed")
     yield manual("Start one rank for each GPU", _with_flag(here, flag, here["ranks"] or "N"))
 
 
 @recipe("launch.port-in-use")
 def port_in_use(here: Situation) -> Iterator[Fix]:
-    """Another job, or a rank left over from one, holds the port. The launcher does not look for another."""
+    """The first rank cannot listen on the port on which the ranks meet.
+
+    Usually another job, or a rank left over from one, holds it: every job takes the same port unless it is given
+    another.
+    """
     free = here["free"] or str(DEFAULT_PORT + (2 if here["port"] == str(DEFAULT_PORT + 1) else 1))
     if here["launcher"] == "python":
         yield manual("Choose another", f"export MASTER_PORT={quote(free)}")
@@ -110,7 +127,10 @@ def port_in_use(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.local-rank-arg")
 def local_rank_arg(here: Situation) -> Iterator[Fix]:
-    """The launcher adds a rank flag to the script's arguments. torch 2 spells it with a dash."""
+    """The launcher adds a rank flag to the script's arguments, and the script's parser refuses it.
+
+    deepspeed adds --local_rank. From torch 2, torch.distributed.launch spells it --local-rank.
+    """
     flag = "--use_env" if here["launcher"] == "torch.distributed.launch" else "--no_local_rank"
     yield manual("Stop the launcher from adding it; ranks still get LOCAL_RANK", _with_flag(here, flag))
     yield manual("Accept it in the script", 'parser.add_argument("--local_rank", "--local-rank", type=int, default=-1)')
@@ -118,7 +138,10 @@ def local_rank_arg(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.flag-after-script")
 def flag_after_script(here: Situation) -> Iterator[Fix]:
-    """Everything after the script's name belongs to the script."""
+    """A flag of the launcher's, such as --master_port, comes after the script's name.
+
+    Everything there goes to the script, so the launcher never sees the flag, and the script may refuse it.
+    """
     flags = [word for flag in (here["flags"] or "--FLAG").split() for word in (flag, "VALUE")]
     yield manual("Move it before the script", _with_flag(here, *flags, here["script"] or "SCRIPT"))
 
@@ -131,7 +154,11 @@ def argument_unknown(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.mpi4py-missing")
 def mpi4py_missing(here: Situation) -> Iterator[Fix]:
-    """Started without a launcher, DeepSpeed asks MPI for its rank."""
+    """DeepSpeed tries to import mpi4py, which is not installed, because nothing told it its rank.
+
+    A launcher sets RANK, WORLD_SIZE and the like. Started without them, as by plain `python`, DeepSpeed asks MPI
+    instead.
+    """
     if here["mpi"]:
         yield install(here, "Install mpi4py, through which it reads mpirun's ranks", "mpi4py")
     yield manual(
@@ -143,7 +170,10 @@ def mpi4py_missing(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.hostfile-invalid")
 def hostfile_invalid(here: Situation) -> Iterator[Fix]:
-    """Each line of a hostfile is `name slots=N`, with every name once."""
+    """The deepspeed launcher cannot use the hostfile.
+
+    Each line must be `name slots=N`, with at least one host, every name once, and no byte order mark.
+    """
     if here["kind"] == "bom":
         yield remove_byte_order_mark(here)
     yield manual("Write each host once, in this form", "node1 slots=8")
@@ -151,7 +181,11 @@ def hostfile_invalid(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.fewer-nodes")
 def fewer_nodes(here: Situation) -> Iterator[Fix]:
-    """A launcher uses only the nodes that it is told of, and ends without an error."""
+    """The job would run on fewer nodes than it was given, with no error.
+
+    A launcher uses only the nodes that it is told of. It does not read Slurm's allocation, and deepspeed falls back to
+    one node when its hostfile is missing.
+    """
     if here["nodes"]:
         meet = f'--rdzv_backend c10d --rdzv_endpoint "$(hostname):{DEFAULT_PORT}" --rdzv_id "$SLURM_JOB_ID"'
         yield manual(
@@ -165,6 +199,9 @@ def fewer_nodes(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.pdsh-missing")
 def pdsh_missing(here: Situation) -> Iterator[Fix | None]:
-    """The deepspeed launcher reaches other nodes with pdsh, which pip does not install."""
+    """The deepspeed launcher needs pdsh to start ranks on other nodes, and none is on PATH.
+
+    It is a system package, which pip does not install.
+    """
     yield system_packages(here, "pdsh", "pdsh", "pdsh pdsh-rcmd-ssh")
     yield LAUNCH_ON_EACH_NODE

@@ -18,7 +18,11 @@ from ._shared import another_mode
 
 @recipe("cuda.out-of-memory")
 def out_of_memory(here: Situation) -> Iterator[Fix | None]:
-    """Model state shrinks with a higher ZeRO stage, offload or more GPUs. Activations shrink with the micro-batch."""
+    """The job needs more memory than a GPU has.
+
+    The weights, gradients and optimizer state shrink with a higher ZeRO stage, offload or more GPUs. Activations come
+    on top, and shrink with the micro-batch.
+    """
     yield another_mode(here)
     if here.is_from_log:
         yield manual(
@@ -34,7 +38,11 @@ def out_of_memory(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("model.incomplete-download")
 def incomplete_download(here: Situation) -> Iterator[Fix]:
-    """A download stopped part-way, or the repository was cloned without git-lfs."""
+    """Some of the model's files are missing, cut short or damaged.
+
+    A download stopped part-way, or the repository was cloned without git-lfs, which leaves small pointer files in place
+    of the weights.
+    """
     files = here["files"].split("\0") if here["files"] else []
     if here["pointers"]:
         yield manual("Fetch the real files", join(["git", "-C", here.word("folder"), "lfs", "pull"]))
@@ -47,7 +55,10 @@ def incomplete_download(here: Situation) -> Iterator[Fix]:
 
 @recipe("model.not-cached")
 def not_cached(here: Situation) -> Iterator[Fix]:
-    """An offline job finds a Hub model only in the Hugging Face cache."""
+    """The model is not, or not wholly, in the Hugging Face cache.
+
+    The job must download it, which fails on a node with no network or with HF_HUB_OFFLINE set.
+    """
     yield manual(
         "Download it first, on a machine with a network and the same HF_HOME",
         join(["hf", "download", "--", here.word("model")]),
@@ -74,13 +85,19 @@ def _look_beside(here: Situation) -> Fix:
 
 @recipe("model.output-not-writable")
 def output_not_writable(here: Situation) -> Iterator[Fix]:
-    """The job would train until its first checkpoint, and stop there."""
+    """The job cannot write to its output folder.
+
+    It may train until its first checkpoint, and stop only there.
+    """
     yield manual("Choose a folder of your own; see whose this is", join(["ls", "-ld", "--", here.word("folder")]))
 
 
 @recipe("model.checkpoint-world-size")
 def checkpoint_world_size(here: Situation) -> Iterator[Fix]:
-    """A ZeRO checkpoint holds one shard of the optimizer for each rank that saved it."""
+    """A ZeRO checkpoint is loaded on another number of ranks than saved it.
+
+    It holds one shard of the optimizer for each rank, and must be converted before it can be divided differently.
+    """
     yield manual("Resume on as many ranks", join(["deepspeed", "--num_gpus", here["saved"] or "N", "..."]))
     yield manual(
         'Convert it, and set "checkpoint": {"load_universal": true} in the config',
@@ -91,7 +108,11 @@ def checkpoint_world_size(here: Situation) -> Iterator[Fix]:
 
 @recipe("model.weights-only-load")
 def weights_only_load(here: Situation) -> Iterator[Fix]:
-    """From 2.6, torch.load takes only tensors unless it is told otherwise. DeepSpeed tells it from 0.16.0."""
+    """torch.load refuses a checkpoint that holds objects other than tensors.
+
+    From 2.6, torch loads only weights unless it is told otherwise. DeepSpeed tells it from 0.16.0, and older
+    transformers releases meet the same refusal with their random state.
+    """
     if here["name"].startswith("numpy"):
         requirement = f"transformers>={LOADS_ITS_RANDOM_STATE_FROM}"
         yield install(here, "Install a transformers that loads its own random state", requirement)

@@ -15,7 +15,10 @@ from ._shared import LAUNCH_ON_EACH_NODE
 
 @recipe("nccl.timeout")
 def timeout(here: Situation) -> Iterator[Fix]:
-    """One rank never reached a collective: it prepared data or saved for too long, had fewer batches, or died."""
+    """The ranks waited in a collective operation until its time ran out.
+
+    One of them never reached it: it prepared data or saved for too long, had fewer batches, or died.
+    """
     yield manual("While it hangs, see where each rank is; prepare data before the job", "py-spy dump --pid PID")
     yield manual("If one rank's work really takes that long, give the Trainer more seconds", "--ddp_timeout 7200")
     yield manual("Rule out the network", "dsdoctor smoke -- COMMAND")
@@ -23,7 +26,10 @@ def timeout(here: Situation) -> Iterator[Fix]:
 
 @recipe("nccl.p2p-broken")
 def p2p_broken(here: Situation) -> Iterator[Fix]:
-    """GeForce 40 cards, and machines with ACS or an IOMMU, claim direct links between GPUs that do not work."""
+    """NCCL hangs or fails when it sends directly from one GPU to another.
+
+    GeForce 40 cards, and machines with PCI ACS or an IOMMU, can claim direct links that do not work.
+    """
     yield manual("Unless the GPUs have NVLink, send through the host's memory", "export NCCL_P2P_DISABLE=1")
     yield manual(
         "Show the administrator the links, and whether ACS is on", "nvidia-smi topo -m", "lspci -vv | grep ACSCtl"
@@ -32,14 +38,21 @@ def p2p_broken(here: Situation) -> Iterator[Fix]:
 
 @recipe("nccl.duplicate-gpu")
 def duplicate_gpu(here: Situation) -> Iterator[Fix]:
-    """Each rank needs a GPU of its own. A fixed device in the script, or too many ranks, puts two on one."""
+    """Two ranks use the same GPU, which NCCL refuses.
+
+    The script fixes its device, as with cuda:0, or there are more ranks than GPUs.
+    """
     yield manual("Let each rank choose its own", 'torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))')
     yield manual("Find where a device is fixed", "grep -rnE 'CUDA_VISIBLE_DEVICES|cuda:0' --include='*.py' .")
 
 
 @recipe("launch.ssh-failed")
 def ssh_failed(here: Situation) -> Iterator[Fix]:
-    """The deepspeed launcher logs in to every host of the hostfile, its own included, with ssh and no password."""
+    """A host of the hostfile cannot be logged in to over ssh.
+
+    The deepspeed launcher logs in to every one, its own included, and cannot answer a prompt for a password or a host
+    key.
+    """
     host = quote(here["host"] or "HOST")
     yield manual(
         "Give it your key, accept its host key, and try it",
@@ -52,7 +65,11 @@ def ssh_failed(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.master-unreachable")
 def master_unreachable(here: Situation) -> Iterator[Fix]:
-    """Every node must reach the first one at --master_addr and --master_port, and every rank must start."""
+    """A node cannot connect to the first node, where the ranks meet.
+
+    --master_addr is an address that it cannot reach, a firewall blocks --master_port, or the first rank has not
+    started.
+    """
     target = (here["address"] or "MASTER", here["port"] or str(DEFAULT_PORT))
     yield manual(
         "While the job waits, try it from another node; have that port opened", join(["nc", "-zvw5", "--", *target])
@@ -62,7 +79,11 @@ def master_unreachable(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.node-env-differs")
 def node_env_differs(here: Situation) -> Iterator[Fix]:
-    """The launcher starts the first node's interpreter, in the first node's folder, on every node."""
+    """A node lacks the job's interpreter or files, or has other versions of them than the rest.
+
+    The launcher copies nothing: it runs the first node's interpreter, in the first node's folder, by the same paths on
+    every node.
+    """
     host = here["host"] or "each node"
     if here["path"] or here.is_from_log:
         yield manual(
@@ -86,7 +107,10 @@ def node_hangs(here: Situation) -> Iterator[Fix]:
 
 @recipe("cluster.srun-failed")
 def srun_failed(here: Situation) -> Iterator[Fix]:
-    """Slurm cannot start a step on a node of the allocation."""
+    """Slurm cannot start a step on a node of the allocation.
+
+    The node is down, or another step holds its resources. srun's own message says which.
+    """
     host = here.word("host")
     yield manual(
         "Ask for nodes again without it, and show the administrator",
@@ -97,7 +121,11 @@ def srun_failed(here: Situation) -> Iterator[Fix]:
 
 @recipe("cluster.env-file-invalid")
 def env_file_invalid(here: Situation) -> Iterator[Fix]:
-    """Every line of .deepspeed_env must be NAME=VALUE."""
+    """A line of .deepspeed_env stops the deepspeed launcher.
+
+    That file lists the variables to pass to other nodes. Every line must be NAME=VALUE, with no blank line and no
+    comment.
+    """
     yield manual(
         "Remove the others", join(["sed", "-i", r"/^\(export \)*[A-Za-z_0-9]* *=/!d", "--", here.word("file")])
     )
@@ -105,14 +133,21 @@ def env_file_invalid(here: Situation) -> Iterator[Fix]:
 
 @recipe("cluster.variables-not-forwarded")
 def variables_not_forwarded(here: Situation) -> Iterator[Fix]:
-    """Over ssh, ranks get NCCL_ and PYTHON variables and those in .deepspeed_env, but not those in dsdoctor.env."""
+    """A variable that is set here will not reach the ranks on other nodes.
+
+    Over ssh, the deepspeed launcher passes on only a few kinds, such as NCCL_ and PYTHON variables, and those in
+    .deepspeed_env. It does not read dsdoctor.env.
+    """
     variables = {name: value for name, value in here.values.items() if name in BEAR_ON_RANKS} or {"NAME": "VALUE"}
     yield confirm("Pass them on", *(forwarding(name, value) for name, value in variables.items()))
 
 
 @recipe("cluster.name-is-loopback")
 def name_is_loopback(here: Situation) -> Iterator[Fix]:
-    """Debian maps a host's own name to 127.0.1.1. gloo offers that address to the other nodes, which cannot use it."""
+    """A node's own name resolves to a loopback address, so ranks on other nodes cannot connect to it.
+
+    Debian and Ubuntu map that name to 127.0.1.1 in /etc/hosts, and gloo offers the others whatever it resolves to.
+    """
     yield manual(
         "Name the interface that reaches the others", "ip -brief address", forwarding("GLOO_SOCKET_IFNAME", "INTERFACE")
     )

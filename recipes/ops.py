@@ -40,7 +40,11 @@ def _rebuild(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("ops.built-for-other-torch")
 def built_for_other_torch(here: Situation) -> Iterator[Fix | None]:
-    """A prebuilt or cached op was compiled against another torch. Neither is rebuilt when torch changes."""
+    """A prebuilt or cached op was compiled against another torch or Python.
+
+    An op uses torch's C++ interface, which changes between releases, and is not always built again when torch is
+    changed. It then fails to load, often with an undefined symbol.
+    """
     yield from _rebuild(here)
 
 
@@ -52,7 +56,11 @@ def library_damaged(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("ops.illegal-instruction")
 def illegal_instruction(here: Situation) -> Iterator[Fix | None]:
-    """CPU ops are built with -march=native, and crash on a processor with fewer instructions than the builder's."""
+    """A CPU op dies with SIGILL, because it was built for a processor with instructions that this one lacks.
+
+    DeepSpeed builds with -march=native, so an image, or a cache in a shared home, can carry one machine's code to
+    another.
+    """
     if here["unlike"]:
         yield manual(
             "Build the ops into DeepSpeed, for a processor that every node can stand in for",
@@ -69,7 +77,10 @@ def illegal_instruction(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("ops.crashes")
 def crashes(here: Situation) -> Iterator[Fix | None]:
-    """The process dies while an op is loaded or takes a step."""
+    """The process dies with a signal while an op is loaded or takes a step.
+
+    The op's library may be damaged, or built for another torch or with another compiler's runtime.
+    """
     yield from _rebuild(here)
 
 
@@ -81,7 +92,10 @@ def load_failed(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("ops.wrong-results")
 def wrong_results(here: Situation) -> Iterator[Fix | None]:
-    """An optimizer op runs, but its numbers are not torch's. Do not train with it."""
+    """An optimizer op runs, but its results differ from those of torch's own optimizer.
+
+    The compiler, its flags or a damaged build may be at fault. Do not train with it.
+    """
     yield from _rebuild(here)
 
 
@@ -94,13 +108,19 @@ def build_failed(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("ops.prebuilt-ignored")
 def prebuilt_ignored(here: Situation) -> Iterator[Fix | None]:
-    """Ops prebuilt for one accelerator are ignored on another. An image built with no GPU records cpu."""
+    """DeepSpeed ignores its prebuilt ops and compiles them again, because they were built for another accelerator.
+
+    An image that is built with no GPU visible records them for the CPU.
+    """
     yield precompile(here, f"Build them for the {here.accelerator or 'present'} accelerator")
 
 
 @recipe("ops.not-supported")
 def not_supported(here: Situation) -> Iterator[Fix]:
-    """DeepSpeed has this op, but not for the accelerator in use."""
+    """DeepSpeed has this op, but not for the accelerator in use.
+
+    Most ops need a GPU, and DeepSpeed picks its CPU accelerator where none is visible.
+    """
     if here.accelerator == "cpu" and here.torch_cuda:
         yield manual(
             "To build for GPUs from here, say which: 8.0 is A100, 9.0 H100",
@@ -113,7 +133,10 @@ def not_supported(here: Situation) -> Iterator[Fix]:
 
 @recipe("ops.incompatible")
 def incompatible(here: Situation) -> Iterator[Fix]:
-    """The op's own builder says that this machine lacks something that it needs."""
+    """DeepSpeed refuses to build an op, because the op's own test finds that this machine lacks something.
+
+    The builder's warning names it: a library, a package, or a version of torch or CUDA.
+    """
     if "async_io" in here.ops:
         yield safe(
             "Let DeepSpeed's test use the default C compiler and no other flags", unset("CC", "CFLAGS", "LDFLAGS")
@@ -123,7 +146,10 @@ def incompatible(here: Situation) -> Iterator[Fix]:
 
 @recipe("ops.sparse-attn-unsupported")
 def sparse_attention(here: Situation) -> Iterator[Fix]:
-    """Sparse attention needs torch 1.x and triton 1.0.0. It matters only to a config with a sparse_attention block."""
+    """The sparse_attn op cannot be built, because it needs torch 1.x and triton 1.0.0.
+
+    It matters only to a config with a sparse_attention block, and to an install that builds every op.
+    """
     yield manual(
         "Leave it out, and take sparse_attention out of the config", export(build_variable("sparse_attn"), "0")
     )
@@ -131,7 +157,11 @@ def sparse_attention(here: Situation) -> Iterator[Fix]:
 
 @recipe("ops.libaio-missing")
 def libaio_missing(here: Situation) -> Iterator[Fix | None]:
-    """async_io, which NVMe offload uses, needs libaio's header and library. JIT builds ignore CFLAGS and LDFLAGS."""
+    """libaio's header or library is missing, so the async_io op does not build or load.
+
+    Only NVMe offload needs that op. DeepSpeed's warning suggests CFLAGS and LDFLAGS, but a build at run time ignores
+    them.
+    """
     prefix, commands = conda_prefix(here, "libaio", "libaio", "--no-deps", megabytes=1)
     paths = {"CPATH": "include", "LIBRARY_PATH": "lib", "LD_LIBRARY_PATH": "lib"}
     exports = (prepend(name, f"{prefix}/{folder}") for name, folder in paths.items())
@@ -143,7 +173,10 @@ def libaio_missing(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("ops.library-missing")
 def library_missing(here: Situation) -> Iterator[Fix]:
-    """The op needs a library that DeepSpeed does not bring: oneCCL, CUTLASS, NCCL's header or deepspeed-kernels."""
+    """An op needs a library that the compiler, the linker or the loader does not find.
+
+    DeepSpeed does not bring those that only some ops use, such as oneCCL, CUTLASS, NCCL's header and deepspeed-kernels.
+    """
     library = here.word("library").lower()
     if "ccl_root" in library or "oneapi" in library or library.startswith(("ccl", "libccl")):
         fix = install(here, "Install oneCCL, and say where it is", "oneccl-devel")
@@ -168,5 +201,9 @@ def library_missing(here: Situation) -> Iterator[Fix]:
 
 @recipe("ops.build-failed-elsewhere")
 def build_failed_elsewhere(here: Situation) -> Iterator[Fix]:
-    """One rank compiles an op while the others wait. When it fails, they report only that the library is missing."""
+    """A rank cannot load an op because another rank failed to compile it.
+
+    One rank compiles while the others wait. Only that one prints the compiler's error; the rest report that the library
+    is missing.
+    """
     yield safe("Build it in one process, which shows the compiler's error", recheck(here, "--deep"))

@@ -18,7 +18,7 @@ def probe_failed(here: Situation) -> Iterator[Fix]:
 
 @recipe("dsdoctor.plugin-broken")
 def plugin_broken(here: Situation) -> Iterator[Fix]:
-    """A plugin raised an error. The other checks ran."""
+    """One of dsdoctor's plugins, checks or recipes raised an error. The others still ran."""
     yield manual(
         f"Show the traceback; then mend or uninstall the package of {here.word('module')}", recheck(here, "-v")
     )
@@ -26,6 +26,10 @@ def plugin_broken(here: Situation) -> Iterator[Fix]:
 
 @recipe("python.env-file-not-loaded")
 def env_file_not_loaded(here: Situation) -> Iterator[Fix]:
-    """`dsdoctor fix` cannot change the shell that it runs in, so it leaves variables in a file."""
+    """There is a dsdoctor.env in this folder, and the job would not get its variables.
+
+    `dsdoctor fix` and `dsdoctor install` cannot change the shell that they run in, so they leave variables in that file
+    to be sourced.
+    """
     yield safe("Source it, in the shell or script that starts the job", ". ./dsdoctor.env")
     yield safe("Let dsdoctor apply it", "dsdoctor run -- COMMAND")

@@ -19,7 +19,7 @@ from ._pip import install, pip, reinstall, upgrade_deepspeed
 
 @recipe("deps.deepspeed-missing")
 def deepspeed_missing(here: Situation) -> Iterator[Fix]:
-    """DeepSpeed is not installed for this interpreter."""
+    """DeepSpeed is not installed for this interpreter. It may be in another environment, which is not activated."""
     yield install(here, "Install DeepSpeed", requirement_for(here.versions))
 
 
@@ -31,7 +31,7 @@ def deepspeed_unsupported(here: Situation) -> Iterator[Fix]:
 
 @recipe("deps.package-missing")
 def package_missing(here: Situation) -> Iterator[Fix]:
-    """A package that torch or DeepSpeed imports is not installed."""
+    """A package that torch, DeepSpeed or the job's framework imports is not installed for this interpreter."""
     requirement = here["requirement"] or DISTRIBUTIONS.get(here["package"], here.word("package"))
     if here["package"] == "pydantic" and needs_pydantic_1(here.version("deepspeed")):
         requirement = "pydantic<2"

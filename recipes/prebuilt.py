@@ -15,7 +15,10 @@ from ._precompiling import build_ops, precompile, reinstall_with_ops
 
 @recipe("ops.install-not-writable")
 def install_not_writable(here: Situation) -> Iterator[Fix]:
-    """The environment is read-only, or DeepSpeed runs from a checkout. A wheel takes the ops to where they can go."""
+    """`dsdoctor build-ops` cannot put the ops into the installed DeepSpeed.
+
+    The environment is read-only, or DeepSpeed runs from a source checkout, which build-ops does not change.
+    """
     yield safe(
         "Make a wheel with the ops, to install in an environment of your own", build_ops(here, "--wheel", "dist")
     )
@@ -23,13 +26,19 @@ def install_not_writable(here: Situation) -> Iterator[Fix]:
 
 @recipe("ops.install-changed")
 def install_changed(here: Situation) -> Iterator[Fix]:
-    """A file that build-ops wrote or kept has changed, so restoring the original could lose someone's work."""
+    """`dsdoctor build-ops` will not touch this DeepSpeed, because a file that it wrote or kept there has changed since.
+
+    Restoring the original could lose someone's work.
+    """
     yield reinstall(here, "deepspeed")
 
 
 @recipe("ops.install-failed")
 def install_failed(here: Situation) -> Iterator[Fix]:
-    """The ops were built, but could not be written. DeepSpeed works as before, and the builds are in the cache."""
+    """`dsdoctor build-ops` could not write to DeepSpeed's folder or to the wheel, often for want of room.
+
+    DeepSpeed works as before, and what was built is in dsdoctor's cache.
+    """
     yield manual(
         "Make room, or mend what the message names", join(["df", "-h", here.site_packages or "SITE_PACKAGES", "."])
     )
@@ -37,13 +46,20 @@ def install_failed(here: Situation) -> Iterator[Fix]:
 
 @recipe("ops.prebuilt-dropped")
 def prebuilt_dropped(here: Situation) -> Iterator[Fix | None]:
-    """All prebuilt ops share one record of torch and accelerator. One that no longer fits it goes back to JIT."""
+    """An op that was prebuilt no longer is, and will be compiled when a job first uses it.
+
+    DeepSpeed keeps one record of the torch and accelerator for all its prebuilt ops. `dsdoctor build-ops` changed that
+    record, and this op did not fit the new one.
+    """
     yield precompile(here, "Where they can be built, build them again")
 
 
 @recipe("ops.prebuild-unsupported")
 def prebuild_unsupported(here: Situation) -> Iterator[Fix | None]:
-    """build-ops builds C++ and CUDA ops. Those of ROCm and other accelerators need DeepSpeed's own setup.py."""
+    """`dsdoctor build-ops` cannot build this op's device code.
+
+    It builds C++ and CUDA ops. Those of ROCm and other accelerators need DeepSpeed's own setup.py.
+    """
     yield reinstall_with_ops(
         replace(here, ops=here.ops or ("fused_adam",)), "Install DeepSpeed again, with its own precompile flags"
     )

@@ -23,7 +23,11 @@ from ._shared import USE_THE_CPU
 
 @recipe("torch.missing")
 def torch_missing(here: Situation) -> Iterator[Fix]:
-    """torch is not installed. It goes in before DeepSpeed, in the build for this machine's hardware."""
+    """torch is not installed for this interpreter.
+
+    It may be in another environment, which is not activated. It should be installed before DeepSpeed, in the build for
+    this machine's hardware.
+    """
     venv = []
     if here.externally_managed:
         venv = [python(here, "-m", "venv", "deepspeed-venv"), ". deepspeed-venv/bin/activate"]
@@ -52,14 +56,22 @@ def _rocm_torch(here: Situation) -> Fix:
 
 @recipe("torch.too-new")
 def torch_too_new(here: Situation) -> Iterator[Fix]:
-    """This DeepSpeed uses private names, or a C++ standard, that this torch no longer has."""
+    """The installed torch is too new for the installed DeepSpeed.
+
+    DeepSpeed uses private names that this torch has removed, or compiles its ops with an older C++ standard than this
+    torch's headers need.
+    """
     at_least = AVOIDS_PRIVATE_TORCH_NAMES_FROM if here.is_from_log else OLDEST_SUPPORTED
     yield upgrade_deepspeed(here, f"that works with {here.named('torch')}", at_least, "--upgrade")
 
 
 @recipe("torch.too-old")
 def torch_too_old(here: Situation) -> Iterator[Fix | None]:
-    """This DeepSpeed uses a part of torch that is newer than the installed torch."""
+    """The installed torch is too old for the installed DeepSpeed.
+
+    DeepSpeed uses a part of torch that came later, and does not declare that, so pip installs the pair without
+    complaint.
+    """
     known = incompatibilities(here.version("deepspeed"), "torch", here.version("torch"))
     ceiling = known[0].first if known else here.version("deepspeed").partition("+")[0]
     if has_release_for(here.versions, before=ceiling):
@@ -72,7 +84,11 @@ def torch_too_old(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("torch.cpu-only-build")
 def cpu_only_build(here: Situation) -> Iterator[Fix | None]:
-    """The installed torch is built without support for this machine's GPUs."""
+    """The installed torch is built without support for GPUs, or for this machine's kind.
+
+    torch is published in separate builds for the CPU, CUDA and ROCm, and the index or channel decides which is
+    installed.
+    """
     yield _rocm_torch(here) if here.gpu_vendor == "amd" else torch_for_gpus(here)
     yield USE_THE_CPU
 
@@ -87,7 +103,11 @@ def backend_missing(here: Situation) -> Iterator[Fix]:
 
 @recipe("torch.cuda-libs-shadowed")
 def libraries_shadowed(here: Situation) -> Iterator[Fix]:
-    """LD_LIBRARY_PATH or LD_PRELOAD puts another copy of a library ahead of the one that came with torch."""
+    """torch loads another copy of a library, such as cuDNN or NCCL, than the one that came with it.
+
+    LD_LIBRARY_PATH or LD_PRELOAD puts that copy first, often for a CUDA toolkit of another version. The import then
+    fails, usually with an undefined symbol.
+    """
     variable, folders = here["variable"], here["folders"].split(":")
     if here.is_from_log:
         yield manual("Take the CUDA toolkit off that variable, so that torch loads its own libraries", unset(variable))

@@ -31,7 +31,10 @@ def requirement_unmet(here: Situation) -> Iterator[Fix]:
 
 @recipe("deps.pydantic-mismatch")
 def pydantic_mismatch(here: Situation) -> Iterator[Fix]:
-    """DeepSpeed before 0.11.2 needs pydantic 1; from 0.15.0 it needs pydantic 2."""
+    """The installed pydantic is of the wrong major version for this DeepSpeed, whose config classes are built on it.
+
+    DeepSpeed before 0.11.2 needs pydantic 1; from 0.15.0 it needs pydantic 2.
+    """
     if major(here.version("pydantic")) < 2:
         yield install(here, "Install pydantic 2", "pydantic>=2")
     else:
@@ -41,7 +44,10 @@ def pydantic_mismatch(here: Situation) -> Iterator[Fix]:
 
 @recipe("deps.numpy-2")
 def numpy_2(here: Situation) -> Iterator[Fix]:
-    """numpy 2 breaks DeepSpeed before 0.14.4, and torch before 2.3."""
+    """numpy 2 is installed beside a DeepSpeed or a torch that needs numpy 1.
+
+    DeepSpeed before 0.14.4 imports a name that numpy 2 removed, and torch before 2.3 cannot exchange arrays with it.
+    """
     if not between(here.version("python"), "3.13"):
         yield install(here, "Install numpy 1", "numpy==1.26.4")
     if not between(here.version("torch"), before=TORCH_TAKES_NUMPY_2_FROM):
@@ -50,7 +56,10 @@ def numpy_2(here: Situation) -> Iterator[Fix]:
 
 @recipe("deps.setuptools-mismatch")
 def setuptools_mismatch(here: Situation) -> Iterator[Fix]:
-    """torch's op builder needs setuptools, which new venvs lack; torch before 2.2 needs one before 70."""
+    """setuptools is missing, or too new for this torch.
+
+    torch's op builder imports it, and from Python 3.12 a new venv has none. torch before 2.2 needs one before 70.
+    """
     if here["too_new"] or needs_old_setuptools(here.version("torch")):
         yield install(here, "Install a setuptools that this torch can import", OLD_SETUPTOOLS)
     else:
@@ -59,7 +68,10 @@ def setuptools_mismatch(here: Situation) -> Iterator[Fix]:
 
 @recipe("deps.torchvision-mismatch")
 def torchvision_mismatch(here: Situation) -> Iterator[Fix]:
-    """torchvision and torchaudio work only with the torch release, and kind of build, that they were compiled for."""
+    """torchvision or torchaudio was built for another torch than the installed one.
+
+    Each works only with the release, and kind of build, that it was compiled for, so changing torch alone breaks them.
+    """
     package, torch = here["required_by"] or here.word("package"), here.version("torch")
     wanted = f"{package}=={major_minor(pytorch.companion(package, torch))}.*" if torch else package
     matching = (wanted, pinned(here, "torch"), "--index-url", torch_index(here))
@@ -96,7 +108,11 @@ def triton_mismatch(here: Situation) -> Iterator[Fix]:
 
 @recipe("deps.triton-no-driver")
 def triton_no_driver(here: Situation) -> Iterator[Fix]:
-    """Some DeepSpeed releases start triton as they are imported, which raises where no GPU is visible."""
+    """`import deepspeed` fails because triton is installed and no GPU is visible.
+
+    Some DeepSpeed releases start triton, or ask for a GPU on its behalf, as they are imported. Login nodes and image
+    builds meet this.
+    """
     if not here["asks_torch"]:
         yield upgrade_deepspeed(here, "that leaves triton alone without a GPU", first_to_accept("triton", "3.2"))
     yield change_packages(here, "On a machine without GPUs, remove triton", pip(here, "uninstall", "--yes", "triton"))
@@ -104,7 +120,10 @@ def triton_no_driver(here: Situation) -> Iterator[Fix]:
 
 @recipe("deps.ipex-mismatch")
 def ipex_mismatch(here: Situation) -> Iterator[Fix]:
-    """Intel's extension and oneCCL bindings must match torch's minor version. DeepSpeed imports them if they exist."""
+    """Intel's extension for torch, or its oneCCL bindings, was built for another torch, and breaks the import.
+
+    Each must match torch's minor version, and DeepSpeed imports them whenever they are installed.
+    """
     package = "oneccl_bind_pt" if here["package"].startswith("oneccl") else here.word("package")
     yield change_packages(
         here,
@@ -137,11 +156,18 @@ def hf_version_skew(here: Situation) -> Iterator[Fix]:
 
 @recipe("deps.no-sync-conflict")
 def no_sync_conflict(here: Situation) -> Iterator[Fix]:
-    """From 0.16, DeepSpeed refuses no_sync under ZeRO 2 and 3, which some transformers releases call."""
+    """Training with gradient accumulation stops because transformers calls no_sync, which DeepSpeed refuses.
+
+    DeepSpeed does so from 0.16, under ZeRO 2 and 3. transformers calls it from 4.46, and no longer does from 4.47.1.
+    """
     yield install(here, "Install a transformers that does not call it", SOUND_TRANSFORMERS)
 
 
 @recipe("config.fractional-bucket-size")
 def fractional_bucket_size(here: Situation) -> Iterator[Fix]:
-    """Older transformers fills in "auto" with a fraction, which DeepSpeed refuses from 0.15."""
+    """transformers fills in an "auto" size of ZeRO-3 with a fraction, and DeepSpeed refuses it.
+
+    Before 4.45, transformers does not round stage3_prefetch_bucket_size. From 0.15, DeepSpeed takes only a whole
+    number.
+    """
     yield install(here, "Install a transformers that fills in a whole number", SOUND_TRANSFORMERS)

@@ -15,7 +15,11 @@ from ._shared import another_mode, move_cache
 
 @recipe("system.shm-too-small")
 def shm_too_small(here: Situation) -> Iterator[Fix]:
-    """DataLoader workers and NCCL pass data through /dev/shm, and die with a bus error when it is full."""
+    """/dev/shm is too small, full or not writable.
+
+    DataLoader workers and NCCL pass data through it, and die with a bus error when there is no room. Docker gives a
+    container only 64 MiB unless it is asked for more.
+    """
     if "kubernetes" in here.places:
         yield manual(
             "Mount a memory-backed volume there, in the pod's spec and its container",
@@ -38,13 +42,19 @@ def shm_too_small(here: Situation) -> Iterator[Fix]:
 
 @recipe("system.shm-leftovers")
 def shm_leftovers(here: Situation) -> Iterator[Fix]:
-    """Killed jobs leave their files in /dev/shm, and DeepSpeed's CPU all-reduce never removes its own."""
+    """Files of jobs that have ended take up /dev/shm, and with it RAM.
+
+    Killed jobs leave theirs there, and DeepSpeed's CPU all-reduce never removes its own.
+    """
     yield confirm("Remove your files that no process here holds", join(["rm", "--", *here.word("files").split("\0")]))
 
 
 @recipe("system.host-oom")
 def host_oom(here: Situation) -> Iterator[Fix | None]:
-    """The kernel kills a rank that exceeds the RAM or the cgroup's limit. Offloading more makes it worse."""
+    """The job needs more RAM than the machine has, or than its cgroup allows.
+
+    The kernel then kills a rank, which ends with SIGKILL and no traceback. Offloading more to the CPU makes it worse.
+    """
     yield another_mode(here)
     if "kubernetes" in here.places:
         yield manual("Raise the container's limit", "resources: {limits: {memory: 32Gi}}")
@@ -71,7 +81,10 @@ def disk_full(here: Situation) -> Iterator[Fix]:
 
 @recipe("system.open-files-limit")
 def open_files_limit(here: Situation) -> Iterator[Fix]:
-    """Workers pass tensors as file descriptors, and run out of them under a low limit."""
+    """The limit on open files (ulimit -n) is too low.
+
+    DataLoader workers pass each tensor as a file descriptor, and run out of them.
+    """
     hard = int(here["hard"] or 65536)
     if hard >= 1024:
         yield safe("Raise the limit in the shell that starts the job", f"ulimit -n {min(hard, 65536)}")
@@ -81,7 +94,11 @@ def open_files_limit(here: Situation) -> Iterator[Fix]:
 
 @recipe("system.memlock-limit")
 def memlock_limit(here: Situation) -> Iterator[Fix]:
-    """InfiniBand locks the memory that it sends from, and fails under a low limit."""
+    """The limit on locked memory (ulimit -l) is too low for InfiniBand.
+
+    InfiniBand locks the memory that it sends from, so NCCL fails between nodes. Containers and Slurm jobs often inherit
+    a low limit.
+    """
     if not here["hard"]:
         yield safe("Raise the limit in the shell that starts the job", "ulimit -l unlimited")
     if here["hard"] or here.is_from_log:

@@ -39,7 +39,10 @@ def _other_gcc(here: Situation) -> Fix | None:
 
 @recipe("toolchain.cxx-missing")
 def cxx_missing(here: Situation) -> Iterator[Fix | None]:
-    """torch compiles ops with $CXX, or else c++, and nvcc with $CC, or else gcc. That program is missing or broken."""
+    """There is no working C++ compiler, and DeepSpeed compiles its ops when a job first uses them.
+
+    torch runs $CXX, or else c++, and nvcc runs $CC, or else gcc. Slim images and compute nodes often have none.
+    """
     yield from compiler_routes(here)
     yield _build_tools(here)
     yield precompile(here, BUILD_ELSEWHERE)
@@ -47,21 +50,30 @@ def cxx_missing(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("toolchain.gcc-too-old")
 def gcc_too_old(here: Situation) -> Iterator[Fix | None]:
-    """The compiler is older than torch's headers require."""
+    """The C++ compiler is too old for torch's headers, which every op includes.
+
+    Newer torch releases need a newer C++ standard than the default compiler of a long-lived system knows.
+    """
     yield from compiler_routes(here)
     yield _other_gcc(here)
 
 
 @recipe("toolchain.gcc-too-new")
 def gcc_too_new(here: Situation) -> Iterator[Fix | None]:
-    """nvcc refuses a host compiler newer than those it was released for."""
+    """The C++ compiler is too new for this CUDA toolkit.
+
+    nvcc hands host code to gcc, and refuses one newer than those that it was released for.
+    """
     yield from compiler_routes(here)
     yield _other_gcc(here)
 
 
 @recipe("toolchain.linker-missing")
 def linker_missing(here: Situation) -> Iterator[Fix | None]:
-    """The compiler cannot run binutils' assembler or linker. It looks for them on PATH."""
+    """The compiler cannot run the assembler or the linker, as and ld.
+
+    They come with binutils, and the compiler looks for them on PATH.
+    """
     if "/usr/bin" not in here.variables.get("PATH", "/usr/bin").split(":"):
         yield safe("Put the system's programs on PATH", prepend("PATH", "/usr/bin", last=True))
     yield from compiler_routes(here)
@@ -80,14 +92,22 @@ def system_headers_missing(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("toolchain.openmp-missing")
 def openmp_missing(here: Situation) -> Iterator[Fix | None]:
-    """CPU ops use OpenMP. They take its runtime from torch, which brings GCC's, so GCC is the compiler that fits."""
+    """The compiler has no OpenMP, or another OpenMP runtime than torch's.
+
+    DeepSpeed's CPU ops use OpenMP and take its runtime from torch, which brings GCC's. So GCC is the compiler that
+    fits.
+    """
     yield from compiler_routes(here)
     yield _build_tools(here)
 
 
 @recipe("toolchain.ninja-missing")
 def ninja_missing(here: Situation) -> Iterator[Fix | None]:
-    """torch runs the ninja on PATH, even for an op that is already in its cache."""
+    """There is no working ninja on the job's PATH.
+
+    torch runs it for every op that is not prebuilt, even one that is already in its cache. pip puts it in the
+    environment's bin folder, which is on PATH only once the environment is activated.
+    """
     if here["folder"]:
         yield safe("Put the environment's programs on PATH, as activating it does", prepend("PATH", here["folder"]))
     else:
@@ -99,7 +119,10 @@ def ninja_missing(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("toolchain.python-headers-missing")
 def python_headers_missing(here: Situation) -> Iterator[Fix | None]:
-    """Ops include Python.h, which distributions package apart from Python. It must be of the same minor version."""
+    """Python's C headers, such as Python.h, are missing, and every op includes them.
+
+    Distributions package them apart from Python. They must be of the interpreter's minor version.
+    """
     version = major_minor(here.version("python")) or "3.X"
     prefix, commands = conda_prefix(here, f"python-{version}", f"python={version}")
     title = f"Get the headers of Python {version} from conda-forge, without root"
@@ -130,7 +153,10 @@ def python_headers_missing(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("toolchain.libstdcxx-too-old")
 def libstdcxx_too_old(here: Situation) -> Iterator[Fix | None]:
-    """An op needs its compiler's libstdc++, but Python has loaded an older one: conda's, or one on LD_LIBRARY_PATH."""
+    """Python has loaded a libstdc++ that is too old for an op or a package, so a GLIBCXX version is not found.
+
+    Compiled code needs one as new as its compiler's, and conda's, or one on LD_LIBRARY_PATH, is found first.
+    """
     folder = os.path.dirname(here["library"])
     on_library_path = folder in map(os.path.normpath, here.variables.get("LD_LIBRARY_PATH", "").split(":"))
     if here.python_kind == "conda" and folder.startswith(here.prefix):
@@ -148,14 +174,20 @@ def libstdcxx_too_old(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("toolchain.compiler-killed")
 def compiler_killed(here: Situation) -> Iterator[Fix | None]:
-    """Each compiler takes a gigabyte or two for torch's headers, and ninja runs several at once."""
+    """There is too little memory to compile the ops, so the kernel kills the compiler.
+
+    Each compiler takes a gigabyte or two for torch's headers, and ninja runs several at once.
+    """
     yield safe("Run fewer compilers at once", export("MAX_JOBS", here["jobs"] or "1"))
     yield precompile(here, "Where there is more memory, build the ops into DeepSpeed")
 
 
 @recipe("toolchain.path-unsafe")
 def path_unsafe(here: Situation) -> Iterator[Fix | None]:
-    """torch leaves some paths unquoted in its build commands, so a space or shell character in them breaks it."""
+    """The path of the environment or the CUDA toolkit has a space or a shell character, so ops do not build.
+
+    torch leaves some paths unquoted in its build commands.
+    """
     yield precompile(here, "Build the ops into DeepSpeed, with commands that quote their paths")
     if here.prefix and here["path"].startswith(here.prefix):
         plain = os.path.join(here.data_dir, "environment")
