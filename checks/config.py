@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dsdoctor.facts import Job
-from dsdoctor.findings import Finding, Status, fail_if, ok, problem, warn
+from dsdoctor.findings import Finding, fail_if, ok, problem, warn
 from dsdoctor.job import Config, Remark
 from dsdoctor.knowledge.config import OFFLOADS, offload_device, precision, stage
 from dsdoctor.knowledge.huggingface import NAMES
@@ -55,7 +55,7 @@ def _judge(job: Job, config: Config, remark: Remark) -> Iterator[Finding]:
         is_refused = config.reader == "deepspeed" or (not config.reader and not job.launch)
         effect = "which DeepSpeed refuses" if config.reader != "json" else "and only the last counts"
         summary = led_by(at, f"{remark.text} is given twice, {effect}.")
-        status = Status.FAIL if is_refused else Status.WARN
+        status = fail_if(is_refused and not config.doubt)
         yield problem(status, "config.bad-key", summary, values={**values, "key": remark.text, "remove": "yes"}, at=at)
     elif remark.kind == "absent":
         summary = led_by(at, "deepspeed.initialize gets no config: the command has no --deepspeed_config.")

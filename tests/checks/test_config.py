@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from jobs import AUTO, CONFIG, DATA, TRAIN, TRAINER
+from jobs import AUTO, CONFIG, DATA, TRAIN, TRAINER, source
 from machines import advice, merged, problems
 
 YAML = "distributed_type: DEEPSPEED\nnum_processes: 2\ndeepspeed_config:\n  deepspeed_config_file: ds.json\n"
@@ -120,3 +120,11 @@ def test_the_default_clipping_is_a_warning_where_it_changed(project):
     newer = {"packages": {"installed": {"deepspeed": {"version": "0.20.4"}}}}
     assert problems(project.judged(TRAIN)) == {}
     assert problems(project.judged(TRAIN, facts=newer)) == {"config.default-clipping": "warn"}
+
+
+@pytest.mark.parametrize("start", ['{"gradient_clipping": 1.0,\n', "{]"])
+def test_no_fault_is_fatal_in_a_config_that_deepspeed_may_never_get(project, start):
+    project.write("ds.json", json.dumps(CONFIG).replace("{", start, 1))
+    assert project.judged(TRAIN).verdict == "blocked"
+    project.write("train.py", "import os\nos.chdir(elsewhere())\n" + source("train_with_arguments.py"))
+    assert set(problems(project.judged(TRAIN)).values()) == {"warn"}
