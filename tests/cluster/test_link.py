@@ -8,6 +8,9 @@ import pytest
 
 from dsdoctor.cluster.link import Link, Unreachable, landing_command
 from dsdoctor.cluster.node_site import NodeSite
+from dsdoctor.cluster.routes import Route
+from dsdoctor.cluster.survey import Survey
+from dsdoctor.gather.collect import Settings
 
 
 @pytest.fixture
@@ -36,3 +39,11 @@ def test_a_failed_login_gives_its_last_words():
     with contextlib.closing(link), pytest.raises(Unreachable, match="refused") as raised:
         link.hello([], [], [])
     assert raised.value.kind == "login"
+
+
+def test_a_survey_gathers_a_nodes_facts_through_its_link(project):
+    project.write("bin/ssh", '#!/bin/sh\nfor last; do :; done\nexec sh -c "$last"\n').chmod(0o755)
+    (plan,) = project.plans(config="ds.json")
+    route = Route("ssh", {"localhost": 1}, project.env, "", port=0)
+    (observed,) = Survey(plan, route, Settings(60)).run()
+    assert not observed.node.get("obstacle") and observed.facts["machine"]["host"] == os.uname().nodename
