@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dsdoctor.facts import Facts, Failure, Op, Tool
 from dsdoctor.findings import Finding, fail, unexplained
 from dsdoctor.knowledge.cuda import oldest_gcc
+from dsdoctor.knowledge.deepspeed import SPARSE_ATTENTION_NEEDS
 from dsdoctor.phrases import first_line
 from dsdoctor.versions import major
 
@@ -14,10 +15,11 @@ from ._import_errors import known_python_error, version_conflict
 from ._load_errors import diagnose_load
 
 BUILD_PROBLEMS = (
-    "ops.build-failed", "ops.incompatible", "ops.libaio-missing", "ops.library-missing", "ops.prebuild-unsupported",
-    "ops.sparse-attn-unsupported", "system.disk-full", "toolchain.compiler-killed", "toolchain.cxx-missing",
-    "toolchain.gcc-too-old", "toolchain.linker-missing", "toolchain.ninja-missing", "toolchain.openmp-missing",
-    "toolchain.path-unsafe", "toolchain.python-headers-missing", "toolchain.system-headers-missing",
+    "deps.install-damaged", "deps.setuptools-mismatch", "ops.build-failed", "ops.incompatible", "ops.libaio-missing",
+    "ops.library-missing", "ops.prebuild-unsupported", "ops.sparse-attn-unsupported", "system.disk-full",
+    "toolchain.compiler-killed", "toolchain.cxx-missing", "toolchain.gcc-too-old", "toolchain.linker-missing",
+    "toolchain.ninja-missing", "toolchain.openmp-missing", "toolchain.path-unsafe", "toolchain.python-headers-missing",
+    "toolchain.system-headers-missing", "torch.cpu-only-build", "torch.too-new",
 )  # fmt: skip
 
 MISSING_HEADER = re.compile(
@@ -39,8 +41,10 @@ def diagnose_build(facts: Facts, op: Op) -> Iterator[Finding]:
     mysteries = []
     for failure in op.failures:
         if failure is not refusal:
-            cause = _diagnose(facts, op, failure)
-            found.append(cause) if cause else mysteries.append(failure)
+            if cause := _diagnose(facts, op, failure):
+                found.append(cause)
+            else:
+                mysteries.append(failure)
     if op.source == "jit" and any(failure.step in ("builder", "preprocess") for failure in op.failures):
         found += _hidden_faults(facts, op, {finding.id for finding in found})
     explained = any(finding.id != "toolchain.ninja-missing" for finding in found)
@@ -86,7 +90,7 @@ def _unexplained(op: Op, failure: Failure) -> Finding:
 
 def _refusal(facts: Facts, op: Op, failure: Failure) -> Finding:
     if op.name == "sparse_attn":
-        return fail("ops.sparse-attn-unsupported", "sparse_attn needs torch 1.x and triton 1.0.0.", failure.evidence)
+        return fail("ops.sparse-attn-unsupported", f"sparse_attn needs {SPARSE_ATTENTION_NEEDS}.", failure.evidence)
     if op.name == "async_io":
         if facts.packages and not facts.packages.version("setuptools"):
             return fail("deps.setuptools-mismatch", "setuptools is missing, and DeepSpeed's test for libaio needs it.")
@@ -130,6 +134,15 @@ def _resources(facts: Facts, op: Op, failure: Failure) -> Finding | None:
     return None
 
 
+def _compiler_of(facts: Facts) -> Tool:
+    return facts.toolchain.compiler if facts.toolchain else Tool("c++")
+
+
+def _damaged(package: str, lacks: str, evidence: list[str]) -> Finding:
+    summary = f"The installation of {package} lacks {lacks}."
+    return fail("deps.install-damaged", summary, evidence, values={"package": package.lower()})
+
+
 def _no_compiler(facts: Facts, compiler: Tool, evidence: list[str]) -> Finding:
     named = "CXX" in facts.variables
     subject = f"CXX names {compiler.name!r}, which" if named else f"The C++ compiler {compiler.path or compiler.name}"
@@ -143,7 +156,7 @@ def _no_compiler(facts: Facts, compiler: Tool, evidence: list[str]) -> Finding:
 
 
 def _compiler(facts: Facts, op: Op, failure: Failure) -> Finding | None:
-    compiler = facts.toolchain.compiler if facts.toolchain else Tool("c++")
+    compiler = _compiler_of(facts)
     ran_it = failure.step != "builder" or re.search(r"'which'|_compiler", failure.text)
     if not compiler.version and ran_it:
         return _no_compiler(facts, compiler, failure.evidence)
@@ -183,7 +196,7 @@ def _missing_header(facts: Facts, op: Op, failure: Failure) -> Finding | None:
     if not missing:
         return None
     includer, header, evidence = missing[1] or "", missing[2], failure.evidence
-    compiler = facts.toolchain.compiler if facts.toolchain else Tool("c++")
+    compiler = _compiler_of(facts)
     in_python = facts.python and includer.startswith(facts.python.include_dir) and re.search(r"py|object", header)
     if in_python or re.search(r"(^|/)(Python|pyconfig|patchlevel|frameobject|structmember)\.h$", header):
         return _no_python_header(facts, header, evidence)
@@ -192,27 +205,23 @@ def _missing_header(facts: Facts, op: Op, failure: Failure) -> Finding | None:
     if header == "omp.h":
         return fail("toolchain.openmp-missing", f"{compiler.path} has no omp.h, OpenMP's header.", evidence)
     if header.startswith(("torch/", "ATen/", "c10/", "pybind11/")):
-        summary = f"The installation of torch lacks its header {header}."
-        return fail("deps.install-damaged", summary, evidence, values={"package": "torch"})
+        return _damaged("torch", f"its header {header}", evidence)
     if re.match(r"nccl|oneapi/|cutlass/", header):
         summary = f"{op.name} needs the header {header}, which was not found."
         return fail("ops.library-missing", summary, evidence, values={"library": header})
-    if re.fullmatch(r"\w+", header) and 0 < major(compiler.version) < oldest_gcc(
-        facts.torch.version if facts.torch else ""
-    ):
+    oldest = oldest_gcc(facts.torch.version if facts.torch else "")
+    if re.fullmatch(r"\w+", header) and 0 < major(compiler.version) < oldest:
         return _too_old(facts, f"it has no <{header}>", evidence)
     if "/deepspeed/" in includer and not re.search(rf"#include <{re.escape(header)}>", failure.text):
-        summary = f"The installation of DeepSpeed lacks its file {header}."
-        return fail("deps.install-damaged", summary, evidence, values={"package": "deepspeed"})
+        return _damaged("DeepSpeed", f"its file {header}", evidence)
     if header.endswith((".cpp", ".cu")):
-        summary = f"The installation of DeepSpeed lacks its source {header}."
-        return fail("deps.install-damaged", summary, evidence, values={"package": "deepspeed"})
+        return _damaged("DeepSpeed", f"its source {header}", evidence)
     summary = f"{compiler.path} cannot find the system header {header}."
     return fail("toolchain.system-headers-missing", summary, evidence)
 
 
 def _too_old(facts: Facts, why: str, evidence: list[str]) -> Finding:
-    compiler = facts.toolchain.compiler if facts.toolchain else Tool("c++")
+    compiler = _compiler_of(facts)
     torch = facts.torch.version if facts.torch else ""
     summary = f"{compiler.path} is {compiler.label}, too old for torch {torch}: {why}."
     return fail("toolchain.gcc-too-old", summary, evidence)
@@ -251,8 +260,7 @@ def _linking(facts: Facts, op: Op, failure: Failure) -> Finding | None:
     if re.fullmatch(r"(c10|torch)_cuda", name) and facts.torch and not facts.torch.cuda:
         return fail("torch.cpu-only-build", f"torch {facts.torch.version} is built without CUDA.", evidence)
     if name.startswith(("c10", "torch")):
-        summary = f"The installation of torch lacks its library {name}."
-        return fail("deps.install-damaged", summary, evidence, values={"package": "torch"})
+        return _damaged("torch", f"its library {name}", evidence)
     if missing[2] or name in ("stdc++", "c", "m", "gcc", "gcc_s"):
         summary = (
             f"The linker cannot find {missing[2] or '-l' + name}, which belongs to the C and C++ development files."
@@ -269,6 +277,5 @@ def _builder(facts: Facts, op: Op, failure: Failure) -> Finding | None:
         summary = f"{op.name} needs a library that is not set up: {first_line(failure.message.partition(': ')[2])}."
         return fail("ops.library-missing", summary, failure.evidence, values={"library": optional[0]})
     if re.search(r"FileNotFoundError: .*/csrc/", failure.message):
-        summary = f"The installation of DeepSpeed lacks {first_line(failure.message.rpartition(': ')[2])}."
-        return fail("deps.install-damaged", summary, failure.evidence, values={"package": "deepspeed"})
+        return _damaged("DeepSpeed", first_line(failure.message.rpartition(": ")[2]), failure.evidence)
     return known_python_error(facts, failure)

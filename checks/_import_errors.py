@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 from dsdoctor.facts import Facts, Failure, Interruption
 from dsdoctor.findings import Finding, fail
@@ -9,16 +10,17 @@ from dsdoctor.knowledge.deepspeed import DISTRIBUTIONS, incompatibilities, torch
 from dsdoctor.phrases import first_line, listing
 from dsdoctor.versions import major
 
-from .accelerator import NO_GPU_CAUSES
+from ._causes import NO_GPU_CAUSES
 
 IMPORT_PROBLEMS = (
     "accelerator.invalid", "cuda.home-wrong", "cuda.toolkit-missing", "deps.hf-version-skew", "deps.import-failed",
     "deps.install-damaged", "deps.ipex-mismatch", "deps.numpy-2", "deps.package-missing", "deps.pydantic-mismatch",
     "deps.requirement-unmet", "deps.setuptools-mismatch", "deps.torchvision-mismatch", "deps.triton-mismatch",
-    "deps.triton-no-driver", "python.version-unsupported", "toolchain.libstdcxx-too-old", "torch.cuda-libs-shadowed",
-    "torch.too-new", "torch.too-old",
+    "deps.triton-no-driver", "python.broken", "python.version-unsupported", "toolchain.libstdcxx-too-old",
+    "torch.cuda-libs-shadowed", "torch.too-new", "torch.too-old",
 )  # fmt: skip
 
+OLD_LIBSTDCXX = re.compile(r"(/[^:\n]*libstdc\+\+\.so[^:]*): version .((?:GLIBCXX|CXXABI)_[\d.]+). not found")
 CULPRITS = {
     "intel_extension_for_pytorch": "deps.ipex-mismatch",
     "oneccl_bindings_for_pytorch": "deps.ipex-mismatch",
@@ -77,7 +79,7 @@ def _said(failure: Failure) -> str:
 
 
 def _loader_conflict(facts: Facts, failure: Failure) -> Finding | None:
-    if old := re.search(r"(/.*libstdc\+\+\.so\S*): version .((?:GLIBCXX|CXXABI)_[\d.]+). not found", failure.message):
+    if old := OLD_LIBSTDCXX.search(failure.message):
         summary = f"Python loads {os.path.normpath(old[1])}, which lacks the {old[2]} that `{failure.step}` needs."
         return fail(
             "toolchain.libstdcxx-too-old", summary, failure.evidence, values={"library": os.path.normpath(old[1])}
@@ -129,6 +131,8 @@ def _missing_module(facts: Facts, failure: Failure) -> Finding | None:
         return None
     package = DISTRIBUTIONS.get(missing[1], missing[1].replace("_", "-").lower())
     if missing[1].startswith("_"):
+        if missing[1] not in sys.stdlib_module_names and not missing[1].startswith("_sysconfigdata"):
+            return None  # A private part of some package, whose name it does not tell.
         summary = f"This Python was built without its module {missing[1]}, which `{failure.step}` needs."
         return fail("python.broken", summary, failure.evidence)
     if _version(facts, package):
@@ -195,7 +199,9 @@ def _unmet_requirement(facts: Facts, failure: Failure) -> Finding | None:
 
 
 def _damage(facts: Facts, failure: Failure) -> Finding | None:
-    signs = r"cannot open shared object|file too short|invalid ELF|No module named '|null bytes|pydantic-core version"
+    signs = (
+        r"cannot open shared object|file too short|invalid ELF|No module named '(?!_)|null bytes|pydantic-core version"
+    )
     if not re.search(signs, failure.message):
         return None
     owner = re.search(r"No module named '(\w+)|-packages/(\w+)/", failure.message + " " + failure.origin)

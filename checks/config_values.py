@@ -4,16 +4,26 @@ from collections.abc import Iterator, Mapping
 
 from dsdoctor.facts import Facts, Job
 from dsdoctor.findings import Finding, ok
-from dsdoctor.knowledge.config import CLIPS_BY_DEFAULT_FROM, OFFLOADS, nvme_paths, offload_device, precision, stage
+from dsdoctor.knowledge.config import (
+    BOTH_PRECISIONS_ERROR,
+    CLIPS_BY_DEFAULT_FROM,
+    OFFLOADS,
+    OPTIMIZER_STATE_BYTES,
+    nvme_paths,
+    offload_device,
+    precision,
+    stage,
+)
+from dsdoctor.knowledge.deepspeed import REFUSES_PRECISION_FROM
 from dsdoctor.phrases import listing, size
 from dsdoctor.plugins import check
 from dsdoctor.ranks import used_devices
 from dsdoctor.unknowns import is_known
 from dsdoctor.versions import between
 
+from ._causes import NO_GPU_CAUSES
 from ._config import REMOVE, about_key
 from ._places import as_written
-from .accelerator import NO_GPU_CAUSES
 
 NUMBERS = (
     "gradient_clipping",
@@ -35,7 +45,7 @@ def both_precisions(facts: Facts, job: Job) -> Iterator[Finding]:
         all(getattr(config.arguments.get(f"{kind}.enabled"), "value", None) for kind in ("fp16", "bf16"))
         and job.framework == "trainer"
     )
-    if is_on or any("cannot be simultaneously enabled" in each.message for each in rejections):
+    if is_on or any(BOTH_PRECISIONS_ERROR in each.message for each in rejections):
         why = ', because this DeepSpeed takes "auto" for true' if not is_on and job.framework == "script" else ""
         yield about_key(config, "fp16.enabled", "config.fp16-and-bf16", f"fp16 and bf16 are both on{why}.", value=False)
 
@@ -55,7 +65,7 @@ def device(facts: Facts, job: Job) -> Iterator[Finding]:
             ("bfloat16" if config.get("bfloat16") and kind == "bf16" else kind) + ".enabled",
             f"config.{kind}-unsupported",
         )
-        is_checked = between(deepspeed.version, "0.13.0" if kind == "fp16" else "0.16.0") or job.framework == "trainer"
+        is_checked = between(deepspeed.version, REFUSES_PRECISION_FROM[kind]) or job.framework == "trainer"
         sentence = f"{kind} is on, and DeepSpeed {deepspeed.version} does not support it on {where}."
         yield about_key(
             config, key, id, sentence, fatal=is_checked, value=False, follows=NO_GPU_CAUSES, needs_environment=True
@@ -152,7 +162,7 @@ def nvme(facts: Facts, job: Job) -> Iterator[Finding]:
         if not config or not folder:
             continue
         needed = (
-            12 * facts.model.parameters
+            OPTIMIZER_STATE_BYTES * facts.model.parameters
             if facts.model and not job.trains_part and offload_device(config.filled, OFFLOADS[0]) == "nvme"
             else 0
         )

@@ -8,11 +8,22 @@ from shlex import join, quote
 
 from dsdoctor.actions import Command, CudaWheels
 from dsdoctor.findings import Fix
-from dsdoctor.knowledge.cuda import CONDA_TOOLKIT_LINKS, conda_toolkit, devel_image, newest_gcc, oldest_gcc
+from dsdoctor.knowledge.cuda import (
+    CONDA_TOOLKIT_LINKS,
+    compiler_wheels,
+    conda_toolkit,
+    devel_image,
+    newest_gcc,
+    oldest_gcc,
+)
+from dsdoctor.knowledge.places import OCI_CONTAINERS
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major, major_minor
 
-from ._commands import conda_prefix, export, link, manual, pip, python, safe
+from ._commands import export, link, python
+from ._fixes import manual, safe
+from ._pip import pip
+from ._system_packages import conda_prefix
 
 # The libstdc++ of most systems can load what it builds.
 PREFERRED_GCC = 12
@@ -28,23 +39,28 @@ def proved_toolchain(here: Situation) -> Fix | None:
     return safe(title, *(export(name, value) for name, value in proved.items()))
 
 
-def gcc_range(here: Situation) -> tuple[int, int]:
+def _gcc_range(here: Situation) -> tuple[int, int]:
     newest = int(here["newest"]) if here["newest"] else newest_gcc(here.nvcc)
     return int(here["oldest"] or oldest_gcc(here.version("torch"))), newest or 99
 
 
+def gcc_to_get(here: Situation) -> int:
+    oldest, newest = _gcc_range(here)
+    return min(max(PREFERRED_GCC, oldest), newest)
+
+
 def compiler_routes(here: Situation) -> Iterator[Fix | None]:
-    oldest, newest = gcc_range(here)
+    oldest, newest = _gcc_range(here)
     yield proved_toolchain(here)
     modules = [name for name, version in _modules(here, "gcc|gnu") if oldest <= major(version) <= newest]
     if modules:
         yield manual(
             "Load a compiler module (not tried)", join(["module", "load", modules[-1]]), "export CC=gcc CXX=g++"
         )
-    yield conda_compiler(here, min(max(PREFERRED_GCC, oldest), newest))
+    yield _conda_compiler(here, gcc_to_get(here))
 
 
-def conda_compiler(here: Situation, version: int) -> Fix:
+def _conda_compiler(here: Situation, version: int) -> Fix:
     platform = "aarch64" if here.arch == "aarch64" else "64"
     prefix, commands = conda_prefix(here, f"gcc-{version}", f"gxx_linux-{platform}={version}", megabytes=200)
     stem = f"{prefix}/bin/{here.arch}-conda-linux-gnu-"
@@ -57,8 +73,12 @@ def conda_compiler(here: Situation, version: int) -> Fix:
 
 
 def toolkit_routes(here: Situation) -> Iterator[Fix | None]:
-    version = major_minor(here.torch_cuda)
     yield proved_toolchain(here)
+    yield from untried_toolkits(here)
+
+
+def untried_toolkits(here: Situation) -> Iterator[Fix]:
+    version = major_minor(here.torch_cuda)
     if not version:
         yield manual(
             "Point CUDA_HOME at a whole toolkit of the version that torch was built for; `dsdoctor fix` fetches one",
@@ -74,7 +94,7 @@ def toolkit_routes(here: Situation) -> Iterator[Fix | None]:
     if between(version, "13") and here.version("nvidia-cusparse"):
         yield _toolkit_from_wheels(here, version)
     yield toolkit_from_conda(here, version)
-    if {"docker", "podman", "kubernetes"}.intersection(here.places):
+    if OCI_CONTAINERS.intersection(here.places):
         yield manual("Build the image on a devel base, which has the toolkit", f"FROM {devel_image(version)}")
 
 
@@ -88,7 +108,7 @@ def _toolkit_from_wheels(here: Situation, version: str) -> Fix:
     owner = zlib.crc32(os.fsencode(here.site_packages))  # It links into that environment, and so is that one's alone.
     folder, part = os.path.join(here.data_dir, f"cuda-{version}-wheels-{owner:08x}"), f"nvidia/cu{major(version)}"
     home = f"{folder}/{part}"
-    wheels = [f"nvidia-{name}=={version}.*" for name in ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl")]
+    wheels = compiler_wheels(version)
     fetch = pip(here, "install", "--no-deps", "--target", folder, *wheels)
     joining = (
         join(["cp", "-rs", "--backup=none", "--remove-destination", f"{here.site_packages}/{part}/.", home]),

@@ -5,11 +5,21 @@ from collections.abc import Iterator
 from shlex import join, quote
 
 from dsdoctor.findings import Fix
-from dsdoctor.knowledge.launchers import PORT_FLAG, RANKS_FLAG
+from dsdoctor.knowledge.launchers import (
+    DEFAULT_PORT,
+    package_of,
+    port_flag,
+    ranks_flag,
+    variables_of_a_lone_rank,
+)
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import install, manual, prepend, safe, system_packages
+from ._commands import prepend
+from ._fixes import manual, safe
+from ._pip import install
+from ._shared import LAUNCH_ON_EACH_NODE, remove_byte_order_mark
+from ._system_packages import system_packages
 
 SPELT = {
     "torch.distributed.launch": "python -m torch.distributed.launch",
@@ -29,7 +39,7 @@ def _with_flag(here: Situation, *flag: str) -> str:
 @recipe("launch.command-not-found")
 def command_not_found(here: Situation) -> Iterator[Fix]:
     """The shell will not find the launcher, usually because its environment is not activated."""
-    package = {"accelerate": "accelerate", "deepspeed": "deepspeed", "torchrun": "torch"}.get(here.word("program"))
+    package = package_of(here["program"])
     if here.is_from_log:
         yield manual("Activate the job's environment in the script that starts it", ". ENVIRONMENT/bin/activate")
     elif package and here.versions and not here.version(package):
@@ -41,7 +51,10 @@ def command_not_found(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.script-not-found")
 def script_not_found(here: Situation) -> Iterator[Fix]:
-    """The entry script is not there, seen from the job's working folder."""
+    """The training script that the command names does not exist.
+
+    A relative path is taken from the job's working folder, which need not be that of the launch script.
+    """
     yield manual(
         "Find it, and start the job from that folder", join(["find", ".", "-name", os.path.basename(here.word("path"))])
     )
@@ -55,7 +68,10 @@ def bad_arguments(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.accelerate-config")
 def accelerate_config(here: Situation) -> Iterator[Fix]:
-    """accelerate cannot use its YAML. With deepspeed_config_file, precision and ZeRO settings belong in that file."""
+    """accelerate cannot use its YAML config: the file is missing or malformed, or its settings conflict.
+
+    With deepspeed_config_file, the precision and ZeRO settings belong in that file and are refused in the YAML.
+    """
     place = f"line {here['line']} of " if here["line"] not in ("", "0") else ""
     yield manual(
         f"Correct {place}the YAML, or write a new one",
@@ -65,7 +81,11 @@ def accelerate_config(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.include-visible-devices")
 def include_visible_devices(here: Situation) -> Iterator[Fix]:
-    """--include counts the machine's devices from 0, and the launcher then overwrites CUDA_VISIBLE_DEVICES."""
+    """The deepspeed launcher refuses the choice of devices, or uses others than were meant.
+
+    --include counts all of the machine's devices from 0. With it, --exclude or --num_gpus, the launcher discards
+    CUDA_VISIBLE_DEVICES and sets its own.
+    """
     if here["visible"]:
         yield manual(
             "Name the devices once, in place of both", _with_flag(here, "--include", f"localhost:{here['visible']}")
@@ -81,26 +101,36 @@ def include_visible_devices(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.too-many-ranks")
 def too_many_ranks(here: Situation) -> Iterator[Fix]:
-    """Each rank takes the GPU of its own number, so there must be as many GPUs."""
-    flag = RANKS_FLAG.get(here["launcher"] or "deepspeed", "--nproc_per_node")
+    """The launcher starts more ranks on a node than the node has GPUs for the job.
+
+    Each rank takes the GPU of its own number, so the last ones ask for a device that does not exist.
+    """
+    flag = ranks_flag(here["launcher"] or "deepspeed")
     yield manual("Start one rank for each GPU", _with_flag(here, flag, here["ranks"] or "N"))
 
 
 @recipe("launch.port-in-use")
 def port_in_use(here: Situation) -> Iterator[Fix]:
-    """Another job, or a rank left over from one, holds the port. The launcher does not look for another."""
-    free = here["free"] or ("29502" if here["port"] == "29501" else "29501")
+    """The first rank cannot listen on the port on which the ranks meet.
+
+    Usually another job, or a rank left over from one, holds it: every job takes the same port unless it is given
+    another.
+    """
+    free = here["free"] or str(DEFAULT_PORT + (2 if here["port"] == str(DEFAULT_PORT + 1) else 1))
     if here["launcher"] == "python":
         yield manual("Choose another", f"export MASTER_PORT={quote(free)}")
     else:
-        flag = PORT_FLAG.get(here["launcher"], "--master_port")
+        flag = port_flag(here["launcher"])
         yield manual("Choose another, before the script's name", _with_flag(here, flag, free))
     yield manual("See who holds it", join(["ss", "-ltnp", f"sport = :{here.word('port')}"]))
 
 
 @recipe("launch.local-rank-arg")
 def local_rank_arg(here: Situation) -> Iterator[Fix]:
-    """The launcher adds a rank flag to the script's arguments. torch 2 spells it with a dash."""
+    """The launcher adds a rank flag to the script's arguments, and the script's parser refuses it.
+
+    deepspeed adds --local_rank. From torch 2, torch.distributed.launch spells it --local-rank.
+    """
     flag = "--use_env" if here["launcher"] == "torch.distributed.launch" else "--no_local_rank"
     yield manual("Stop the launcher from adding it; ranks still get LOCAL_RANK", _with_flag(here, flag))
     yield manual("Accept it in the script", 'parser.add_argument("--local_rank", "--local-rank", type=int, default=-1)')
@@ -108,8 +138,11 @@ def local_rank_arg(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.flag-after-script")
 def flag_after_script(here: Situation) -> Iterator[Fix]:
-    """Everything after the script's name belongs to the script."""
-    flags = [word for flag in here["flags"].split() for word in (flag, "VALUE")]
+    """A flag of the launcher's, such as --master_port, comes after the script's name.
+
+    Everything there goes to the script, so the launcher never sees the flag, and the script may refuse it.
+    """
+    flags = [word for flag in (here["flags"] or "--FLAG").split() for word in (flag, "VALUE")]
     yield manual("Move it before the script", _with_flag(here, *flags, here["script"] or "SCRIPT"))
 
 
@@ -121,29 +154,40 @@ def argument_unknown(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.mpi4py-missing")
 def mpi4py_missing(here: Situation) -> Iterator[Fix]:
-    """Started without a launcher, DeepSpeed asks MPI for its rank."""
+    """DeepSpeed tries to import mpi4py, which is not installed, because nothing told it its rank.
+
+    A launcher sets RANK, WORLD_SIZE and the like. Started without them, as by plain `python`, DeepSpeed asks MPI
+    instead.
+    """
     if here["mpi"]:
         yield install(here, "Install mpi4py, through which it reads mpirun's ranks", "mpi4py")
     yield manual(
         "Start it through a launcher", join(["deepspeed", "--no_local_rank", here["script"] or "SCRIPT", "..."])
     )
-    variables = "RANK=0 LOCAL_RANK=0 WORLD_SIZE=1 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500"
+    variables = " ".join(f"{name}={value}" for name, value in variables_of_a_lone_rank().items())
     yield manual("For one process, set what a launcher would", f"export {variables}")
 
 
 @recipe("launch.hostfile-invalid")
 def hostfile_invalid(here: Situation) -> Iterator[Fix]:
-    """Each line of a hostfile is `name slots=N`, with every name once."""
+    """The deepspeed launcher cannot use the hostfile.
+
+    Each line must be `name slots=N`, with at least one host, every name once, and no byte order mark.
+    """
     if here["kind"] == "bom":
-        yield manual("Remove the mark", join(["sed", "-i", r"1s/^\xef\xbb\xbf//", "--", here.word("file")]))
+        yield remove_byte_order_mark(here)
     yield manual("Write each host once, in this form", "node1 slots=8")
 
 
 @recipe("launch.fewer-nodes")
 def fewer_nodes(here: Situation) -> Iterator[Fix]:
-    """A launcher uses only the nodes that it is told of, and ends without an error."""
+    """The job would run on fewer nodes than it was given, with no error.
+
+    A launcher uses only the nodes that it is told of. It does not read Slurm's allocation, and deepspeed falls back to
+    one node when its hostfile is missing.
+    """
     if here["nodes"]:
-        meet = '--rdzv_backend c10d --rdzv_endpoint "$(hostname):29500" --rdzv_id "$SLURM_JOB_ID"'
+        meet = f'--rdzv_backend c10d --rdzv_endpoint "$(hostname):{DEFAULT_PORT}" --rdzv_id "$SLURM_JOB_ID"'
         yield manual(
             "Start a launcher on each node",
             f"srun --ntasks-per-node 1 torchrun --nnodes {quote(here['nodes'])} --nproc_per_node gpu {meet} ...",
@@ -155,9 +199,9 @@ def fewer_nodes(here: Situation) -> Iterator[Fix]:
 
 @recipe("launch.pdsh-missing")
 def pdsh_missing(here: Situation) -> Iterator[Fix | None]:
-    """The deepspeed launcher reaches other nodes with pdsh, which pip does not install."""
+    """The deepspeed launcher needs pdsh to start ranks on other nodes, and none is on PATH.
+
+    It is a system package, which pip does not install.
+    """
     yield system_packages(here, "pdsh", "pdsh", "pdsh pdsh-rcmd-ssh")
-    yield manual(
-        "Start the launcher on each node yourself",
-        "deepspeed --no_ssh --node_rank N --master_addr HOST --hostfile FILE ...",
-    )
+    yield LAUNCH_ON_EACH_NODE

@@ -1,50 +1,20 @@
-"""Ops, and the caches that they are built in."""
+"""Ops that do not build, load or run, and the libraries that some need."""
 
 import os
 from collections.abc import Iterator
-from shlex import join, quote
+from shlex import join
 
-from dsdoctor.actions import Command, NewCache
 from dsdoctor.findings import Fix
+from dsdoctor.knowledge.deepspeed import JIT_CACHE_VARIABLE, build_variable
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import (
-    build_ops,
-    conda_prefix,
-    confirm,
-    export,
-    install,
-    manual,
-    precompile,
-    prepend,
-    python,
-    recheck,
-    reinstall,
-    reinstall_with_ops,
-    remove,
-    safe,
-    system_packages,
-    unset,
-)
+from ._commands import export, prepend, python, recheck, remove, unset
+from ._fixes import confirm, manual, safe
+from ._pip import install, reinstall
+from ._precompiling import build_ops, precompile, reinstall_with_ops
+from ._system_packages import conda_prefix, system_packages
 from ._toolchains import proved_toolchain
-
-
-def move_cache(here: Situation, parent: str = "") -> Fix:
-    """To a private folder, by default on a local disk; mktemp makes sure that nobody else prepared it."""
-    variable, title = (
-        here["variable"] or "TORCH_EXTENSIONS_DIR",
-        "Use a new folder among dsdoctor's" if parent else "Use a private folder on this node",
-    )
-    making = [Command(join(["mkdir", "-p", parent]))] if parent else []
-    parent = parent or ("/var/tmp" if here["folder"].startswith("/tmp") else "/tmp")
-    text = f'export {variable}="$(mktemp -d {quote(f"{parent}/{variable.lower()}.XXXXXX")})"'
-    return safe(title, *making, Command(text, NewCache(variable, parent)))
-
-
-def _lasting_cache(here: Situation) -> Fix:
-    """Unlike /tmp, it outlives a reboot and is on every node."""
-    return move_cache(here, os.path.join(here.data_dir, "caches"))
 
 
 def _rebuild(here: Situation) -> Iterator[Fix | None]:
@@ -68,54 +38,13 @@ def _rebuild(here: Situation) -> Iterator[Fix | None]:
         yield safe("Build it for real, and show the whole error", recheck(here, "--deep", "-v"))
 
 
-@recipe("ops.stale-lock")
-def stale_lock(here: Situation) -> Iterator[Fix]:
-    """Up to torch 2.13, a build that is killed leaves its lock file, and every later job waits on it for ever."""
-    if here.is_from_log:
-        locks = join(["find", here["root"] or "TORCH_EXTENSIONS_DIR", "-name", "lock", "-delete"])
-        yield manual("While no job that shares the cache is building, remove the lock", locks)
-        yield _lasting_cache(here)
-    elif here["holder"]:
-        yield manual("Let the stopped build go on", join(["kill", "-CONT", here["holder"]]))
-    elif here["network"]:
-        yield _lasting_cache(here)
-        yield manual("If no other node is building there, remove the lock", join(["rm", "--", here.word("lock")]))
-    else:
-        yield confirm("Remove the lock", remove(here.word("lock")))
-        yield _lasting_cache(here)
-
-
-@recipe("ops.build-in-progress")
-def build_in_progress(here: Situation) -> Iterator[Fix]:
-    """Another process is compiling the op. Jobs that share its cache wait for it."""
-    yield safe("Wait for it", f"tail --pid={int(here['holder'] or 0)} -f /dev/null")
-    yield move_cache(here)
-
-
-@recipe("ops.cache-not-writable")
-def cache_not_writable(here: Situation) -> Iterator[Fix | None]:
-    """torch writes to its JIT cache at every load, and DeepSpeed may create triton's as it is imported."""
-    yield _lasting_cache(here)
-    yield move_cache(here)
-    yield precompile(here, "Build the ops into DeepSpeed, so that jobs need no cache") if here.ops else None
-
-
-@recipe("ops.cache-noexec")
-def cache_noexec(here: Situation) -> Iterator[Fix]:
-    """The JIT cache is on a file system from which no library may be loaded."""
-    yield move_cache(here)
-    yield _lasting_cache(here)
-
-
-@recipe("deps.triton-cache-on-nfs")
-def triton_cache_on_nfs(here: Situation) -> Iterator[Fix]:
-    """Ranks lock triton's autotuning table as they exit, which can stall on NFS."""
-    yield move_cache(here)
-
-
 @recipe("ops.built-for-other-torch")
 def built_for_other_torch(here: Situation) -> Iterator[Fix | None]:
-    """A prebuilt or cached op was compiled against another torch. Neither is rebuilt when torch changes."""
+    """A prebuilt or cached op was compiled against another torch or Python.
+
+    An op uses torch's C++ interface, which changes between releases, and is not always built again when torch is
+    changed. It then fails to load, often with an undefined symbol.
+    """
     yield from _rebuild(here)
 
 
@@ -127,7 +56,11 @@ def library_damaged(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("ops.illegal-instruction")
 def illegal_instruction(here: Situation) -> Iterator[Fix | None]:
-    """CPU ops are built with -march=native, and crash on a processor with fewer instructions than the builder's."""
+    """A CPU op dies with SIGILL, because it was built for a processor with instructions that this one lacks.
+
+    DeepSpeed builds with -march=native, so an image, or a cache in a shared home, can carry one machine's code to
+    another.
+    """
     if here["unlike"]:
         yield manual(
             "Build the ops into DeepSpeed, for a processor that every node can stand in for",
@@ -137,14 +70,17 @@ def illegal_instruction(here: Situation) -> Iterator[Fix | None]:
     if here["source"] == "cached" or here["root"]:
         root = join([here["root"] or os.path.dirname(here["folder"])])
         processor = "$(grep -m1 -E '^(flags|Features)' /proc/cpuinfo | cksum | cut -d' ' -f1)"
-        command = f'export TORCH_EXTENSIONS_DIR={root}-"{processor}"'
+        command = f'export {JIT_CACHE_VARIABLE}={root}-"{processor}"'
         yield safe("Keep one cache for each kind of processor", command)
     yield from _rebuild(here)
 
 
 @recipe("ops.crashes")
 def crashes(here: Situation) -> Iterator[Fix | None]:
-    """The process dies while an op is loaded or takes a step."""
+    """The process dies with a signal while an op is loaded or takes a step.
+
+    The op's library may be damaged, or built for another torch or with another compiler's runtime.
+    """
     yield from _rebuild(here)
 
 
@@ -156,7 +92,10 @@ def load_failed(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("ops.wrong-results")
 def wrong_results(here: Situation) -> Iterator[Fix | None]:
-    """An optimizer op runs, but its numbers are not torch's. Do not train with it."""
+    """An optimizer op runs, but its results differ from those of torch's own optimizer.
+
+    The compiler, its flags or a damaged build may be at fault. Do not train with it.
+    """
     yield from _rebuild(here)
 
 
@@ -169,13 +108,19 @@ def build_failed(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("ops.prebuilt-ignored")
 def prebuilt_ignored(here: Situation) -> Iterator[Fix | None]:
-    """Ops prebuilt for one accelerator are ignored on another. An image built with no GPU records cpu."""
+    """DeepSpeed ignores its prebuilt ops and compiles them again, because they were built for another accelerator.
+
+    An image that is built with no GPU visible records them for the CPU.
+    """
     yield precompile(here, f"Build them for the {here.accelerator or 'present'} accelerator")
 
 
 @recipe("ops.not-supported")
 def not_supported(here: Situation) -> Iterator[Fix]:
-    """DeepSpeed has this op, but not for the accelerator in use."""
+    """DeepSpeed has this op, but not for the accelerator in use.
+
+    Most ops need a GPU, and DeepSpeed picks its CPU accelerator where none is visible.
+    """
     if here.accelerator == "cpu" and here.torch_cuda:
         yield manual(
             "To build for GPUs from here, say which: 8.0 is A100, 9.0 H100",
@@ -188,7 +133,10 @@ def not_supported(here: Situation) -> Iterator[Fix]:
 
 @recipe("ops.incompatible")
 def incompatible(here: Situation) -> Iterator[Fix]:
-    """The op's own builder says that this machine lacks something that it needs."""
+    """DeepSpeed refuses to build an op, because the op's own test finds that this machine lacks something.
+
+    The builder's warning names it: a library, a package, or a version of torch or CUDA.
+    """
     if "async_io" in here.ops:
         yield safe(
             "Let DeepSpeed's test use the default C compiler and no other flags", unset("CC", "CFLAGS", "LDFLAGS")
@@ -198,13 +146,22 @@ def incompatible(here: Situation) -> Iterator[Fix]:
 
 @recipe("ops.sparse-attn-unsupported")
 def sparse_attention(here: Situation) -> Iterator[Fix]:
-    """Sparse attention needs torch 1.x and triton 1.0.0. It matters only to a config with a sparse_attention block."""
-    yield manual("Leave it out, and take sparse_attention out of the config", export("DS_BUILD_SPARSE_ATTN", "0"))
+    """The sparse_attn op cannot be built, because it needs torch 1.x and triton 1.0.0.
+
+    It matters only to a config with a sparse_attention block, and to an install that builds every op.
+    """
+    yield manual(
+        "Leave it out, and take sparse_attention out of the config", export(build_variable("sparse_attn"), "0")
+    )
 
 
 @recipe("ops.libaio-missing")
 def libaio_missing(here: Situation) -> Iterator[Fix | None]:
-    """async_io, which NVMe offload uses, needs libaio's header and library. JIT builds ignore CFLAGS and LDFLAGS."""
+    """libaio's header or library is missing, so the async_io op does not build or load.
+
+    Only NVMe offload needs that op. DeepSpeed's warning suggests CFLAGS and LDFLAGS, but a build at run time ignores
+    them.
+    """
     prefix, commands = conda_prefix(here, "libaio", "libaio", "--no-deps", megabytes=1)
     paths = {"CPATH": "include", "LIBRARY_PATH": "lib", "LD_LIBRARY_PATH": "lib"}
     exports = (prepend(name, f"{prefix}/{folder}") for name, folder in paths.items())
@@ -216,7 +173,10 @@ def libaio_missing(here: Situation) -> Iterator[Fix | None]:
 
 @recipe("ops.library-missing")
 def library_missing(here: Situation) -> Iterator[Fix]:
-    """The op needs a library that DeepSpeed does not bring: oneCCL, CUTLASS, NCCL's header or deepspeed-kernels."""
+    """An op needs a library that the compiler, the linker or the loader does not find.
+
+    DeepSpeed does not bring those that only some ops use, such as oneCCL, CUTLASS, NCCL's header and deepspeed-kernels.
+    """
     library = here.word("library").lower()
     if "ccl_root" in library or "oneapi" in library or library.startswith(("ccl", "libccl")):
         fix = install(here, "Install oneCCL, and say where it is", "oneccl-devel")
@@ -241,5 +201,9 @@ def library_missing(here: Situation) -> Iterator[Fix]:
 
 @recipe("ops.build-failed-elsewhere")
 def build_failed_elsewhere(here: Situation) -> Iterator[Fix]:
-    """One rank compiles an op while the others wait. When it fails, they report only that the library is missing."""
+    """A rank cannot load an op because another rank failed to compile it.
+
+    One rank compiles while the others wait. Only that one prints the compiler's error; the rest report that the library
+    is missing.
+    """
     yield safe("Build it in one process, which shows the compiler's error", recheck(here, "--deep"))

@@ -38,6 +38,14 @@ IMPORTS_WITHOUT_NVCC_FROM = "0.19.5"
 READS_TWO_DIGIT_CAPABILITIES_FROM = "0.16.4"
 JIT_HONOURS_ARCH_LIST_FROM = "0.19.0"
 HAS_CPU_FALLBACK_FROM = "0.14.1"
+AVOIDS_PRIVATE_TORCH_NAMES_FROM = "0.14.4"  # Those of torch.distributed.elastic.
+# Earlier releases do not ask whether the device has the precision.
+REFUSES_PRECISION_FROM = {"fp16": "0.13.0", "bf16": "0.16.0"}
+SPARSE_ATTENTION_NEEDS = "torch 1.x and triton 1.0.0"
+JIT_CACHE_VARIABLE, TRITON_CACHE_VARIABLE = "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR"
+# torch is built for numpy 1 before the first, and imports what only an old setuptools has before the second.
+TORCH_TAKES_NUMPY_2_FROM, TORCH_TAKES_ANY_SETUPTOOLS_FROM = "2.3", "2.2"
+OLD_SETUPTOOLS = "setuptools<70"
 
 
 class Incompatibility(NamedTuple):
@@ -55,7 +63,7 @@ INCOMPATIBILITIES = (
     Incompatibility("pydantic", "0", "2", "0.15.0", None),
     Incompatibility("numpy", "2", None, "0", "0.14.4"),
     Incompatibility("torch", "2.1", None, "0", "0.9.3"),  # C++14.
-    Incompatibility("torch", "2.4", None, "0", "0.14.4"),  # Private names of torch.distributed.elastic.
+    Incompatibility("torch", "2.4", None, "0", AVOIDS_PRIVATE_TORCH_NAMES_FROM),
     Incompatibility("torch", "2.14", None, "0", "0.19.5"),  # C++17.
     Incompatibility("torch", "0", "2.5", "0.17.5", "0.17.6"),
     Incompatibility("torch", "0", "2.4", "0.18.7", "0.19.8"),
@@ -76,6 +84,28 @@ def incompatibilities(deepspeed: str, package: str, version: str) -> list[Incomp
     ]
 
 
+def first_to_accept(package: str, version: str) -> str:
+    """The release from which all work with that version of the package. If the newest do not, the oldest."""
+    fixes = [
+        known.fixed
+        for known in INCOMPATIBILITIES
+        if known.package == package and between(version, known.since, known.before)
+    ]
+    return OLDEST_SUPPORTED if None in fixes else max([OLDEST_SUPPORTED, *filter(None, fixes)], key=numbers)
+
+
+def needs_numpy_1(deepspeed: str, torch: str) -> bool:
+    return between(torch, before=TORCH_TAKES_NUMPY_2_FROM) or bool(incompatibilities(deepspeed, "numpy", "2"))
+
+
+def needs_pydantic_1(deepspeed: str) -> bool:
+    return bool(incompatibilities(deepspeed, "pydantic", "2"))
+
+
+def needs_old_setuptools(torch: str) -> bool:
+    return between(torch, before=TORCH_TAKES_ANY_SETUPTOOLS_FROM)
+
+
 # The DeepSpeed that was current when each torch came out.
 _CONTEMPORARIES = {
     "1.13": "0.7.4", "2.0": "0.8.2", "2.1": "0.10.3", "2.2": "0.13.1", "2.3": "0.14.2", "2.4": "0.14.4",
@@ -91,9 +121,20 @@ def torch_is_the_older(deepspeed: str, torch: str) -> bool:
     return between(torch, before=OLDEST_TORCH) or (contemporary is not None and between(deepspeed, contemporary))
 
 
-def requirement_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORTED) -> str:
+def requirement_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORTED, before: str = "") -> str:
     """A pip requirement for the DeepSpeed releases not known to break with this torch, Python and numpy."""
-    floors, bounds = [at_least], []
+    floor, ceiling = _range_for(installed, at_least, before)
+    return f"deepspeed>={floor}" + (f",<{ceiling}" if ceiling else "")
+
+
+def has_release_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORTED, before: str = "") -> bool:
+    """Whether any release meets `requirement_for`."""
+    floor, ceiling = _range_for(installed, at_least, before)
+    return not ceiling or between(floor, before=ceiling)
+
+
+def _range_for(installed: Mapping[str, str], at_least: str, before: str) -> tuple[str, str]:
+    floors, ceilings = [at_least], [before] if before else []
     floors += [LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM] * between(installed.get("torch", ""), "2.6")
     for known in INCOMPATIBILITIES:
         if known.package in ("torch", "python", "numpy") and between(
@@ -102,9 +143,8 @@ def requirement_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORT
             if known.first == "0" and known.fixed:
                 floors.append(known.fixed)
             elif known.fixed is None:
-                bounds.append(known.first)
-    ceiling = f",<{min(bounds, key=numbers)}" if bounds else ""
-    return f"deepspeed>={max(floors, key=numbers)}{ceiling}"
+                ceilings.append(known.first)
+    return max(floors, key=numbers), min(ceilings, key=numbers, default="")
 
 
 def training_ops(version: str) -> dict[str, dict[str, str]]:
@@ -128,4 +168,4 @@ def build_variable(op: str) -> str:
 
 def triton_cache(env: Mapping[str, str]) -> str:
     home = env.get("TRITON_HOME") or os.path.join(env.get("HOME") or os.path.expanduser("~"), ".triton")
-    return env.get("TRITON_CACHE_DIR") or os.path.join(home, "autotune")
+    return env.get(TRITON_CACHE_VARIABLE) or os.path.join(home, "autotune")
