@@ -26,7 +26,7 @@ WIDTH = 104
 INTRODUCTION = """\
 # Problems
 
-Every problem that dsdoctor reports, by id. `dsdoctor explain ID` shows the same page. The fixes here are general: a report
+Every problem that dsdoctor reports, by id. `dsdoctor explain ID` shows the same page. These fixes are general: a report
 fills in your own paths and versions, and may offer others. `python docs/generate.py problems` writes this file."""
 
 

@@ -9,7 +9,7 @@ from dsdoctor.findings import Fix
 from dsdoctor.knowledge import pytorch
 from dsdoctor.knowledge.cuda import torch_build
 from dsdoctor.knowledge.deepspeed import OLDEST_SUPPORTED, has_release_for, requirement_for
-from dsdoctor.knowledge.places import CONTAINERS
+from dsdoctor.knowledge.places import may_change_python
 from dsdoctor.situation import Situation
 from dsdoctor.versions import major_minor
 
@@ -42,9 +42,7 @@ def pinned(here: Situation, package: str) -> str:
 
 
 def change_packages(here: Situation, title: str, *commands: str) -> Fix:
-    """A system Python outside a container is the user's to change, never ours."""
-    owned = here.python_kind != "system" or CONTAINERS.intersection(here.places)
-    return (confirm if owned else manual)(title, *commands)
+    return (confirm if may_change_python(here.python_kind, here.places) else manual)(title, *commands)
 
 
 def install(here: Situation, title: str, *arguments: str) -> Fix:

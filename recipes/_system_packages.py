@@ -44,7 +44,7 @@ def conda_install(here: Situation, *arguments: str) -> str:
 
 
 def conda_prefix(
-    here: Situation, name: str, *packages: str, megabytes: int = 50, channel: str = "conda-forge"
+    here: Situation, name: str, *packages: str, megabytes: int = 40, channel: str = "conda-forge"
 ) -> tuple[str, list[str]]:
     """A folder of dsdoctor's, and the commands that fill it, with or without conda on the machine."""
     prefix, conda, commands = os.path.join(here.data_dir, name), here.conda, []

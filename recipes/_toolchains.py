@@ -62,7 +62,7 @@ def compiler_routes(here: Situation) -> Iterator[Fix | None]:
 
 def _conda_compiler(here: Situation, version: int) -> Fix:
     platform = "aarch64" if here.arch == "aarch64" else "64"
-    prefix, commands = conda_prefix(here, f"gcc-{version}", f"gxx_linux-{platform}={version}", megabytes=200)
+    prefix, commands = conda_prefix(here, f"gcc-{version}", f"gxx_linux-{platform}={version}", megabytes=150)
     stem = f"{prefix}/bin/{here.arch}-conda-linux-gnu-"
     return safe(
         f"Get gcc {version} from conda-forge, without root",
@@ -130,7 +130,7 @@ def toolkit_from_conda(here: Situation, version: str) -> Fix:
             here, f"cuda-{version}", "cuda-toolkit", channel=f"nvidia/label/cuda-{version}.0"
         )
         return safe(title, *commands, join(["ln", "-sfn", "lib", f"{prefix}/lib64"]), export("CUDA_HOME", prefix))
-    prefix, commands = conda_prefix(here, f"cuda-{version}", *conda_toolkit(version), megabytes=900)
+    prefix, commands = conda_prefix(here, f"cuda-{version}", *conda_toolkit(version), megabytes=1000)
     home, target = f"{prefix}/toolkit", "sbsa" if here.arch == "aarch64" else here.arch
     for name, source in CONDA_TOOLKIT_LINKS.items():
         commands += link(f"{home}/{name}", f"{prefix}/{source.replace('*', target)}")

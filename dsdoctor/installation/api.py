@@ -13,6 +13,7 @@ from dsdoctor.installation.choice import Host, Wishes, choose
 from dsdoctor.installation.survey import find_python, has_gpus, host_of, survey
 from dsdoctor.installation.work import Installation, fetch_python, not_installed
 from dsdoctor.knowledge import pytorch
+from dsdoctor.knowledge.cuda import arch_list as format_architectures
 from dsdoctor.knowledge.deepspeed import KNOWN_OPS
 from dsdoctor.plan import StrPath, names_in
 from dsdoctor.prebuilt.options import arch_list
@@ -105,7 +106,7 @@ def emit_install(
     target = choose_target(None if python is None else os.fspath(python), os.environ, working_folder())
     host = host_of(survey(target, os.environ, (), DEFAULT_TIMEOUT), wishes, architectures, is_fresh=True)
     version = emit.DOCKER_PYTHON if kind == "dockerfile" else host.python if python else ""
-    architectures = architectures or ";".join(f"{gpu // 10}.{gpu % 10}" for gpu in host.gpus)
+    architectures = architectures or format_architectures(host.gpus)
     if names and host.uses_gpus and not architectures:
         raise UsageError("which GPUs are the ops for? Add --arch, such as --arch 8.0,9.0")
     choice = choose(wishes, replace(host, python=version, glibc=""))

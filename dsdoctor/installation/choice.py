@@ -69,10 +69,9 @@ def choose(wishes: Wishes, host: Host) -> Choice:
     reasons = [why_torch, why_deepspeed]
     companions = [name for name in pytorch.FAMILY[1:] if name in host.installed and not keeps_torch]
     reasons += (f"{name} {pytorch.companion(name, torch)}: the one built for this torch." for name in companions)
-    others = ["setuptools<70" if between(torch, before="2.2") else "setuptools", "wheel"]
-    needs_numpy_1 = between(torch, before="2.3") or deepspeed.incompatibilities(version, "numpy", "2")
-    others += ["numpy<2" if needs_numpy_1 else "numpy"]
-    others += ["pydantic<2"] * bool(deepspeed.incompatibilities(version, "pydantic", "2"))
+    others = [deepspeed.OLD_SETUPTOOLS if deepspeed.needs_old_setuptools(torch) else "setuptools", "wheel"]
+    others += ["numpy<2" if deepspeed.needs_numpy_1(version, torch) else "numpy"]
+    others += ["pydantic<2"] * deepspeed.needs_pydantic_1(version)
     if bounded := [each for each in others if "<" in each]:
         reasons.append(f"{listing(bounded)}: later ones break this torch or this DeepSpeed.")
     oldest, newest = cuda.oldest_gcc(torch), cuda.newest_gcc(build) if build else None
@@ -184,9 +183,7 @@ def _nearest(version: str, workable: Sequence[str]) -> str:
 
 
 def _deepspeed_for(torch: str, host: Host) -> str:
-    # What later releases need of a torch before 2.4 has not been tried.
-    tried = [each for each in deepspeed.LATEST_PATCHES if between(torch, "2.4") or between(each, before="0.17")]
-    return next((each for each in tried if not _breaks(each, torch, host)), "")
+    return next((each for each in deepspeed.releases_tried_with(torch) if not _breaks(each, torch, host)), "")
 
 
 def _choose_deepspeed(wishes: Wishes, host: Host, torch: str) -> tuple[str, bool, str]:

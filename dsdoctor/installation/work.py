@@ -18,7 +18,7 @@ from dsdoctor.findings import fail, unexplained
 from dsdoctor.installation.choice import Choice
 from dsdoctor.installation.survey import has_gpus
 from dsdoctor.knowledge import pytorch
-from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM
+from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM, HAS_SHM_COMM_FROM, JIT_HONOURS_ARCH_LIST_FROM
 from dsdoctor.plugins import load_plugins
 from dsdoctor.redact import Redactor
 from dsdoctor.repair import packages
@@ -27,14 +27,14 @@ from dsdoctor.repair.installed import Environment
 from dsdoctor.repair.journal import Journal
 from dsdoctor.repair.processes import Runner
 from dsdoctor.repair.report import RepairReport
-from dsdoctor.repair.session import Session, site_of
-from dsdoctor.repair.steps import Prepared, Site, Step, build_ops, prepare
+from dsdoctor.repair.session import Session, workplace_of
+from dsdoctor.repair.steps import Prepared, Step, Workplace, build_ops, prepare
 from dsdoctor.report import Report, Verdict
 from dsdoctor.situation import situation_of
 from dsdoctor.smoketest.api import smoke
 from dsdoctor.versions import between, major_minor
 
-PYTHON_DOWNLOAD = 50 << 20
+PYTHON_DOWNLOAD = 40 << 20
 ANY_ARCH = "8.0"  # For trying the toolchain, where no GPU was named. Every toolkit that we know has it.
 
 
@@ -42,7 +42,7 @@ def fetch_python(version: str, session: Session) -> str | None:
     prefix = os.path.join(locations.data_dir(), f"python-{version}")
     step = Step(f"Get Python {version} from conda-forge", "This torch runs on no Python that is on PATH.", "safe")
     prepared = prepare(
-        step, [actions.CondaPrefix(prefix, (f"python={version}",), PYTHON_DOWNLOAD)], Site(None, session.runner)
+        step, [actions.CondaPrefix(prefix, (f"python={version}",), PYTHON_DOWNLOAD)], Workplace(None, session.runner)
     )
     return os.path.join(prefix, "bin/python") if session.ask([step]) and session.take(prepared) else None
 
@@ -132,7 +132,9 @@ class Installation:
 
     def _target(self) -> Environment:
         return (
-            self._environment(self.new_venv) if self.new_venv else site_of(self.facts, self.session.runner).changeable()
+            self._environment(self.new_venv)
+            if self.new_venv
+            else workplace_of(self.facts, self.session.runner).changeable()
         )
 
     def _packages(self, step: Step) -> Prepared:
@@ -188,11 +190,14 @@ class Installation:
             "The job must find this environment's programs and accelerator.",
             "safe",
         )
-        return prepare(step, wanted, Site(None, self.session.runner))
+        return prepare(step, wanted, Workplace(None, self.session.runner))
 
     def _building(self) -> Prepared:
         # On the CPU, every job needs this one too.
-        ops = (*self.ops, *["deepspeed_shm_comm"] * (not self.uses_gpus and between(self.choice.deepspeed, "0.14.2")))
+        ops = (
+            *self.ops,
+            *["deepspeed_shm_comm"] * (not self.uses_gpus and between(self.choice.deepspeed, HAS_SHM_COMM_FROM)),
+        )
         can_name_cpu = not self.uses_gpus and self._can_train_here
         action = actions.BuildOps(tuple(dict.fromkeys(ops)), self.arch, "cpu" * can_name_cpu)
         prepared = Prepared(Step("Build the ops", "--ops asks for them, so that jobs never compile.", "confirm"))
@@ -210,7 +215,11 @@ class Installation:
             )
         if self.uses_gpus:
             variables.setdefault("TORCH_CUDA_ARCH_LIST", ANY_ARCH)
-        ops = self.ops or ["fused_adam" if self.uses_gpus and between(self.choice.deepspeed, "0.19") else "cpu_adam"]
+        ops = self.ops or [
+            "fused_adam"
+            if self.uses_gpus and between(self.choice.deepspeed, JIT_HONOURS_ARCH_LIST_FROM)
+            else "cpu_adam"
+        ]
         return check(ops, python=self._python, env=variables, cwd=self.session.runner.cwd, timeout=self.timeout)
 
     def _smoke(self, checked: Report) -> Report:

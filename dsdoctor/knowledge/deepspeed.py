@@ -38,6 +38,7 @@ IMPORTS_WITHOUT_NVCC_FROM = "0.19.5"
 READS_TWO_DIGIT_CAPABILITIES_FROM = "0.16.4"
 JIT_HONOURS_ARCH_LIST_FROM = "0.19.0"
 HAS_CPU_FALLBACK_FROM = "0.14.1"
+HAS_SHM_COMM_FROM = "0.14.2"
 AVOIDS_PRIVATE_TORCH_NAMES_FROM = "0.14.4"  # Those of torch.distributed.elastic.
 # Earlier releases do not ask whether the device has the precision.
 REFUSES_PRECISION_FROM = {"fp16": "0.13.0", "bf16": "0.16.0"}
@@ -92,6 +93,11 @@ def first_to_accept(package: str, version: str) -> str:
         if known.package == package and between(version, known.since, known.before)
     ]
     return OLDEST_SUPPORTED if None in fixes else max([OLDEST_SUPPORTED, *filter(None, fixes)], key=numbers)
+
+
+def releases_tried_with(torch: str) -> list[str]:
+    """Newest first. What later ones need of a torch before 2.4 is not known."""
+    return [each for each in LATEST_PATCHES if between(torch, "2.4") or between(each, before="0.17")]
 
 
 def needs_numpy_1(deepspeed: str, torch: str) -> bool:

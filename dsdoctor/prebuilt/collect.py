@@ -14,7 +14,7 @@ from dsdoctor import locations
 from dsdoctor.errors import UsageError
 from dsdoctor.gather.collect import Collection, Settings
 from dsdoctor.plan import Plan
-from dsdoctor.prebuilt.distribution import Distribution, Obstacle
+from dsdoctor.prebuilt.distribution import Distribution, HandoverError
 from dsdoctor.prebuilt.options import Options, default_jobs
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class _PackageWork(Collection):
         handover = self._facts.setdefault("handover", {"action": action})
         try:
             yield handover
-        except Obstacle as obstacle:
+        except HandoverError as obstacle:
             handover.update(obstacle=obstacle.kind, detail=obstacle.detail)
         except UsageError:
             raise

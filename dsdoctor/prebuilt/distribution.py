@@ -12,7 +12,7 @@ from pathlib import Path
 from dsdoctor.prebuilt.version_record import FILE_NAME
 
 
-class Obstacle(Exception):
+class HandoverError(Exception):
     """`kind` and `detail` become those of the `Handover` fact."""
 
     def __init__(self, kind: str, detail: object) -> None:
@@ -31,7 +31,7 @@ class Distribution:
         patterns = ("deepspeed-*.dist-info", "deepspeed-*.egg-info", "deepspeed.egg-info")
         metadata = next((found for folder in folders for each in patterns for found in sorted(folder.glob(each))), None)
         if metadata is None or not (package / FILE_NAME).exists():
-            raise Obstacle("failed", f"{package} was never installed by pip, so it has no record of its ops")
+            raise HandoverError("failed", f"{package} was never installed by pip, so it has no record of its ops")
         return cls(package, metadata)
 
     @property
@@ -44,10 +44,10 @@ class Distribution:
 
     def refuse_unless_changeable(self) -> None:
         if self.metadata.parent != self.package.parent or not self.listing.exists() or self.package.is_symlink():
-            raise Obstacle("editable", self.package)
+            raise HandoverError("editable", self.package)
         for folder in (self.package, self.package / "ops", self.metadata):
             if not os.access(folder, os.W_OK):
-                raise Obstacle("read-only", folder)
+                raise HandoverError("read-only", folder)
 
     def listed_files(self) -> set[Path]:
         return {self._path(row[0]) for row in self._rows()}
@@ -78,8 +78,11 @@ class Distribution:
 def record_row(name: str, content: bytes | None) -> list[str]:
     if content is None:
         return [name, "", ""]
-    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-    return [name, f"sha256={digest}", str(len(content))]
+    return [name, f"sha256={record_digest(content)}", str(len(content))]
+
+
+def record_digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
 
 
 def encode_record(rows: Iterable[list[str]]) -> bytes:

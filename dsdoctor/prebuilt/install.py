@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dsdoctor.prebuilt.distribution import Distribution, Obstacle
+from dsdoctor.prebuilt.distribution import Distribution, HandoverError
 from dsdoctor.prebuilt.receipt import Receipt
 from dsdoctor.prebuilt.version_record import VersionRecord
 from dsdoctor.probes import op_notes
@@ -59,7 +59,7 @@ def remove(deepspeed: Distribution) -> list[str]:
         if not files:
             return []
         for path in filter(receipt.cannot_be_restored, files):
-            raise Obstacle("changed", path)
+            raise HandoverError("changed", path)
         notes = op_notes.read(str(deepspeed.package))
         ours = [op for op, note in notes.items() if deepspeed.package / note["library"] in files]
         record, listing = deepspeed.version_record, deepspeed.listing

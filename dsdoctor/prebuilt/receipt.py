@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from dsdoctor.prebuilt.distribution import Obstacle
+from dsdoctor.prebuilt.distribution import HandoverError
 
 FOLDER_NAME = ".dsdoctor"
 FORMAT = 1
@@ -31,7 +31,7 @@ class Receipt:
                 stored = json.loads(self.path.read_bytes())
                 self._files, self._new_folders = stored["files"], stored["new_folders"]
             except (ValueError, KeyError, TypeError):
-                raise Obstacle("changed", self.path) from None
+                raise HandoverError("changed", self.path) from None
 
     @property
     def tracked(self) -> list[Path]:

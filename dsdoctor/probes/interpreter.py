@@ -104,7 +104,6 @@ def _read_metadata(folder: str) -> dict[str, Any]:
             for line in re.findall(r"^Requires-Dist: (.*)", header, re.M)
             if "extra ==" not in line or re.search(r"""extra == ['"](torch|deepspeed)['"]""", line)
         ],
-        "installer": procfs.read(os.path.join(folder, "INSTALLER")).strip(),
     }
 
 

@@ -48,7 +48,7 @@ class _Examination:
         for name, failures in trial.try_builds(to_compile, self._scratch, bool(self._torch.version.hip)).items():
             self._ops[name]["failures"] += failures
         self._load_real_ops()
-        channel.emit(ops=list(self._ops.values()), available_ops=sorted(self._classes))
+        channel.emit(ops=list(self._ops.values()))
         other_toolchain.report(self._request, toolchain, built_by_torch, self._write_build_file, self._ninja)
 
     def _write_build_file(self, name: str, root: str) -> trial.Failures:

@@ -88,7 +88,6 @@ def _describe_toolkit() -> dict[str, Any]:
     nvcc = toolkit["nvcc"] = identify_nvcc(os.path.join(home, "bin", "nvcc"))
     toolkit["host_compiler"] = identify_compiler(os.environ.get("CC") or os.environ.get("NVCC_CCBIN") or "gcc")
     if nvcc.get("version"):
-        toolkit["architectures"] = re.findall(r"compute_(\d+)", run([nvcc["path"], "--list-gpu-arch"])[1])
         # nvcc may be a wrapper or a link: its dry run tells where its helper programs are.
         steps = run([nvcc["path"], "--dryrun", "-x", "cu", "-c", os.devnull])[1]
         for folder in re.findall(r"^#\$ (?:_HERE_|CICC_PATH|NVVMIR_LIBRARY_DIR)=(.+)$", steps, re.M):

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import base64
 import csv
 import glob
-import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +14,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from dsdoctor.prebuilt.distribution import record_digest
 from dsdoctor.probes import procfs
 from dsdoctor.versions import major_minor
 
@@ -63,21 +62,7 @@ class Environment:
             return "an editable install"
         if origin or "+" in found.version:
             return "built from a checkout or a fork"
-        for path, digest, *_ in csv.reader((found.read_text("RECORD") or "").splitlines()):
-            file = str(found.locate_file(path))
-            if (
-                digest.startswith("sha256=")
-                and os.path.isfile(file)
-                and os.path.getsize(file)
-                and not path.endswith(".so")
-            ):
-                with open(file, "rb") as stream:
-                    if (
-                        base64.urlsafe_b64encode(hashlib.sha256(stream.read()).digest()).rstrip(b"=").decode()
-                        != digest[7:]
-                    ):
-                        return f"edited ({path})" if not path.startswith("..") else ""
-        return ""
+        return next((f"edited ({file})" for file in found.files or () if _is_edited(file)), "")
 
     def broken_by(self, changes: Mapping[str, str | None]) -> Iterator[str]:
         """Requirements of the other packages that these versions, or removals, would no longer meet."""
@@ -93,6 +78,14 @@ class Environment:
                     version = changes[other]
                     if version is None or not needed.specifier.contains(version, prereleases=True):
                         yield f"{name} {each.version} requires {needed.name}{needed.specifier}"
+
+
+def _is_edited(file: metadata.PackagePath) -> bool:
+    """Installers rewrite programs, which lie outside the package. An emptied file or a library is damage, not work."""
+    if not file.hash or file.hash.mode != "sha256" or file.parts[0] == ".." or file.suffix == ".so":
+        return False
+    content = file.read_binary() if os.path.isfile(str(file.locate())) else b""
+    return bool(content) and record_digest(content) != file.hash.value
 
 
 def _records(site_packages: str) -> Iterator[tuple[str, str]]:

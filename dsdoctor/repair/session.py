@@ -11,14 +11,14 @@ from dsdoctor.actions import Action, Packages
 from dsdoctor.errors import UsageError
 from dsdoctor.facts import Facts
 from dsdoctor.findings import Finding, Status
-from dsdoctor.knowledge.places import CONTAINERS
+from dsdoctor.knowledge.places import may_change_python
 from dsdoctor.redact import MASK, Redactor
 from dsdoctor.repair import journal
 from dsdoctor.repair.errors import Obstacle, explained
 from dsdoctor.repair.installed import Environment
 from dsdoctor.repair.journal import Journal
 from dsdoctor.repair.processes import Runner
-from dsdoctor.repair.steps import Prepared, Site, Step, prepare
+from dsdoctor.repair.steps import Prepared, Step, Workplace, prepare
 from dsdoctor.report import Report
 
 MOST_STEPS = 24
@@ -131,7 +131,7 @@ class Session(ExitStack):
         self, report: Report, spent: set[tuple[Action, ...]], agreed: Mapping[tuple[Action, ...], Prepared]
     ) -> Iterator[tuple[tuple[Action, ...], tuple[Finding, Prepared]]]:
         """For each fault, the least invasive cure that can be taken."""
-        site, planned = site_of(report.facts, replace(self.runner, env=self.env)), set()
+        place, planned = workplace_of(report.facts, replace(self.runner, env=self.env)), set()
         for finding in _curable(report):
             for fix in finding.fixes:
                 wanted = fix.actions
@@ -141,7 +141,7 @@ class Session(ExitStack):
                 if wanted not in planned:
                     step = Step(fix.title, finding.summary, fix.safety.value)
                     try:
-                        yield wanted, (finding, agreed.get(wanted) or prepare(step, wanted, site))
+                        yield wanted, (finding, agreed.get(wanted) or prepare(step, wanted, place))
                     except (Obstacle, OSError) as error:
                         step.stop("refused", error, Redactor(self.runner.env))
                         self.steps.append(step)
@@ -167,11 +167,10 @@ def _curable(report: Report) -> list[Finding]:
     ]
 
 
-def site_of(facts: Facts, runner: Runner) -> Site:
+def workplace_of(facts: Facts, runner: Runner) -> Workplace:
     python = facts.python
     if python is None:
-        return Site(None, runner)
+        return Workplace(None, runner)
     path = tuple(entry for entry in python.path if entry != facts.target.workdir)
     environment = Environment(python.executable, python.version, python.prefix, python.site_packages, path)
-    in_container = bool(facts.machine and CONTAINERS.intersection(facts.machine.places))
-    return Site(environment, runner, python.kind != "system" or in_container)
+    return Workplace(environment, runner, may_change_python(python.kind, facts.machine.places if facts.machine else ()))

@@ -53,7 +53,7 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class Site:
+class Workplace:
     """Where steps are taken."""
 
     environment: Environment | None  # None if the interpreter does not start.
@@ -67,12 +67,12 @@ class Site:
         return self.environment
 
 
-def prepare(step: Step, wanted: Sequence[Action], site: Site) -> Prepared:
+def prepare(step: Step, wanted: Sequence[Action], place: Workplace) -> Prepared:
     """Changes nothing. Raises `Obstacle`."""
     prepared = Prepared(step)
     for is_packages, group in groupby(wanted, lambda action: isinstance(action, actions.Packages)):
         for action in _merged(list(group)) if is_packages else group:  # type: ignore[arg-type]
-            _prepare(prepared, action, site)
+            _prepare(prepared, action, place)
     return prepared
 
 
@@ -84,7 +84,7 @@ def _merged(changes: list[actions.Packages]) -> list[Action]:
     return [replace(last, install=install, remove=tuple(removed))]
 
 
-def _prepare(prepared: Prepared, action: Action, site: Site) -> None:
+def _prepare(prepared: Prepared, action: Action, place: Workplace) -> None:
     match action:
         case actions.SetVariable(name, value):
             _add_line(prepared, env_file.setting(name, value))
@@ -94,12 +94,12 @@ def _prepare(prepared: Prepared, action: Action, site: Site) -> None:
             unwanted = set(map(os.path.normpath, folders))
             kept = [
                 each
-                for each in site.runner.env.get(name, "").split(":")
+                for each in place.runner.env.get(name, "").split(":")
                 if each and os.path.normpath(each) not in unwanted
             ]
             _add_line(prepared, env_file.setting(name, ":".join(kept) or None))
         case actions.Forward(name, value):
-            file = forwarding_file(site.runner.env)
+            file = forwarding_file(place.runner.env)
             prepared.add(
                 lambda runner, journal: _append(file, f"{name}={value}", runner, journal), f"{file}: {name}={value}"
             )
@@ -113,20 +113,20 @@ def _prepare(prepared: Prepared, action: Action, site: Site) -> None:
         case actions.Link(path, targets):
             prepared.add(lambda _, journal: _link(path, targets, journal))
         case actions.Packages():
-            change_of_packages = packages.resolve(action, site.changeable(), site.runner, site.prefers_uv)
+            change_of_packages = packages.resolve(action, place.changeable(), place.runner, place.prefers_uv)
             if not change_of_packages.resolution.versions:
                 raise Obstacle("what is installed already meets that")
             prepared.add(change_of_packages.make, *change_of_packages.lines, download=change_of_packages.download)
         case actions.CondaPrefix(prefix, specs):
             change = f"use {prefix}" if toolchains.is_fetched(prefix) else f"fetch {listing(specs, 8)} into {prefix}"
-            download = toolchains.download_for(action, site.runner)
+            download = toolchains.download_for(action, place.runner)
             prepared.add(
                 lambda runner, journal: toolchains.fetch_conda_prefix(action, runner, journal),
                 change,
                 download=download,
             )
         case actions.CudaWheels(folder):
-            environment, is_there = site.environment, toolchains.is_fetched(folder)
+            environment, is_there = place.environment, toolchains.is_fetched(folder)
             assert environment
             change = f"use {folder}" if is_there else f"fetch {listing(action.requirements)} into {folder}"
             prepared.add(
@@ -135,7 +135,7 @@ def _prepare(prepared: Prepared, action: Action, site: Site) -> None:
                 download=action.download * (not is_there),
             )
         case actions.BuildOps(ops):
-            target = site.changeable()
+            target = place.changeable()
             change = f"build {listing(ops) or 'the ops'} into the installed DeepSpeed"
             prepared.add(lambda runner, journal: build_ops(action, target, runner, journal), change)
 

@@ -19,7 +19,7 @@ from dsdoctor.repair.processes import Runner
 from dsdoctor.saving import replace_text
 
 COMPLETE = ".dsdoctor-complete"
-RATTLER, RATTLER_DOWNLOAD = "py-rattler>=0.22,<0.29", 30 << 20
+RATTLER, RATTLER_DOWNLOAD = "py-rattler>=0.22,<0.29", 25 << 20
 SOLVER = os.path.join(os.path.dirname(__file__), "conda_forge.py")
 
 

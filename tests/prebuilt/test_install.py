@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from lab import snapshot
 
-from dsdoctor.prebuilt.distribution import Distribution, Obstacle, encode_record, record_row
+from dsdoctor.prebuilt.distribution import Distribution, HandoverError, encode_record, record_row
 from dsdoctor.prebuilt.install import Delivery, install, remove
 
 RECORD = """\
@@ -130,7 +130,7 @@ def test_remove_refuses_when_someone_else_changed_a_file(tmp_path, name):
     with (deepspeed.package / name).open("a") as stream:
         stream.write("# mine\n")
     changed = snapshot(tmp_path / "site")
-    with pytest.raises(Obstacle) as refusal:
+    with pytest.raises(HandoverError) as refusal:
         remove(deepspeed)
     assert refusal.value.detail.endswith(name) and snapshot(tmp_path / "site") == changed
 

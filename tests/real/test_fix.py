@@ -162,3 +162,29 @@ def test_prebuilt_for_another_torch(cached):
     record.write_text(record.read_text().replace("'2.13'", "'2.12'"))
     cached.assert_job_fails(saying="PyTorch version mismatch")
     assert_cured(cached)
+
+
+@pytest.mark.parametrize(("answer", "status"), [("y", 0), ("", 1)])
+def test_on_a_terminal_it_asks(cpu, answer, status):
+    cpu.warm_cache()
+    lock = cpu.cache / "cpu_adam/lock"
+    lock.touch()
+    fix = shlex.join([DSDOCTOR, "fix", "--python", cpu.python, "--ops", "cpu_adam"])
+    done = cpu.run(["sh", "-c", 'echo "$0" | script -qec "$1" /dev/null', answer, fix])
+    assert "Apply it? [y/N]" in done.stdout and (done.returncode, lock.exists()) == (status, bool(status))
+
+
+@thorough
+def test_a_package_of_condas_is_changed_with_conda(old):
+    conda = shutil.which("micromamba") or pytest.skip("needs micromamba")
+    old.use_index(network=True)
+    old.env["MAMBA_ROOT_PREFIX"], old.prefix = str(old.folder / "mamba"), old.folder / "env"
+    old.write("../home/.condarc", "channels: [conda-forge]")
+    old.must([conda, "create", "-qy", "-p", old.prefix, "python=3.10", "pydantic=2"], network=True)
+    (old.prefix / "lib/python3.10/site-packages/stack.pth").write_text(str(old.site))
+    old.python = str(old.prefix / "bin/python")
+    old.script("micromamba", f'exec {conda} "$@"')
+    old.put_first_on_path(old.folder / "bin")
+    old.assert_job_fails(saying="FieldInfo")
+    assert_cured(old, network=True)
+    assert "conda" in str(old.fix("--dry-run", "--ops", "cpu_adam", network=True).findings[0]["fixes"][0])

@@ -86,3 +86,14 @@ def test_cuda_with_the_machines_own_toolkit_hidden(lab, torch, cuda):
     result.assert_ready()
     assert (result.report["facts"]["torch"]["cuda"], result.op("fused_adam")["source"]) == (cuda, "prebuilt")
     lab.assert_job_works("fused_adam")
+
+
+@thorough
+@pytest.mark.parametrize("kind", ["sh", "requirements"])
+def test_an_emitted_plan_gives_a_job_that_trains(lab, kind):
+    lab.env.update(PYTHON=lab.base_python, PIP_RETRIES="0")
+    lab.write("plan", lab.must([DSDOCTOR, "install", "--emit", kind, "--venv", "环境", "--torch", "2.13.0"]))
+    steps = {"sh": "sh plan", "requirements": '"$PYTHON" -m venv 环境 && 环境/bin/pip install -r plan'}[kind]
+    lab.must(["sh", "-c", steps], timeout=1500, network=True)
+    lab.put_first_on_path(lab.workdir / "环境/bin")
+    lab.with_job(warm=False).must(shlex.split(TRAIN), timeout=1500)

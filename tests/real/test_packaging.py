@@ -1,5 +1,6 @@
 """dsdoctor as a stranger gets it: from a wheel or a git URL, with pip, pipx or uv, and with a plugin."""
 
+import glob
 import json
 import os
 import shutil
@@ -125,3 +126,13 @@ def test_the_readmes_first_command_in_a_fresh_clone(cpu, repository):
     cpu.use_index(network=True)
     cpu.env["VIRTUAL_ENV"], cpu.unprivileged = str(cpu.prefix), True
     assert cpu.must(["sh", "-c", command], network=True).startswith("READY")
+
+
+@thorough
+def test_without_conda_it_fetches_its_own_reader_of_conda_forge(cpu, wheel):
+    program = install("pipx", NEWEST, wheel, cpu.folder / "tool")
+    cpu.remove(*glob.glob("/usr/include/libaio.h"), *glob.glob("/usr/lib/*/libaio.*"))
+    cpu.use_index(network=True)
+    fix = [program, "fix", "--yes", "--python", cpu.python, "--ops", "async_io", "--format", "json"]
+    Result(cpu.run(fix, network=True)).assert_ready()
+    assert list(cpu.home.glob(".local/share/dsdoctor/rattler/py_rattler-*"))

@@ -31,7 +31,7 @@ def run(request: dict[str, Any]) -> None:
     if classes is None:
         return
     meant = destination.choose(request)
-    channel.emit(destination=meant, available_ops=sorted(classes))
+    channel.emit(destination=meant)
     if meant["is_in_doubt"] or (request["arch_given"] and not torch.version.cuda):
         return
     stack.remember_cpu_info(cpu_info)
