@@ -23,10 +23,10 @@ def job_environment(stack, home):
     return {"PATH": f"{prefix}/bin:/usr/bin:/bin", "VIRTUAL_ENV": str(prefix), "HOME": str(home)}
 
 
-def timed(command, env, folder):
+def timed(command, env, folder, allowed=(0,)):
     """Seconds and output. A command that fails has not done the work, so it ends the benchmark."""
     started = time.perf_counter()
     done = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
+    if done.returncode not in allowed:
         sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
     return time.perf_counter() - started, done.stdout

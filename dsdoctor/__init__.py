@@ -3,8 +3,6 @@
 from importlib import import_module
 
 __version__ = "0.1.0"
-DEFAULT_PATIENCE = 120  # Seconds that a stage of `smoke` may make no progress.
-USUAL_LAUNCH_JSON = ".vscode/launch.json"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dsdoctor import env_file
+from dsdoctor.defaults import DEFAULT_TIMEOUT
 from dsdoctor.errors import UsageError
 from dsdoctor.gather.collect import Collection, Settings
 from dsdoctor.plan import JobOptions, StrPath, job_for, make_plans, names_in
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from dsdoctor.plugins import Registry
     from dsdoctor.report import Report
 
-DEFAULT_TIMEOUT = 300
 LONGEST_TIMEOUT = 86_400
 
 

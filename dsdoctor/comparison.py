@@ -8,13 +8,13 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from dsdoctor.defaults import SCHEMA
 from dsdoctor.errors import UsageError
 from dsdoctor.facts import Facts
 from dsdoctor.phrases import size
 from dsdoctor.plan import StrPath
 from dsdoctor.records import from_json
 from dsdoctor.redact import Redactor
-from dsdoctor.report import SCHEMA
 from dsdoctor.traits import differences, traits_of
 
 LARGEST = 64 << 20

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
+from dsdoctor.defaults import SCHEMA
 from dsdoctor.facts import Facts, Op
 from dsdoctor.findings import Finding, Status
 from dsdoctor.memory import Estimate, estimates
@@ -14,7 +15,6 @@ from dsdoctor.phrases import listing
 from dsdoctor.records import to_json
 from dsdoctor.tables import Table, memory_table
 
-SCHEMA = 1
 SOURCES = {"prebuilt": "prebuilt", "cached": "JIT cache", "jit": "to compile", "python": "Python", "absent": "none"}
 PROOFS = {"loaded": "loaded", "stepped": "loaded, takes a step", "compared": "loaded, numbers match torch"}
 

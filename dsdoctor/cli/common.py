@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 
 import dsdoctor
+from dsdoctor.defaults import DEFAULT_TIMEOUT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 FORMATS = ("text", "json", "markdown", "junit", "github")
 
 
-def add_common_arguments(parser: argparse.ArgumentParser, timeout: tuple[int, str] = (300, "for each probe")) -> None:
+def add_common_arguments(
+    parser: argparse.ArgumentParser, timeout: tuple[int, str] = (DEFAULT_TIMEOUT, "for each probe")
+) -> None:
     parser.add_argument(
         "--python", metavar="PATH", help="the interpreter to examine (default: the active environment's)"
     )

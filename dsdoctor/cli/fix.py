@@ -8,6 +8,7 @@ import dsdoctor
 from dsdoctor.cli.common import add_common_arguments, destination, refuse_unwritable, write_report
 from dsdoctor.cli.consent import add_consent_arguments, asker, show_output
 from dsdoctor.cli.job import add_job_arguments, job_options
+from dsdoctor.defaults import SCHEMA
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +47,7 @@ def _undo(options: argparse.Namespace) -> int:
             lines.append("A shell that has loaded dsdoctor.env keeps those variables; start a new one.")
     except dsdoctor.Changed as refusal:
         changed, lines = refusal.paths, [f"Nothing was undone: {refusal}."]
-    document = {"schema": 1, "undone": undone, "changed_since": changed}
+    document = {"schema": SCHEMA, "undone": undone, "changed_since": changed}
     with destination(options.output) as stream:
         text = json.dumps(document, indent=2) if options.format == "json" else "\n".join(lines)
         print(text or "There is nothing to undo for this interpreter.", file=stream)

@@ -7,6 +7,7 @@ import os
 import sys
 
 import dsdoctor
+from dsdoctor.defaults import DEFAULT_TIMEOUT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,9 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action=argparse.BooleanOptionalAction, help="let warnings block")
     parser.add_argument("--min-gpus", type=int, metavar="N", help="block unless the job can use this many GPUs here")
     parser.add_argument("--skip", action="append", metavar="ID,..", help="leave out these ids, checks or areas")
-    parser.add_argument("--timeout", type=float, metavar="S", help="seconds for each probe (default: 300)")
+    parser.add_argument(
+        "--timeout", type=float, metavar="S", help=f"seconds for each probe (default: {DEFAULT_TIMEOUT})"
+    )
     parser.add_argument("-v", "--verbose", action="store_true", help="show the whole report, even if the job is ready")
-    parser.set_defaults(takes_job=True, usual_timeout=300, script="", command=None)
+    parser.set_defaults(takes_job=True, usual_timeout=DEFAULT_TIMEOUT, script="", command=None)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -7,11 +7,12 @@ import argparse
 import dsdoctor
 from dsdoctor.cli.common import add_common_arguments, refuse_unwritable, write_report
 from dsdoctor.cli.job import add_job_arguments, job_options
+from dsdoctor.defaults import DEFAULT_PATIENCE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_arguments(parser)
-    add_common_arguments(parser, timeout=(dsdoctor.DEFAULT_PATIENCE, "that a stage may make no progress"))
+    add_common_arguments(parser, timeout=(DEFAULT_PATIENCE, "that a stage may make no progress"))
 
 
 def run(options: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ import sys
 
 import dsdoctor
 from dsdoctor.cli.common import FORMATS, destination, write_report
+from dsdoctor.defaults import SCHEMA, USUAL_LAUNCH_JSON
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output",
         metavar="FILE",
-        default=dsdoctor.USUAL_LAUNCH_JSON,
+        default=USUAL_LAUNCH_JSON,
         help="add to this file, or print with - (default: %(default)s)",
     )
     parser.add_argument("--check", action="store_true", help="review that file's configurations, and write nothing")
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if options.check:
-        file = dsdoctor.USUAL_LAUNCH_JSON if options.output == "-" else options.output
+        file = USUAL_LAUNCH_JSON if options.output == "-" else options.output
         report = dsdoctor.review_launch_json(file, name=options.name, python=options.python)
         options.output = None
         return write_report(report, options)
@@ -51,7 +52,12 @@ def run(options: argparse.Namespace) -> int:
         elif options.format == "json":
             import json
 
-            document = {"schema": 1, "file": setup.file, "configurations": setup.configurations, "notes": setup.notes}
+            document = {
+                "schema": SCHEMA,
+                "file": setup.file,
+                "configurations": setup.configurations,
+                "notes": setup.notes,
+            }
             print(json.dumps(document, indent=2), file=stream)
         else:
             print(f"{setup.file} has {', '.join(map(repr, names))}. Choose it in Run and Debug.", file=stream)

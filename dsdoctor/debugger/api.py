@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from dsdoctor import USUAL_LAUNCH_JSON, env_file
+from dsdoctor import env_file
 from dsdoctor.debugger import splicing
 from dsdoctor.debugger.configuration import OURS, configuration_of
 from dsdoctor.debugger.one_node import localized
 from dsdoctor.debugger.portable import Portable
+from dsdoctor.defaults import USUAL_LAUNCH_JSON
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Job
 from dsdoctor.phrases import listing

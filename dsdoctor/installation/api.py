@@ -6,7 +6,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from dsdoctor.api import DEFAULT_TIMEOUT, validate_timeout
+from dsdoctor.api import validate_timeout
+from dsdoctor.defaults import DEFAULT_TIMEOUT
 from dsdoctor.errors import UsageError
 from dsdoctor.installation import emit
 from dsdoctor.installation.choice import Host, Wishes, choose

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dsdoctor.api import DEFAULT_TIMEOUT, observe, validate_timeout
+from dsdoctor.api import observe, validate_timeout
+from dsdoctor.defaults import DEFAULT_TIMEOUT
 from dsdoctor.errors import UsageError
 from dsdoctor.gather.collect import Collection, Settings
 from dsdoctor.job import Job

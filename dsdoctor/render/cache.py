@@ -7,12 +7,12 @@ from typing import TextIO
 
 from rich.table import Table
 
+from dsdoctor.defaults import SCHEMA
 from dsdoctor.phrases import duration, size
 from dsdoctor.prebuilt.cache import CachedOp
 from dsdoctor.records import to_json
 from dsdoctor.render import markdown
 from dsdoctor.render.console import make_console
-from dsdoctor.report import SCHEMA
 
 HEADER = ("Op", "torch", "Built for", "Size", "Unused for")
 

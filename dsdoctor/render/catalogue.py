@@ -6,9 +6,9 @@ from typing import TextIO
 from rich.table import Table
 
 from dsdoctor.catalogue import Catalogue
+from dsdoctor.defaults import SCHEMA
 from dsdoctor.render import markdown
 from dsdoctor.render.console import make_console
-from dsdoctor.report import SCHEMA
 
 
 def write(catalogue: Catalogue, stream: TextIO, format: str) -> None:

@@ -7,9 +7,9 @@ from typing import TextIO
 from rich.table import Table
 
 from dsdoctor.comparison import Change
+from dsdoctor.defaults import SCHEMA
 from dsdoctor.render import markdown
 from dsdoctor.render.console import make_console
-from dsdoctor.report import SCHEMA
 
 
 def write(changes: Sequence[Change], header: Sequence[str], stream: TextIO, format: str) -> None:

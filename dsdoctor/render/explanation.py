@@ -5,13 +5,14 @@ from typing import TextIO
 
 from rich.text import Text
 
+from dsdoctor.defaults import SCHEMA
 from dsdoctor.findings import Finding
 from dsdoctor.logs.page import Page
 from dsdoctor.logs.report import Explanation
 from dsdoctor.records import to_json
 from dsdoctor.render import markdown
 from dsdoctor.render.text import INDENT, Sheet
-from dsdoctor.report import SCHEMA, Verdict
+from dsdoctor.report import Verdict
 
 WORDS = {Verdict.READY: "NO FAILURE", Verdict.BLOCKED: "CAUSE", Verdict.UNKNOWN: "UNKNOWN"}
 

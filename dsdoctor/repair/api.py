@@ -10,7 +10,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from dsdoctor import env_file
-from dsdoctor.api import DEFAULT_TIMEOUT, check, validate_timeout
+from dsdoctor.api import check, validate_timeout
+from dsdoctor.defaults import DEFAULT_TIMEOUT
 from dsdoctor.errors import UsageError
 from dsdoctor.plan import JobOptions, StrPath, job_for, make_plans
 from dsdoctor.target import working_folder

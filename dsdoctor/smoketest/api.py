@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from dsdoctor import DEFAULT_PATIENCE
-from dsdoctor.api import DEFAULT_TIMEOUT, observe, validate_timeout
+from dsdoctor.api import observe, validate_timeout
+from dsdoctor.defaults import DEFAULT_PATIENCE, DEFAULT_TIMEOUT
 from dsdoctor.errors import UsageError
 from dsdoctor.gather.collect import Settings
 from dsdoctor.job import Job

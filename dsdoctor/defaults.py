@@ -1,0 +1,6 @@
+"""What `--help` and the smaller commands need to know, without importing the rest."""
+
+DEFAULT_TIMEOUT = 300  # Seconds for each probe.
+DEFAULT_PATIENCE = 120  # Seconds that a stage of `smoke` may make no progress.
+USUAL_LAUNCH_JSON = ".vscode/launch.json"
+SCHEMA = 1  # Of every JSON document.
