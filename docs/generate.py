@@ -50,16 +50,17 @@ def real_report(folder):
     from jobs import CONFIG, TRAIN
     from lab import DSDOCTOR, Lab
 
-    lab = Lab("cpu", folder).with_job()
+    lab = Lab("cpu", folder).with_job(warm=False)
     lab.write("ds.json", {**CONFIG, "gradient_acumulation_steps": 4})
+    (lab.cache / "cpu_adam").mkdir(parents=True)
     (lab.cache / "cpu_adam/lock").touch()
     os.utime(lab.cache / "cpu_adam/lock", (time.time() - 7200,) * 2)
     # So that the report names no path of this machine's.
     lab.mount("-t", "tmpfs", "tmpfs", "/srv")
-    for name, source in (("env", lab.prefix), ("jit", lab.cache), ("project", lab.workdir), ("me", lab.home)):
+    for name, source in (("env", lab.prefix), ("jit", lab.cache), ("project", lab.workdir)):
         lab.mount("--mkdir", "--bind", source, f"/srv/{name}")
     lab.workdir = "/srv/project"
-    lab.env.update(HOME="/srv/me", TORCH_EXTENSIONS_DIR="/srv/jit", COLUMNS=str(WIDTH), TERM="xterm")
+    lab.env.update(DSDOCTOR_DATA_DIR="/srv/data", TORCH_EXTENSIONS_DIR="/srv/jit", COLUMNS=str(WIDTH), TERM="xterm")
     command = f"{DSDOCTOR} check --python /srv/env -- {TRAIN} 2>/dev/null"
     said = lab.run(["script", "--quiet", "--command", command, "/dev/null"]).stdout
     return f"$ dsdoctor check --python /srv/env -- {TRAIN}\n{said}"

@@ -77,7 +77,9 @@ def steps_without_a_compiler(lab):
 
 def compare(lab):
     """Each of dsdoctor's answers, with the real outcome."""
-    ops, training = (lab.check("--deep", *job, timeout=1200) for job in (["--ops", "cpu_adam"], []))
+    training = lab.check("--deep", timeout=1200)
+    # That has judged cpu_adam too, unless the stack cannot train here.
+    ops = lab.check("--deep", "--ops", "cpu_adam", timeout=1200) if training.status else training
     yield ops, works(lab, lab.job("step"))
     yield training, trains(lab)
     yield lab.build_ops("--ops", "cpu_adam", "--no-cache", timeout=1200), steps_without_a_compiler(lab)
