@@ -55,11 +55,13 @@ _LAUNCHERS = {"launch": "torch.distributed.launch", "run": "torchrun"}
 FOLDER_PLACEHOLDER = "/path/to/tools"
 
 
-def clues_in(lines: Sequence[Line], redactor: Redactor) -> dict[str, str]:
-    text = "\n".join(line.text[:2000] for line in lines)
-    clues = {name: "yes" for name, signs in _SIGNS.items() if any(sign in text for sign in signs)}
-    for found in filter(None, (pattern.search(text) for pattern in _VALUES)):
-        clues = {**{name: redactor.text(value) for name, value in found.groupdict().items()}, **clues}
+def clues_in(lines: Sequence[Line], redactor: Redactor, earlier: Mapping[str, str]) -> dict[str, str]:
+    """The clues of `earlier` logs stand, and are not looked for again."""
+    text, clues = "\n".join(line.text[:2000] for line in lines), dict(earlier)
+    clues |= {name: "yes" for name, signs in _SIGNS.items() if any(sign in text for sign in signs)}
+    for pattern in _VALUES:
+        if pattern.groupindex.keys() - clues.keys() and (found := pattern.search(text)):
+            clues = {name: redactor.text(value) for name, value in found.groupdict().items()} | clues
     return clues
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -12,14 +11,16 @@ from dsdoctor.logs import tracebacks
 from dsdoctor.logs.clues import clues_in
 from dsdoctor.logs.excerpts import excerpts
 from dsdoctor.logs.lines import lines_of
+from dsdoctor.logs.log import Log
+from dsdoctor.logs.matching import Index, Matcher
 from dsdoctor.logs.ranking import ranked
-from dsdoctor.logs.sightings import Index, Log, Sighting
-from dsdoctor.logs.sources import blocks_in
+from dsdoctor.logs.sightings import Sighting, Survey
+from dsdoctor.logs.sources import blocks_in, looks_binary
+from dsdoctor.logs.survival import with_survival
 from dsdoctor.redact import Redactor
 from dsdoctor.symptoms import Symptom, Weight, anchor
 
 MOST_SIGHTINGS = 20_000  # Beyond them, only what is new is kept.
-_CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 
 
 def anchors_of(symptoms: Sequence[Symptom]) -> set[str]:
@@ -28,9 +29,10 @@ def anchors_of(symptoms: Sequence[Symptom]) -> set[str]:
 
 class Diagnosis:
     def __init__(self, symptoms: Sequence[Symptom], redactor: Redactor) -> None:
-        self._anchors, self._index, self._redactor = anchors_of(symptoms), Index(symptoms), redactor
+        self._anchors = tuple(sorted(each.encode() for each in anchors_of(symptoms)))
+        self._index, self._redactor = Index(symptoms), redactor
         self._sightings: list[Sighting] = []
-        self._kinds: set[tuple[object, ...]] = set()
+        self._kinds: set[tuple[str, Weight, bool]] = set()
         self._has_uncounted_repeats = False
         self.binary: list[str] = []
         self.clues: dict[str, str] = {}
@@ -38,19 +40,15 @@ class Diagnosis:
 
     def read(self, name: str, blocks: Iterable[bytes]) -> None:
         name, found = self._redactor.text(name), excerpts(blocks, self._anchors)
-        lines = lines_of(found.parts)
-        sightings = Log(name, lines, self._redactor).sightings(self._index)
-        start = found.parts[0].data[:4096] if found.parts else b""
-        if not sightings and len(_CONTROL.findall(start)) > len(start) / 25:
+        log = Log(lines_of(found.parts))
+        matcher = Matcher(log, self._redactor)
+        sightings = Survey(name, log, matcher, self._redactor).sightings(self._index)
+        if not sightings and found.parts and looks_binary(found.parts[0].data):
             self.binary.append(name)
             return
-        for each in sightings:
-            kind = (each.id, each.weight, each.is_survived)
-            if len(self._sightings) < MOST_SIGHTINGS or kind not in self._kinds:
-                self._sightings.append(each)
-                self._kinds.add(kind)
-        self._has_uncounted_repeats |= found.has_uncounted_repeats or len(self._sightings) >= MOST_SIGHTINGS
-        self.clues = {**clues_in(lines, self._redactor), **self.clues}
+        self._keep(with_survival(sightings, log))
+        self._has_uncounted_repeats |= found.has_uncounted_repeats or matcher.has_skipped_repeats
+        self.clues = clues_in(log.lines, self._redactor, self.clues)
         self.lines[name] = found.lines
 
     def read_text(self, name: str, text: str) -> None:
@@ -58,6 +56,15 @@ class Diagnosis:
 
     def findings(self) -> list[Finding]:
         return ranked(self._sightings, self._has_uncounted_repeats)
+
+    def _keep(self, sightings: Iterable[Sighting]) -> None:
+        for each in sightings:
+            kind = (each.id, each.weight, each.is_survived)
+            if len(self._sightings) < MOST_SIGHTINGS or kind not in self._kinds:
+                self._sightings.append(each)
+                self._kinds.add(kind)
+            else:
+                self._has_uncounted_repeats = True
 
 
 def cause_in(output: str, symptoms: Sequence[Symptom], redactor: Redactor) -> Finding | None:

@@ -32,8 +32,7 @@ def _searcher(anchors: tuple[bytes, ...]) -> BytesAhoCorasick:
     return BytesAhoCorasick(anchors, implementation=Implementation.DFA)
 
 
-def excerpts(blocks: Iterable[bytes], anchors: Iterable[str]) -> Excerpts:
-    wanted = tuple(sorted({each.encode() for each in anchors}))
+def excerpts(blocks: Iterable[bytes], wanted: tuple[bytes, ...]) -> Excerpts:
     kept: dict[int, Excerpt] = {}
     recent: collections.deque[tuple[int, Excerpt]] = collections.deque(maxlen=TAIL_AFTER_REPEATS)
     brought: collections.Counter[bytes] = collections.Counter()

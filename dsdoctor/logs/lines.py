@@ -1,14 +1,17 @@
-"""From an excerpt to the lines as their programs printed them: no colours, prefixes or wrapping, and in English."""
+"""From an excerpt to the lines as their programs printed them: no prefixes or wrapping."""
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from dsdoctor.logs.excerpts import Excerpt
-from dsdoctor.redact import without_escapes
+from dsdoctor.logs.plain import plain_text
+
+Stream = tuple[str, str]  # A host and a rank.
+UNLABELLED: Stream = ("", "")
 
 
 class Line(NamedTuple):
@@ -18,7 +21,7 @@ class Line(NamedTuple):
     rank: str
 
     @property
-    def stream(self) -> tuple[str, str]:
+    def stream(self) -> Stream:
         return self.host, self.rank
 
 
@@ -36,76 +39,49 @@ _PREFIX = re.compile(
 _HOST = re.compile(r"([\w.-]+):(?: |$)")
 # `node1: ` looks like `ninja: ` or `KeyError: `, so a host is a name that is seen where only a host can be.
 _HOST_SIGNS = re.compile(
-    r"^(?:pdsh@\S+ )?([\w.-]+): +(?:\[(?:20\d\d-|rank\d|WARNING\]|[WE]\d* )|Traceback \(|File \"|ssh[: ]|bash: |\1:\d+:)"
-    r"|^(\d+(?:\.\d+){3}): |following workers: (\S+)",
-    re.M,
+    r"\n(?:(?:pdsh@\S+ )?([\w.-]+): +(?:\[(?:20\d\d-|rank\d|WARNING\]|[WE]\d* )|Traceback \(|File \"|ssh[: ]|bash: |\1:\d+:)"
+    r"|(\d+(?:\.\d+){3}): )"
 )
-_DOCKER_JSON = re.compile(r'^\{"log":"(.*?)(?:\\n)?","stream":.*$', re.M)
-_JSON_ESCAPE = re.compile(r"(?:\\(?:u[0-9a-f]{4}|[\"\\trn]))+")
-# What gcc, ld and the shell print in the locales that reports most often come in.
-_IN_ENGLISH = {
-    "'": "‘|’|`|« ?| ?»",
-    '"': "“|”",
-    ": ": "：",
-    " ": "\xa0",
-    "": "\ufeff|^\ufffd\ufffd",
-    "fatal error": "致命错误|致命的エラー|schwerwiegender Fehler|erreur fatale|error fatal|фатальная ошибка",
-    "No such file or directory": "没有那个文件或目录|沒有此一檔案或目錄|そのようなファイルやディレクトリはありません"
-    "|그런 파일이나 디렉터리가 없습니다|Datei oder Verzeichnis nicht gefunden|Aucun fichier ou dossier de ce (?:type|nom)"
-    "|No existe el (?:archivo|fichero) o el directorio|Нет такого файла или каталога",
-    "cannot find -l": "(?:找不到|ne peut (?:pas )?trouver|no se puede encontrar|невозможно найти) -l",
-    "command not found": "未找到命令|Befehl nicht gefunden|Kommando nicht gefunden|commande introuvable",
-    "Bus error": "总线错误",
-    "Killed": "已杀死",
-    "Illegal instruction": "非法指令",
-    "Segmentation fault": "段错误",
-    "No space left on device": "设备上没有空间",
-    "error: ": "错误[：:]",
-}
+_WORKERS = re.compile(r"following workers: (\S+)")
+_NOT_A_HOST = re.compile(r"Error|Exception|^\d+$|^(ba)?sh$")
+_WARNING = re.compile(r"^(?:\S+:\d+: )?\w*Warning: |\bWARNING\b|^\[?W(?:\d{4})? |^[Ww]arning\b|: warning\b|NCCL INFO")
+_DIGITS = str.maketrans("", "", "0123456789")
 _CUT_FRAME = re.compile(r'(?:^|: ) *File(?: "[^" ]*(?:",(?: line(?: \d+,(?: in)?)?)?)?)? *$')
 _BAR = re.compile(r"[^|]{0,80}\d%\|[^|]*\| *[\w./]+(?: \[[^\]]*\])?")
-_NOT_A_WRAP = re.compile(r"[│╮╯=*!─-]$")
+_NOT_A_WRAP = tuple("│╮╯=*!─-")  # The edge of a box, or a rule.
+
+
+def is_warning(text: str) -> bool:
+    return bool(_WARNING.search(text, 0, 300))
+
+
+def without_digits(text: str) -> str:
+    """What the repeats of a message have in common."""
+    return text.translate(_DIGITS)
 
 
 def lines_of(parts: Iterable[Excerpt]) -> list[Line]:
-    texts = [(part.first_line, _plain(part.data.decode(errors="replace"))) for part in parts]
-    named = (name for _, text in texts for found in _HOST_SIGNS.findall(text) for name in ",".join(found).split(","))
-    hosts = {name for name in named if name and not re.search(r"Error|Exception|^\d+$|^(ba)?sh$", name)}
+    texts = [(part.first_line, plain_text(part.data)) for part in parts]
+    hosts = {host for _, text in texts for host in _hosts_in(text)}
     numbered = [pair for first, text in texts for pair in enumerate(text.split("\n"), first) if pair[1]]
     return [line for number, text in _with_whole_frames(_unwrapped(numbered)) for line in _pieces(number, text, hosts)]
 
 
-def _plain(text: str) -> str:
-    if '{"log":"' in text:
-        text = _DOCKER_JSON.sub(lambda found: _unescaped(found[1]), text)
-    if "call last):\\n" in text:  # A traceback in a JSON string.
-        text = "\n".join(_unescaped(line) if "call last):\\n" in line else line for line in text.split("\n"))
-    # A paste loses the escape character, or shows it as a sign, and keeps the rest of the colour code.
-    text = re.sub(r"(?:[\x1b␛←\ufffd]|\^\[|#033)?\[(?:\d{1,2}(?:;\d{1,3})*m|(?<=\x1b\[)[mK])", "", text)
-    text = "\r".join(map(without_escapes, text.replace("\r\n", "\n").replace("\r:", "^M:").split("\r"))).replace(
-        "`", "'"
-    )
-    for english, others in _IN_ENGLISH.items() if not text.isascii() else ():
-        text = re.sub(others, english, text)
-    return text
-
-
-def _unescaped(text: str) -> str:
-    """It stays one line of the log."""
-    plain = _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text)
-    return plain.encode(errors="replace").decode().replace("\n", "\r")
+def _hosts_in(text: str) -> set[str]:
+    named = {*chain.from_iterable(_HOST_SIGNS.findall("\n" + text)), *",".join(_WORKERS.findall(text)).split(",")}
+    return {name for name in named if name and not _NOT_A_HOST.search(name)}
 
 
 def _unwrapped(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """A terminal cuts long lines at its width, so unlike lines of a paste then share the greatest length."""
     width = max((len(text) for _, text in lines), default=0)
-    full = {re.sub(r"\d", "", text) for _, text in lines if len(text) == width and not _NOT_A_WRAP.search(text)}
+    full = {without_digits(text) for _, text in lines if len(text) == width and not text.endswith(_NOT_A_WRAP)}
     if not 40 <= width <= 400 or len(full) < 3:
         yield from lines
         return
     first, pieces = 0, list[str]()
     for number, text in lines:
-        if pieces and (len(pieces[-1]) < width or _NOT_A_WRAP.search(pieces[-1]) or _PREFIX.match(text)):
+        if pieces and (len(pieces[-1]) < width or pieces[-1].endswith(_NOT_A_WRAP) or _PREFIX.match(text)):
             yield first, "".join(pieces)
             pieces = []
         first = first if pieces else number
@@ -114,6 +90,7 @@ def _unwrapped(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 
 def _with_whole_frames(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Joins a traceback's `File` line that was wrapped at a space."""
     first, start = 0, ""
     for number, text in lines:
         if start:

@@ -8,11 +8,13 @@ from dataclasses import replace
 
 from dsdoctor.findings import Finding, Status
 from dsdoctor.job import Location
+from dsdoctor.logs.lines import Line
 from dsdoctor.logs.sightings import Sighting
 from dsdoctor.phrases import first_line, listing
-from dsdoctor.symptoms import Weight
+from dsdoctor.symptoms import Values, Weight
 
 MOST_EXCEPTIONS = 4
+_WITHOUT_A_CAUSE = (Weight.UNEXPLAINED, Weight.ECHO)
 
 
 def ranked(sightings: Sequence[Sighting], at_least: bool) -> list[Finding]:
@@ -24,7 +26,7 @@ def ranked(sightings: Sequence[Sighting], at_least: bool) -> list[Finding]:
     for group in groups:
         first, cause = group[0], groups[0][0]
         if group is groups[0]:
-            is_known = first.weight not in (Weight.UNEXPLAINED, Weight.ECHO)
+            is_known = first.weight not in _WITHOUT_A_CAUSE
             findings.append(_finding(group, Status.FAIL if is_known else Status.UNKNOWN, at_least))
         elif first.weight is Weight.CAUSE and first.id not in explained and not _is_one_traceback(first, cause):
             findings.append(_finding(group, Status.FAIL, at_least))
@@ -36,6 +38,7 @@ def ranked(sightings: Sequence[Sighting], at_least: bool) -> list[Finding]:
 
 
 def _promoted(sightings: Sequence[Sighting]) -> Iterator[Sighting]:
+    """A message that explains a failure which was seen too is a cause, whatever its own weight."""
     failures = {each.id for each in sightings if not each.is_survived and each.weight is not Weight.HARMLESS}
     for each in sightings:
         if each.symptom and failures.intersection(each.symptom.explains):
@@ -58,8 +61,9 @@ def _grouped(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
     groups = collections.defaultdict[tuple[str, str], list[Sighting]](list)
     for each in sorted(sightings, key=lambda each: (each.weight, each.is_afterthought)):
         groups[each.id, "" if each.symptom else each.line.text.partition(":")[0]].append(each)
-    exceptions = [key for key in groups if key[1]]
-    return [group for key, group in groups.items() if key not in exceptions[MOST_EXCEPTIONS:]]
+    for key in [key for key, group in groups.items() if not group[0].symptom][MOST_EXCEPTIONS:]:
+        del groups[key]
+    return list(groups.values())
 
 
 def _finding(group: Sequence[Sighting], status: Status, at_least: bool) -> Finding:
@@ -67,16 +71,10 @@ def _finding(group: Sequence[Sighting], status: Status, at_least: bool) -> Findi
     values = {
         name: value for each in reversed(group) if each.symptom is first.symptom for name, value in each.values.items()
     }
-    summary = first.symptom.summary(values) if first.symptom else _about_exception(first)
-    if status is Status.SKIP and first.weight not in (Weight.UNEXPLAINED, Weight.ECHO):
-        summary = first.line.text  # Its own summary would claim to be the cause.
-    if status is Status.PASS and first.weight is not Weight.HARMLESS:
-        summary = f"The job went on after this: {summary}"
-    if first.symptom and status is Status.PASS and first.symptom.explains and first.weight is Weight.HARMLESS:
-        summary = f"Not what stopped the job: {summary}"
-    lines = sorted({first.line, *first.beside})
-    evidence = [f"{first.place_of(line)}: {line.text}" for line in lines]
-    evidence += _repeats(group, at_least)
+    evidence = [f"{_place(first.file, line)}: {line.text}" for line in sorted({first.line, *first.beside})]
+    if len(group) > 1:
+        evidence.append(_repeats(group, at_least))
+    summary = _summary(first, values, status)
     ops = tuple(dict.fromkeys(each.values["op"] for each in group if "op" in each.values))
     location = Location(first.file, first.line.number)
     return Finding(
@@ -84,17 +82,31 @@ def _finding(group: Sequence[Sighting], status: Status, at_least: bool) -> Findi
     )
 
 
-def _repeats(group: Sequence[Sighting], at_least: bool) -> list[str]:
-    if len(group) == 1:
-        return []
-    ranks = sorted({each.line.rank for each in group} - {""}, key=int)
-    hosts, files = sorted({each.line.host for each in group} - {""}), {each.file: None for each in group}
-    where = [
-        *[f"rank{'s' * (len(ranks) > 1)} {listing(ranks, 9)}"] * bool(ranks),
-        *[f"on {listing(hosts, 6)}"] * bool(hosts),
-        *[f"in {len(files)} files"] * (len(files) > 1),
-    ]
-    return [", ".join([f"{'At least ' * at_least}{len(group)} such lines", *where])]
+def _summary(sighting: Sighting, values: Values, status: Status) -> str:
+    if status is Status.SKIP and sighting.weight not in _WITHOUT_A_CAUSE:
+        return sighting.line.text  # Its own summary would claim to be the cause.
+    summary = sighting.symptom.summary(values) if sighting.symptom else _about_exception(sighting)
+    if status is not Status.PASS:
+        return summary
+    if sighting.weight is not Weight.HARMLESS:
+        return f"The job went on after this: {summary}"
+    return f"Not what stopped the job: {summary}" if sighting.symptom and sighting.symptom.explains else summary
+
+
+def _place(file: str, line: Line) -> str:
+    who = " ".join(filter(None, [line.rank and f"rank {line.rank}", line.host and f"on {line.host}"]))
+    return f"{file}:{line.number}" + (f" ({who})" if who else "")
+
+
+def _repeats(group: Sequence[Sighting], at_least: bool) -> str:
+    parts = [f"{'At least ' if at_least else ''}{len(group)} such lines"]
+    if ranks := sorted({each.line.rank for each in group} - {""}, key=int):
+        parts.append(f"{'ranks' if len(ranks) > 1 else 'rank'} {listing(ranks, 9)}")
+    if hosts := sorted({each.line.host for each in group} - {""}):
+        parts.append(f"on {listing(hosts, 6)}")
+    if len(files := {each.file for each in group}) > 1:
+        parts.append(f"in {len(files)} files")
+    return ", ".join(parts)
 
 
 def _about_exception(sighting: Sighting) -> str:

@@ -20,6 +20,7 @@ _LOG_NAME = re.compile(
     r"(?i)(\.(log|out|err|txt|std(out|err)|[oe]\d+)|^(std(out|err)|(worker)?log|output)[\w-]*|rank[._-]?\d+|^\d+)"
     r"([.-][\d-]+)*(\.gz)?$"
 )
+_CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 
 
 def files_in(paths: Iterable[str]) -> list[str]:
@@ -56,6 +57,11 @@ def blocks_of(path: str) -> Iterator[bytes]:
         ) from None
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def looks_binary(data: bytes) -> bool:
+    start = data[:4096]
+    return len(_CONTROL.findall(start)) > len(start) / 25
 
 
 def blocks_in(stream: io.BufferedIOBase) -> Iterator[bytes]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dsdoctor.logs.lines import Line
+from dsdoctor.logs.lines import Line, Stream
 
 ANCHORS = ("Traceback", "Error", "Exception")
 MOST_FRAMES = 200
@@ -17,14 +18,14 @@ _BOXED_FRAME = re.compile(r"(?P<path>.+?):(?P<line>\d+) ?in ?(?P<function>[\w<>]
 _SOURCE_IN_A_BOX = re.compile(r"\s*│\s*(❱)?\s*\d+(?: |$)")
 _NOTEBOOK_SOURCE = re.compile(r"(-+> +| +)\d+ ")
 _NAME = r"(?:[A-Za-z_]\w*\.)*"
-_EXCEPTION = re.compile(
-    rf"\s*({_NAME}(?:[A-Z]\w*)?(?:Error|Exception|Interrupt))(?::(?! *\d*\.\d+$)|$)"
-)  # Not a metric.
+# A decimal after the name makes it a metric.
+_EXCEPTION = re.compile(rf"\s*({_NAME}(?:[A-Z]\w*)?(?:Error|Exception|Interrupt))(?::(?! *\d*\.\d+$)|$)")
 # Once there are frames, less is needed: the class may have any name, or a prefix that we do not know.
 _EXCEPTION_AFTER_FRAMES = re.compile(
     rf"^({_NAME}(?:[A-Z][a-z]+){{2,}}|(?:[a-z_]\w*\.)+(?:[A-Z][a-z]\w*|\w*error|timeout))(?::|$)"
     rf"|(?<![\w.])({_NAME}(?:[A-Z]\w*)?[a-zA-Z](?:Error|Exception)|Exception): "
 )
+_ONE_WORD_EXCEPTION = re.compile(r"(?!Warning|Note)[A-Z][a-z]+: ")
 _PACKAGE = re.compile(r"(?:site|dist)-packages[/\\]([\w-]+)")
 _PYTHONS_OWN = re.compile(r"/lib(?:64)?/python[\d.]*/|\\[Ll]ib\\|^<(?!ipython|stdin)|/bin/[\w-]+$")
 
@@ -36,7 +37,8 @@ class Frame(NamedTuple):
     source: str = ""
 
     def __str__(self) -> str:
-        return f"{self.path.replace(chr(92), '/')} in {self.function}: {self.source}"
+        path = self.path.replace("\\", "/")
+        return f"{path} in {self.function}: {self.source}"
 
     @property
     def package(self) -> str:
@@ -46,7 +48,7 @@ class Frame(NamedTuple):
 
 
 class Raised(NamedTuple):
-    index: int  # type: ignore[assignment]  # Of its line.
+    at: int  # The index of its line.
     frames: tuple[Frame, ...]
     chain: int  # The index of the first exception among those that caused each other.
     is_ignored: bool  # Python said so: it came from a destructor, or at exit.
@@ -57,14 +59,15 @@ class Raised(NamedTuple):
         return bool(self.frames) and self.frames[0].function in ("<module>", "_run_module_as_main")
 
 
-@dataclass
-class Tracebacks:
-    raised: dict[int, Raised] = field(default_factory=dict)
-    quoted: set[int] = field(default_factory=set)  # Frames and source code, which show messages that were not printed.
+class Tracebacks(NamedTuple):
+    raised: dict[int, Raised]
+    quoted: set[int]  # Frames and source code, which show messages that were not printed.
 
 
 @dataclass
-class _Stream:
+class _Reading:
+    """How far one rank's traceback has come."""
+
     frames: list[Frame] = field(default_factory=list)
     indent: int | None = None  # Of the frame whose source may follow.
     boxed: str = ""  # The start of a frame that the box wrapped.
@@ -74,10 +77,10 @@ class _Stream:
 
 
 def tracebacks(lines: Sequence[Line]) -> Tracebacks:
-    found = Tracebacks()
-    streams: dict[tuple[str, str], _Stream] = {}
+    found = Tracebacks({}, set())
+    streams = collections.defaultdict[Stream, _Reading](_Reading)
     for index, line in enumerate(lines):
-        stream = streams.get(line.stream) or streams.setdefault(line.stream, _Stream())
+        stream = streams[line.stream]
         text, follows_a_frame = line.text[:1000], stream.indent is not None
         if _is_quoted(text, stream):
             found.quoted.add(index)
@@ -89,7 +92,7 @@ def tracebacks(lines: Sequence[Line]) -> Tracebacks:
             stream.frames = []
         elif (
             _EXCEPTION.match(text)
-            or (follows_a_frame and re.match(r"(?!Warning|Note)[A-Z][a-z]+: ", text))
+            or (follows_a_frame and _ONE_WORD_EXCEPTION.match(text))
             or (stream.frames and _EXCEPTION_AFTER_FRAMES.search(text))
         ):
             found.raised[index] = stream.last = _raised(index, lines, stream)
@@ -97,16 +100,16 @@ def tracebacks(lines: Sequence[Line]) -> Tracebacks:
     return found
 
 
-def _raised(index: int, lines: Sequence[Line], stream: _Stream) -> Raised:
+def _raised(index: int, lines: Sequence[Line], stream: _Reading) -> Raised:
     last = stream.last
-    if last and not stream.frames and lines[last.index].text == lines[index].text:
-        return last._replace(index=index)  # Ranks without a prefix: the first took the frames of all.
+    if last and not stream.frames and lines[last.at].text == lines[index].text:
+        return last._replace(at=index)  # Ranks without a prefix: the first took the frames of all.
     if last and stream.is_chained:
         return Raised(index, tuple(stream.frames), last.chain, last.is_ignored or stream.is_ignored)
     return Raised(index, tuple(stream.frames), index, stream.is_ignored)
 
 
-def _is_quoted(text: str, stream: _Stream) -> bool:
+def _is_quoted(text: str, stream: _Reading) -> bool:
     content = text.lstrip()
     if content.startswith("│") and content.endswith("│"):
         _read_box(text, stream)
@@ -126,7 +129,7 @@ def _is_quoted(text: str, stream: _Stream) -> bool:
     return True
 
 
-def _read_box(text: str, stream: _Stream) -> None:
+def _read_box(text: str, stream: _Reading) -> None:
     inside = text.strip().strip("│").strip()
     if (source := _SOURCE_IN_A_BOX.match(text)) or not inside:
         stream.boxed = ""
@@ -139,6 +142,6 @@ def _read_box(text: str, stream: _Stream) -> None:
         stream.boxed = (stream.boxed + inside)[-500:]
 
 
-def _add(frame: re.Match[str], stream: _Stream) -> None:
+def _add(frame: re.Match[str], stream: _Reading) -> None:
     stream.frames.append(Frame(frame["path"], frame["line"], frame["function"] or ""))
     del stream.frames[1 : -MOST_FRAMES + 1]

@@ -1,5 +1,7 @@
 """Cause and effect, whatever the order; and messages that only look like a cause."""
 
+import itertools
+
 import pytest
 
 import dsdoctor
@@ -14,7 +16,8 @@ KILLED = "[2026-01-01] [ERROR] [launch.py:325:sigkill_handler] ['python', 'train
 def raised(message, *paths, rank=0, top="<module>"):
     frames = [f'  File "/p/train.py", line 9, in {top}', "    main()"]
     frames += (line for path in paths for line in (f'  File "{path}", line 5, in call', "    call()"))
-    return "".join(f"[rank{rank}]: {line}\n" for line in ["Traceback (most recent call last):", *frames, message])
+    lines = ["Traceback (most recent call last):", *frames, *message.split("\n")]
+    return "".join(f"[rank{rank}]: {line}\n" for line in lines)
 
 
 def first(text):
@@ -66,6 +69,24 @@ def test_repeats_are_folded_and_the_rest_is_listed():
     report = dsdoctor.explain(text="".join(f"node2: {line}\n" for line in log.splitlines()))
     assert report.cause.evidence == (f"text:5 (rank 3 on node2): {OOM}", "3 such lines, ranks 0, 3 and 12, on node2")
     assert [each.id for each in (*report.followed, *report.harmless)] == ["nccl.timeout", "log.no-hostfile"]
+
+
+def interleaved(*outputs):
+    return "".join(itertools.chain(*itertools.zip_longest(*(each.splitlines(True) for each in outputs), fillvalue="")))
+
+
+def test_a_message_of_several_lines_is_read_across_other_ranks():
+    refusal = "ValidationError: 1 validation error for DeepSpeedZeroConfig\nstagee\n  Extra inputs are not permitted"
+    report = dsdoctor.explain(text=interleaved(*(raised(refusal, rank=rank) for rank in range(100))))
+    assert [each.summary for each in report.findings] == ["This DeepSpeed does not know the config's key stagee."]
+
+
+def test_one_ranks_own_error_among_hundreds_of_echoes():
+    errors = ["RuntimeError: Connection reset by peer"] * 400
+    errors[200] = "KeyError: 'x'"
+    report = dsdoctor.explain(text="".join(raised(error, rank=rank) for rank, error in enumerate(errors)))
+    assert "(rank 200): KeyError" in report.cause.evidence[0]
+    assert report.followed[0].evidence[-1].startswith("At least ")
 
 
 def test_an_unknown_exception_is_placed():

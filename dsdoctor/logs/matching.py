@@ -1,0 +1,163 @@
+"""Where templates match in a log, whatever spaces and line ends a paste has put into their messages."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, islice
+from typing import NamedTuple
+
+from ahocorasick_rs import AhoCorasick, Implementation
+
+from dsdoctor.logs.lines import Line, without_digits
+from dsdoctor.logs.log import Log
+from dsdoctor.redact import Redactor
+from dsdoctor.symptoms import Symptom, Values, anchor, expression
+
+REACH = 500  # Characters either side of an anchor, in a line that is longer than both.
+REDACTED_REACH, QUOTED_REACH = 4 * REACH, REACH // 3
+WRAPS, WRAPS_BEFORE_AN_ANCHOR, WIDEST_WRAP = 5, 2, 300
+SAMPLE = 150  # Of a message's repeats: so many first ones, last ones, and unlike ones between.
+
+
+class Match(NamedTuple):
+    at: int  # The line on which it starts.
+    line: Line  # Redacted, and cut to a length that can be quoted.
+    values: Values
+
+
+class Index:
+    """The symptoms' templates, by the number that the searcher gives their anchor."""
+
+    def __init__(self, symptoms: Sequence[Symptom]) -> None:
+        templates = collections.defaultdict(list)
+        for each in symptoms:
+            for template in each.templates:
+                templates[_squashed(anchor(template))].append((each, template))
+        self.templates = list(templates.values())
+        self.searcher = AhoCorasick(list(templates), implementation=Implementation.ContiguousNFA)
+
+
+class Matcher:
+    def __init__(self, log: Log, redactor: Redactor) -> None:
+        self._log, self._redactor = log, redactor
+        squashed = ["" if at in log.quoted else _squashed(line.text) for at, line in enumerate(log.lines)]
+        self._text, self._ends = "".join(squashed), list(accumulate(map(len, squashed)))
+        self._everywhere: dict[str, list[Match]] = {}
+        self.has_skipped_repeats = False
+        # Every symptom is tried on these, so that none is called unknown for lack of trying.
+        self.exceptions: set[int] = set()
+        self.exceptions.update(self._sample(list(log.raised)))
+
+    def symptoms(self, index: Index) -> Iterator[tuple[Symptom, str, Match]]:
+        """Each match of each template, before the symptom's conditions are asked."""
+        starts = collections.defaultdict(list)
+        for number, start, _ in index.searcher.find_matches_as_indexes(self._text, overlapping=True):
+            starts[number].append(start)
+        for number in starts:
+            places = self._places(starts[number])
+            for symptom, template in index.templates[number]:
+                yield from ((symptom, template, match) for match in self._matches(template, places))
+
+    def nearest(self, template: str, at: int, before: int | None, after: int | None) -> Match | None:
+        if template not in self._everywhere:
+            anchors = re.finditer(re.escape(_squashed(anchor(template))), self._text)
+            self._everywhere[template] = self._matches(template, self._places(each.start() for each in anchors))
+        for match in sorted(self._everywhere[template], key=lambda match: abs(match.at - at)):
+            reach = before if match.at < at else after
+            if match.at == at or reach is None or self._log.is_within(reach, at, match.at):
+                return match
+        return None
+
+    def quote(self, at: int) -> Line:
+        """For a line that no template matched."""
+        line = self._log.lines[at]
+        text = line.text[:REDACTED_REACH]
+        if text.endswith(":") and (rest := self._log.continuation(at)):
+            text += " " + self._log.lines[rest].text[:REACH].strip()
+        return line._replace(text=_around(self._redactor.text(text).strip(), "", QUOTED_REACH))
+
+    def _places(self, offsets: Iterable[int]) -> list[int]:
+        return self._sample(sorted({bisect.bisect(self._ends, offset) for offset in offsets}))
+
+    def _sample(self, places: list[int]) -> list[int]:
+        if len(places) <= 2 * SAMPLE:
+            return places
+        by_wording: dict[str, int] = {}
+        for at in places[SAMPLE:-SAMPLE]:
+            by_wording.setdefault(without_digits(self._log.lines[at].text[:REACH]), at)
+        unlike = islice(by_wording.values(), SAMPLE)
+        sample = sorted({*places[:SAMPLE], *unlike, *places[-SAMPLE:], *self.exceptions.intersection(places)})
+        self.has_skipped_repeats |= len(sample) < len(places)
+        return sample
+
+    def _matches(self, template: str, places: list[int]) -> list[Match]:
+        """`places` hold the anchor. In a wrapped message the match starts on an earlier line."""
+        found = {}
+        for place in places:
+            match = self._match(template, place)
+            earlier = () if match else self._log.beginnings(place, WRAPS_BEFORE_AN_ANCHOR)[1:]
+            if match := match or next(filter(None, (self._match(template, at) for at in earlier)), None):
+                found[match.at] = match
+        return list(found.values())
+
+    def _match(self, template: str, at: int) -> Match | None:
+        line = self._log.lines[at]
+        # What is kept comes from the redacted text, in which a secret that the match would cut is already gone.
+        start = _around(line.text, anchor(template), REACH)
+        if expression(template).search(start):
+            said = self._redactor.text(_around(line.text, anchor(template), REDACTED_REACH))
+            found = expression(template).search(_around(said, anchor(template), REACH))
+        elif whole := self._unwrapped(template, at, start):
+            said = self._redactor.text(whole)
+            found = expression(template).search(said)
+        else:
+            return None
+        groups = found.groupdict() if found else {}
+        values = {name: value.rstrip(".:") or value for name, value in groups.items() if value}
+        quote = _around(said, found[0] if found else "", QUOTED_REACH).strip()
+        return Match(at, _attributed(line._replace(text=quote)), values)
+
+    def _unwrapped(self, template: str, at: int, start: str) -> str:
+        """The line with as many of its continuations as the template needs, or nothing."""
+        pieces = [start]
+        while len(pieces) <= WRAPS and len(pieces[-1]) <= WIDEST_WRAP and (rest := self._log.continuation(at)):
+            at = rest
+            pieces.append(self._log.lines[at].text[:REACH].lstrip())
+            if whole := _joined_to_match(template, tuple(pieces)):
+                return whole
+        return ""
+
+
+def _squashed(text: str) -> str:
+    return "".join(text.split())
+
+
+@functools.lru_cache(256)
+def _joined_to_match(template: str, pieces: tuple[str, ...]) -> str:
+    """A line is wrapped at a space, or inside a word. The match must start on the first piece."""
+    for text in (" ".join(pieces), "".join(pieces)):
+        if (found := expression(template).search(text)) and found.start() < len(pieces[0]):
+            return text
+    return ""
+
+
+def _attributed(line: Line) -> Line:
+    """NCCL and torchrun name the rank or host inside the message."""
+    rank = re.search(r"\bRank (\d{1,7})\]|local_rank: (\d{1,7})", line.text)
+    host = re.match(r"([\w.-]+):\d+:\d+ ", line.text)
+    return line._replace(
+        rank=line.rank or (rank[1] or rank[2] if rank else ""), host=line.host or (host[1] if host else "")
+    )
+
+
+def _around(text: str, part: str, reach: int) -> str:
+    if len(text) <= 2 * reach:
+        return text
+    middle = max(0, text.find(part))
+    start = max(0, middle - reach // 2)
+    end = start + 2 * reach
+    return "..." * (start > 0) + text[start:end] + "..." * (end < len(text))

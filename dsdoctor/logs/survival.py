@@ -1,0 +1,67 @@
+"""Whether the job lived on after an error: it trained on, or ended well with no more errors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+
+from dsdoctor.logs.log import Log
+from dsdoctor.logs.matching import REACH
+from dsdoctor.logs.sightings import Sighting
+from dsdoctor.symptoms import Weight
+
+STEPS_THAT_SHOW_LIFE = 3
+_STEP = re.compile(r"(?i)loss['\"]?\s*[:= ]\s*['\"]?\d+\.\d|step=\d+, skipped|SamplesPerSec")
+_SUCCESS = re.compile(
+    r"exits successfully|'train_runtime'|Training completed\. Do not|Successfully installed .*deepspeed"
+)
+_EXIT = re.compile(r"(?i)return code|exit ?code|signal|kill|cancelled|core dumped")
+_PLAIN_BUG = re.compile(r"(Key|Index|Name|Type|Attribute|ZeroDivision|UnboundLocal)Error\b")
+
+
+def with_survival(found: Mapping[int, Sighting], log: Log) -> list[Sighting]:
+    if all(each.weight is Weight.HARMLESS for each in found.values()):
+        return list(found.values())
+    sequel = _Sequel(found, log)
+    return [replace(each, is_survived=sequel.outlives(at, each)) for at, each in found.items()]
+
+
+class _Sequel:
+    """What the log shows from its first sighting on. Places are lines' indexes, and -1 is nowhere."""
+
+    def __init__(self, found: Mapping[int, Sighting], log: Log) -> None:
+        self._lines = lines = log.lines
+        later = range(min(found), len(lines))
+        steps = (at for at in reversed(later) if _STEP.search(lines[at].text, 0, REACH))
+        self._trains_until = _alive_until(steps)
+        self._uncaught = {each.chain for each in log.raised.values() if each.is_uncaught}
+        # For each host, the last of its kind.
+        self._success = {lines[at].host: at for at in later if _SUCCESS.search(lines[at].text, 0, REACH)}
+        self._failure = {lines[at].host: at for at, each in found.items() if each.weight is not Weight.HARMLESS}
+        self._bug = {lines[at].host: at for at, each in found.items() if self._is_scripts_bug(each)}
+
+    def outlives(self, at: int, error: Sighting) -> bool:
+        host = self._lines[at].host
+        success = self._success.get(host, -1)
+        trains_on, ends_well = at < self._trains_until, success > self._failure.get(host, -1)
+        if self._ends_a_process(error):
+            # Only a new attempt outlives it. Buffered steps, or another rank's good end, do not.
+            return ends_well and (trains_on or "installed" in self._lines[success].text)
+        # A script that went on to a bug of its own was not stopped by a mere message.
+        return ends_well or trains_on or (error.chain is None and at < self._bug.get(host, -1))
+
+    def _ends_a_process(self, error: Sighting) -> bool:
+        is_uncaught = error.chain in self._uncaught and error.weight is not Weight.LAST_RESORT
+        return is_uncaught or (error.weight >= Weight.UNEXPLAINED and bool(_EXIT.search(error.line.text)))
+
+    def _is_scripts_bug(self, error: Sighting) -> bool:
+        if error.symptom or error.chain not in self._uncaught:
+            return False
+        is_in_own_code = bool(error.frames) and not error.frames[-1].package
+        return is_in_own_code or bool(_PLAIN_BUG.match(error.line.text))
+
+
+def _alive_until(steps_from_the_last: Iterator[int]) -> int:
+    return next(islice(steps_from_the_last, STEPS_THAT_SHOW_LIFE - 1, None), -1)
