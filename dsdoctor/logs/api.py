@@ -11,7 +11,7 @@ from dsdoctor.job import Job
 from dsdoctor.logs.clues import situation_in
 from dsdoctor.logs.diagnosis import Diagnosis
 from dsdoctor.logs.report import Explanation
-from dsdoctor.logs.sources import STDIN, blocks_of, files_in
+from dsdoctor.logs.sources import files_in
 from dsdoctor.plugins import load_plugins
 from dsdoctor.redact import Redactor
 from dsdoctor.report import Verdict
@@ -25,14 +25,19 @@ def explain(*logs: str | os.PathLike[str], text: str | None = None) -> Explanati
     registry, redactor = load_plugins(), Redactor(os.environ)
     diagnosis = Diagnosis(registry.symptoms, redactor)
     for path in files_in(os.fspath(log) for log in logs):
-        diagnosis.read("standard input" if path == STDIN else path, blocks_of(path))
+        diagnosis.read_file(path)
     if text is not None:
         diagnosis.read_text("text", text)
     if not diagnosis.lines:
         raise UsageError(f"{diagnosis.binary[0]} is not a log: it holds binary data")
+    if diagnosis.damaged and not any(diagnosis.lines.values()):
+        raise UsageError(f"{diagnosis.damaged[0]} is cut short or damaged before its first line")
     findings = []
     for each in diagnosis.findings():
         findings += with_fixes(each, registry, situation_in(diagnosis.clues, each.values), redactor)
     findings = sorted([*findings, *broken_plugins(registry, redactor)], key=lambda each: each.status.rank)
     verdict = Verdict.of(each.status for each in findings)
-    return Explanation(verdict, tuple(findings), (), Facts(Job(), Target("", "", "")), diagnosis.lines, diagnosis.clues)
+    no_facts = Facts(Job(), Target("", "", ""))
+    return Explanation(
+        verdict, tuple(findings), (), no_facts, diagnosis.lines, diagnosis.clues, tuple(diagnosis.damaged)
+    )

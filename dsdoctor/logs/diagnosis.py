@@ -15,7 +15,7 @@ from dsdoctor.logs.log import Log
 from dsdoctor.logs.matching import Index, Matcher
 from dsdoctor.logs.ranking import ranked
 from dsdoctor.logs.sightings import Sighting, Survey
-from dsdoctor.logs.sources import blocks_in, looks_binary
+from dsdoctor.logs.sources import STDIN, blocks_in, blocks_of, looks_binary
 from dsdoctor.logs.survival import with_survival
 from dsdoctor.redact import Redactor
 from dsdoctor.symptoms import Symptom, Weight, anchor
@@ -35,6 +35,7 @@ class Diagnosis:
         self._kinds: set[tuple[str, Weight, bool]] = set()
         self._has_uncounted_repeats = False
         self.binary: list[str] = []
+        self.damaged: list[str] = []
         self.clues: dict[str, str] = {}
         self.lines: dict[str, int] = {}  # For each log.
 
@@ -50,6 +51,10 @@ class Diagnosis:
         self._has_uncounted_repeats |= found.has_uncounted_repeats or matcher.has_skipped_repeats
         self.clues = clues_in(log.lines, self._redactor, self.clues)
         self.lines[name] = found.lines
+
+    def read_file(self, path: str) -> None:
+        name = "standard input" if path == STDIN else path
+        self.read(name, blocks_of(path, on_damage=lambda: self.damaged.append(self._redactor.text(name))))
 
     def read_text(self, name: str, text: str) -> None:
         self.read(name, blocks_in(io.BytesIO(text.encode(errors="replace"))))

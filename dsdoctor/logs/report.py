@@ -15,6 +15,7 @@ from dsdoctor.report import Report, Verdict
 class Explanation(Report):
     logs: Mapping[str, int] = field(default_factory=dict)  # With their numbers of lines.
     clues: Mapping[str, str] = field(default_factory=dict)
+    damaged: tuple[str, ...] = ()  # Logs that could be read only in part.
 
     @property
     def followed(self) -> tuple[Finding, ...]:
@@ -35,17 +36,17 @@ class Explanation(Report):
     @property
     def footnotes(self) -> dict[str, str]:
         notes = {"Read": f"{listing(self.logs)} ({sum(self.logs.values()):,} lines)"}
-        if self.verdict is Verdict.READY:
-            return notes | {"If the job hangs, run there": "dsdoctor check -- COMMAND"}
-        return (
-            notes | {"To confirm it and get exact commands, run there": "dsdoctor check -- COMMAND"}
-            if self.cause and self.cause.fixes
-            else notes
-        )
+        if self.damaged:
+            notes["Cut short or damaged, and read up to there"] = listing(self.damaged)
+        if self.cause is None:
+            notes["If the job hangs, run there"] = "dsdoctor check -- COMMAND"
+        elif self.cause.fixes:
+            notes["To confirm it and get exact commands, run there"] = "dsdoctor check -- COMMAND"
+        return notes
 
     def to_json(self) -> dict[str, Any]:
         document = super().to_json()
         return {
             **{name: document[name] for name in ("schema", "verdict", "findings")},
-            "facts": {"logs": dict(self.logs), "clues": dict(self.clues)},
+            "facts": {"logs": dict(self.logs), "clues": dict(self.clues), "damaged": list(self.damaged)},
         }

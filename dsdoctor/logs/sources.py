@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import gzip
 import io
 import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from dsdoctor.errors import UsageError
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 BLOCK = 16 << 10
 STDIN = "-"
@@ -43,20 +46,33 @@ def _logs_under(folder: str) -> list[str]:
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(12), path))
 
 
-def blocks_of(path: str) -> Iterator[bytes]:
+def blocks_of(path: str, on_damage: Callable[[], object]) -> Iterator[bytes]:
     try:
-        with contextlib.ExitStack() as stack:
-            file = stack.enter_context(
-                open(sys.stdin.fileno() if path == STDIN else path, "rb", 16 * BLOCK, closefd=path != STDIN)
-            )
+        with open(sys.stdin.fileno() if path == STDIN else path, "rb", 16 * BLOCK, closefd=path != STDIN) as file:
             assert isinstance(file, io.BufferedReader)
-            yield from blocks_in(gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file)
-    except (EOFError, zlib.error):
-        raise UsageError(
-            f"{path} is cut short or damaged; for what is left, use `zcat FILE | dsdoctor explain -`"
-        ) from None
+            is_gzip = file.peek(2).startswith(b"\x1f\x8b")
+            yield from blocks_in(io.BufferedReader(_Salvaged(file, on_damage), BLOCK) if is_gzip else file)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+class _Salvaged(io.RawIOBase):
+    """A gzip file up to where it is cut short or damaged, as when the job was killed while writing it."""
+
+    def __init__(self, file: io.BufferedReader, on_damage: Callable[[], object]) -> None:
+        self._gzip, self._on_damage, self._is_damaged = gzip.GzipFile(fileobj=file), on_damage, False
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        try:
+            # `readinto` would drop what it had already unpacked when it met the damage.
+            return 0 if self._is_damaged else self._gzip.readinto1(buffer)
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            self._is_damaged = True
+            self._on_damage()
+            return 0
 
 
 def looks_binary(data: bytes) -> bool:

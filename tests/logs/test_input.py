@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import tracemalloc
+import zlib
 from pathlib import Path
 
 import jsonschema
@@ -53,11 +54,36 @@ def test_standard_input_and_each_exit_status():
 
 def test_what_is_not_a_log(tmp_path):
     (tmp_path / "weights.bin").write_bytes(random.Random(0).randbytes(300_000))
-    (tmp_path / "cut.gz.part").write_bytes(gzip.compress(random.Random(0).randbytes(3000))[:-40])
+    (tmp_path / "cut.gz.part").write_bytes(gzip.compress(CAUSE)[:6])
     said = {"weights.bin": "binary data", "cut.gz.part": "cut short", "gone.log": "No such file", ".": "no file"}
     for name, reason in said.items():
         with pytest.raises(dsdoctor.UsageError, match=reason):
             dsdoctor.explain(tmp_path / name)
+
+
+def flushed(data):
+    """A gzip file whose writer was killed before it could close it."""
+    packer = zlib.compressobj(wbits=31)
+    return packer.compress(data) + packer.flush(zlib.Z_SYNC_FLUSH)
+
+
+@pytest.mark.parametrize("steps", [0, 3000])
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        flushed,
+        lambda data: flushed(data + FILLER * 1000) + bytes(100),
+        lambda data: gzip.compress(data)[:-3],
+        lambda data: gzip.compress(data)[:-8] + bytes(8),
+        lambda data: gzip.compress(data) + b"appended as text",
+    ],
+    ids=["unclosed", "padded", "cut", "checksum", "appended"],
+)
+def test_a_damaged_gzip_is_read_up_to_there(tmp_path, damaged, steps):
+    (log := tmp_path / "job.log.gz").write_bytes(damaged(FILLER * steps + CAUSE))
+    report = dsdoctor.explain(log)
+    assert (report.cause.id, report.cause.location.line) == ("toolchain.ninja-missing", steps + 1)
+    assert report.to_json()["facts"]["damaged"] == [str(log)] and str(log) in report.footnotes.values()
 
 
 def test_the_log_is_never_the_output(tmp_path):
