@@ -45,6 +45,7 @@ class Symptom(NamedTuple):
     when: tuple[Condition, ...]
     explains: tuple[str, ...]
     values: Values
+    one_per: str = ""
 
     def summary(self, values: Values) -> str:
         def part(text: str) -> str:
@@ -61,6 +62,7 @@ def symptom(
     weight: Weight = Weight.CAUSE,
     when: Iterable[Condition] = (),
     explains: Iterable[str] = (),
+    one_per: str = "",
     **values: str,
 ) -> Symptom:
     """Declare the messages that show a problem.
@@ -68,12 +70,13 @@ def symptom(
     A template is the message as printed, with `...` for any text, `{name}` for a word to keep and `{name:REGEX}` for
     something narrower. `says` is the summary; a part in [brackets] is left out if the log lacks a value in it. The
     recipe gets those values, and `values`. If a problem in `explains` is seen too, this one is its cause whatever
-    its weight, and even if it was printed as a warning.
+    its weight, and even if it was printed as a warning. For an error that lists several faults, `one_per` names the
+    value that tells them apart, and each gets a finding of its own.
     """
     for template in templates:
         if len(anchor(template)) < SHORTEST_ANCHOR:
             raise ValueError(f"the template {template!r} of {id} has too little fixed text to be searched for")
-    return Symptom(id, says, templates, weight, tuple(when), tuple(explains), values)
+    return Symptom(id, says, templates, weight, tuple(when), tuple(explains), values, one_per)
 
 
 def near(*templates: str, before: int | None = 12, after: int | None = 12) -> Condition:

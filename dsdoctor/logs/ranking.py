@@ -28,7 +28,7 @@ def ranked(sightings: Sequence[Sighting], at_least: bool) -> list[Finding]:
         if group is groups[0]:
             is_known = first.weight not in _WITHOUT_A_CAUSE
             findings.append(_finding(group, Status.FAIL if is_known else Status.UNKNOWN, at_least))
-        elif first.weight is Weight.CAUSE and first.id not in explained and not _is_one_traceback(first, cause):
+        elif first.id not in explained and _is_independent(first, cause):
             findings.append(_finding(group, Status.FAIL, at_least))
         else:
             findings.append(_finding(group, Status.SKIP, at_least))
@@ -52,15 +52,26 @@ def _promoted(sightings: Sequence[Sighting]) -> Iterator[Sighting]:
             yield each
 
 
-def _is_one_traceback(one: Sighting, other: Sighting) -> bool:
-    return one.chain is not None and (one.file, one.chain) == (other.file, other.chain)
+def _is_independent(other: Sighting, cause: Sighting) -> bool:
+    """A traceback has one cause, unless its error lists several faults."""
+    if other.subject and cause.subject:
+        return True
+    is_one_traceback = other.chain is not None and (other.file, other.chain) == (cause.file, cause.chain)
+    return other.weight is Weight.CAUSE and (not is_one_traceback or bool(other.subject or cause.subject))
 
 
 def _grouped(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
     """By problem, in the order of each one's best sighting, which comes first in its group."""
     groups = collections.defaultdict[tuple[str, str], list[Sighting]](list)
-    for each in sorted(sightings, key=lambda each: (each.weight, each.is_afterthought)):
-        groups[each.id, "" if each.symptom else each.line.text.partition(":")[0]].append(each)
+    # The line that introduces a list, or a complaint without its key, adds nothing to the faults that are named.
+    itemised = {each.id for each in sightings if each.subject}
+    telling = (
+        each
+        for each in sightings
+        if each.subject or not (each.id in itemised and each.symptom and each.symptom.one_per)
+    )
+    for each in sorted(telling, key=lambda each: (each.weight, each.is_afterthought)):
+        groups[each.id, each.subject if each.symptom else each.line.text.partition(":")[0]].append(each)
     for key in [key for key, group in groups.items() if not group[0].symptom][MOST_EXCEPTIONS:]:
         del groups[key]
     return list(groups.values())

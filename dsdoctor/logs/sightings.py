@@ -31,6 +31,11 @@ class Sighting:
     def id(self) -> str:
         return self.symptom.id if self.symptom else "log.exception"
 
+    @property
+    def subject(self) -> str:
+        """Which of the faults that an error lists this is, such as a config's key."""
+        return self.values.get(self.symptom.one_per, "") if self.symptom else ""
+
 
 class Survey:
     def __init__(self, file: str, log: Log, matcher: Matcher, redactor: Redactor) -> None:

@@ -2,16 +2,20 @@
 
 from dsdoctor.symptoms import Weight, anywhere, beneath, either, in_users_code, near, perhaps, symptom, unless
 
+_LONGEST_LIST = 150  # Lines of one error. pydantic takes three for each key.
 _FROM_DEEPSPEED = beneath(r"/deepspeed/", last=2)
 _IN_A_CONFIG_CLASS = either(
     near(
-        "validation error{:s?} for {:DeepSpeed|\\w*Offload|Comms|\\w*Monitor|Tensor[BP]|Wandb|CSV}", before=30, after=0
+        "validation error{:s?} for {:DeepSpeed|\\w*Offload|Comms|\\w*Monitor|Tensor[BP]|Wandb|CSV}",
+        before=_LONGEST_LIST,
+        after=0,
     ),
     beneath(r"deepspeed/runtime/config_utils\.py"),
 )
 _READING_THE_CONFIG = beneath(r"(utils|integrations|transformers)/deepspeed\.py|deepspeed/runtime/config\.py")
 # pydantic prints the key on a line of its own, and the complaint on the next.
-_KEY = "{key:^[a-z][\\w.]*(?: -> \\w+)*}"
+_KEY = "{key:^\\w[\\w.-]*(?: -> [\\w-]+)*}"
+_MISMATCHES = "DeepSpeed config values that mismatch"
 
 SYMPTOMS = [
     symptom(
@@ -38,10 +42,12 @@ SYMPTOMS = [
         "Extra inputs are not permitted",
         "extra fields not permitted",
         when=[_IN_A_CONFIG_CLASS],
+        one_per="key",
     ),
     symptom(
         "config.bad-key",
-        "The config has the key {key} twice.",
+        "The config has the key {key} twice[, and also {others}].",
+        "Duplicate keys in DeepSpeed config: ['{key}', {others:[^\\]]+}]",
         "Duplicate keys in DeepSpeed config: ['{key}'",
         remove="yes",
     ),
@@ -66,6 +72,7 @@ SYMPTOMS = [
         _KEY + " Value error, ",
         when=[_IN_A_CONFIG_CLASS],
         weight=Weight.GENERAL,
+        one_per="key",
     ),
     symptom(
         "config.bad-value",
@@ -105,9 +112,17 @@ SYMPTOMS = [
     ),
     symptom(
         "config.hf-mismatch",
-        "The config disagrees with the Trainer's arguments[: {key} is {value_there} there, and {value_here} for the Trainer].",
-        "DeepSpeed config values that mismatch",
-        when=[perhaps(near("- ds {key:[\\w.]+}={value_there} vs hf ...={value_here:\\S+}", before=0, after=3))],
+        "The config disagrees with the Trainer's arguments: {key} is {value_there} there, and {value_here} for the Trainer.",
+        "- ds {key:[\\w.]+}={value_there:.+?} vs hf ...={value_here:.+}",
+        when=[near(_MISMATCHES, before=_LONGEST_LIST, after=0)],
+        one_per="key",
+        value='"auto"',
+    ),
+    symptom(
+        "config.hf-mismatch",
+        "The config disagrees with the Trainer's arguments.",
+        _MISMATCHES,
+        one_per="key",
         value='"auto"',
     ),
     symptom(

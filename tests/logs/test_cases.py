@@ -29,7 +29,7 @@ def outcome(data):
     diagnosis = Diagnosis(builtin_registry().symptoms, Redactor({}))
     diagnosis.read("log", blocks_in(io.BytesIO(data if isinstance(data, bytes) else data.encode())))
     findings = diagnosis.findings()
-    causes = [each.id for each in findings if each.status is Status.FAIL]
+    causes = list(dict.fromkeys(each.id for each in findings if each.status is Status.FAIL))
     return causes, 1 if causes else 3 if any(each.status is Status.UNKNOWN for each in findings) else 0
 
 

@@ -81,6 +81,45 @@ def test_a_message_of_several_lines_is_read_across_other_ranks():
     assert [each.summary for each in report.findings] == ["This DeepSpeed does not know the config's key stagee."]
 
 
+PYDANTIC = "ValidationError: 9 validation errors for DeepSpeedZeroConfig"
+EXTRA = "  Extra inputs are not permitted [type=extra_forbidden]\n    For further information visit the docs"
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize(
+    ("heading", "item", "id"),
+    [
+        (PYDANTIC, "{}\n" + EXTRA, "config.bad-key"),
+        (PYDANTIC, "{}\n  extra fields not permitted (type=value_error.extra)", "config.bad-key"),
+        (PYDANTIC, "{}\n  Input should be a valid boolean", "config.bad-value"),
+        ("ValueError: DeepSpeed config values that mismatch:", "- ds {}=[1, 2] vs hf x=[3, 4]", "config.hf-mismatch"),
+    ],
+)
+def test_every_key_in_an_error_is_named_with_its_fix(heading, item, id, ranks):
+    keys = ["_comment", "Stage", *(f"key_{number}" for number in range(20))]
+    error = "\n".join([heading, *map(item.format, keys)])
+    findings = dsdoctor.explain(text=interleaved(*(raised(error, rank=rank) for rank in range(ranks)))).findings
+    assert [(each.id, each.status) for each in findings] == [(id, "fail")] * len(keys)
+    for key, finding in zip(keys, findings, strict=True):
+        assert key in finding.summary and key in finding.fixes[0].commands[0]
+
+
+def test_unlike_faults_in_one_error_all_fail():
+    fraction = "bucket\n  Input should be a valid integer, got a number with a fractional part"
+    error = "\n".join([PYDANTIC, "stage\n  Input should be less than 4", "stagee\n" + EXTRA, fraction])
+    problems = dsdoctor.explain(text=raised(error)).problems
+    assert {each.values["key"]: each.id for each in problems} == {
+        "stage": "config.bad-value",
+        "stagee": "config.bad-key",
+        "bucket": "config.fractional-bucket-size",
+    }
+
+
+def test_every_repeated_key_is_named():
+    said = dsdoctor.explain(text=raised("ValueError: Duplicate keys in DeepSpeed config: ['fp16', 'bf16']")).headline
+    assert "fp16" in said and "bf16" in said
+
+
 def test_one_ranks_own_error_among_hundreds_of_echoes():
     errors = ["RuntimeError: Connection reset by peer"] * 400
     errors[200] = "KeyError: 'x'"
