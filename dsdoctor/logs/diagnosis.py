@@ -10,7 +10,7 @@ from dsdoctor.findings import Finding, Status
 from dsdoctor.logs import tracebacks
 from dsdoctor.logs.clues import clues_in
 from dsdoctor.logs.excerpts import excerpts
-from dsdoctor.logs.lines import lines_of
+from dsdoctor.logs.lines import output_in
 from dsdoctor.logs.log import Log
 from dsdoctor.logs.matching import Index, Matcher
 from dsdoctor.logs.ranking import ranked
@@ -41,7 +41,7 @@ class Diagnosis:
 
     def read(self, name: str, blocks: Iterable[bytes]) -> None:
         name, found = self._redactor.text(name), excerpts(blocks, self._anchors)
-        log = Log(lines_of(found.parts))
+        log = Log(output_in(found.parts))
         matcher = Matcher(log, self._redactor)
         sightings = Survey(name, log, matcher, self._redactor).sightings(self._index)
         if not sightings and found.parts and looks_binary(found.parts[0].data):

@@ -25,6 +25,18 @@ class Line(NamedTuple):
         return self.host, self.rank
 
 
+class Bar(NamedTuple):
+    """A progress bar, drawn further on than it was before."""
+
+    at: int  # The index of the line after it.
+    label: str
+
+
+class Output(NamedTuple):
+    lines: list[Line]
+    bars: list[Bar]
+
+
 _PREFIX = re.compile(
     r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)\s(?:std(?:out|err) [FP] )?"  # Kubernetes, CI
     r"|\[pod/(?P<pod>[^/\]]+)/[^\]]*\] "
@@ -47,7 +59,11 @@ _NOT_A_HOST = re.compile(r"Error|Exception|^\d+$|^(ba)?sh$")
 _WARNING = re.compile(r"^(?:\S+:\d+: )?\w*Warning: |\bWARNING\b|^\[?W(?:\d{4})? |^[Ww]arning\b|: warning\b|NCCL INFO")
 _DIGITS = str.maketrans("", "", "0123456789")
 _CUT_FRAME = re.compile(r'(?:^|: ) *File(?: "[^" ]*(?:",(?: line(?: \d+,(?: in)?)?)?)?)? *$')
-_BAR = re.compile(r"[^|]{0,80}\d%\|[^|]*\| *[\w./]+(?: \[[^\]]*\])?")
+# tqdm's with a total and without one, and rich's. Text before a bar is its label, unless that is an error.
+_BAR = re.compile(
+    r"(?P<label>(?:(?!Error: )[^|]){0,80}?)"
+    r"(?:\d+%\|[^|]*\| *(?P<done>[\w.]+)[\w./]*(?: \[[^\]]*\])?|(?P<counted>\d+)it \[[^\]]*\]|━[━╸╺ ]*(?P<drawn>\d+)/\d+ .*)"
+)
 _NOT_A_WRAP = tuple("│╮╯=*!─-")  # The edge of a box, or a rule.
 
 
@@ -60,11 +76,21 @@ def without_digits(text: str) -> str:
     return text.translate(_DIGITS)
 
 
-def lines_of(parts: Iterable[Excerpt]) -> list[Line]:
+def output_in(parts: Iterable[Excerpt]) -> Output:
     texts = [(part.first_line, plain_text(part.data)) for part in parts]
     hosts = {host for _, text in texts for host in _hosts_in(text)}
     numbered = [pair for first, text in texts for pair in enumerate(text.split("\n"), first) if pair[1]]
-    return [line for number, text in _with_whole_frames(_unwrapped(numbered)) for line in _pieces(number, text, hosts)]
+    output, shown = Output([], []), dict[tuple[Stream, str], str]()
+    for number, text in _with_whole_frames(_unwrapped(numbered)):
+        for line, bars in _pieces(number, text, hosts):
+            for bar in bars:
+                label, done = bar["label"].strip(), bar["done"] or bar["counted"] or bar["drawn"]
+                if done != shown.get((line.stream, label), "0") and done != "0":
+                    output.bars.append(Bar(len(output.lines), label))
+                shown[line.stream, label] = done
+            if line.text:
+                output.lines.append(line)
+    return output
 
 
 def _hosts_in(text: str) -> set[str]:
@@ -103,21 +129,21 @@ def _with_whole_frames(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, 
         yield first, start
 
 
-def _pieces(number: int, whole: str, hosts: set[str]) -> Iterator[Line]:
-    """A progress bar redraws one line, and a message may be printed into it."""
+def _pieces(number: int, whole: str, hosts: set[str]) -> Iterator[tuple[Line, list[re.Match[str]]]]:
+    """A progress bar redraws one line, and a message may be printed into it. Each comes with the bars before it."""
     host = rank = ""
     for text in whole.split("\r"):
-        start = 0
+        start, bars = 0, []
+        may_hold_a_bar = "%|" in text or "it [" in text or "━" in text
         while True:
             if found := _PREFIX.match(text, start):
                 host = found["pod"] or found["service"] or found["ip"] or host
                 rank = found["rank"] or found["mpi"] or found["task"] or rank
-            elif "%|" in text and (found := _BAR.match(text, start)) and "loss" not in found[0]:
-                pass
-            elif (found := _HOST.match(text, start)) and found[1] in hosts and not host:
+            elif may_hold_a_bar and (found := _BAR.match(text, start)) and "loss" not in found[0]:
+                bars.append(found)
+            elif not host and (found := _HOST.match(text, start)) and found[1] in hosts:
                 host = found[1]
             else:
                 break
             start = found.end()
-        if text := text[start:].rstrip():
-            yield Line(number, text, host, rank)
+        yield Line(number, text[start:].rstrip(), host, rank), bars

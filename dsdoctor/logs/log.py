@@ -7,7 +7,7 @@ import collections
 import re
 from collections.abc import Sequence
 
-from dsdoctor.logs.lines import UNLABELLED, Line, Stream
+from dsdoctor.logs.lines import UNLABELLED, Output, Stream
 from dsdoctor.logs.tracebacks import Raised, tracebacks
 
 MESSAGE_LINES = 12  # An exception's message may go on for so many.
@@ -18,11 +18,11 @@ _OWN_START = re.compile(r"\s*(?:\[|[WEI]\d{4} |\d{4}-\d\d-|File \"|Traceback|[\w
 class Log:
     """Lines are named by their index. An unlabelled line may be any rank's, because a paste wraps labelled ones."""
 
-    def __init__(self, lines: Sequence[Line]) -> None:
-        self.lines = lines
-        self.raised, self.quoted = tracebacks(lines)
+    def __init__(self, output: Output) -> None:
+        self.lines, self.bars = output
+        self.raised, self.quoted = tracebacks(self.lines)
         self._streams = collections.defaultdict[Stream, list[int]](list)
-        for index, line in enumerate(lines):
+        for index, line in enumerate(self.lines):
             self._streams[line.stream].append(index)
 
     def continuation(self, at: int) -> int | None:

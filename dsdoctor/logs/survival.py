@@ -1,7 +1,8 @@
-"""Whether the job lived on after an error: it trained on, or ended well with no more errors."""
+"""Whether the job lived on after an error: it trained or worked on, or ended well with no more errors."""
 
 from __future__ import annotations
 
+import heapq
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -14,6 +15,7 @@ from dsdoctor.symptoms import Weight
 
 STEPS_THAT_SHOW_LIFE = 3
 _STEP = re.compile(r"(?i)loss['\"]?\s*[:= ]\s*['\"]?\d+\.\d|step=\d+, skipped|SamplesPerSec")
+_TRAINING_BAR = re.compile(r"(?i)^$|\b(epoch|train(ing)?|steps?|iter(ation)?s?)\b(?! split)")
 _SUCCESS = re.compile(
     r"exits successfully|'train_runtime'|Training completed\. Do not|Successfully installed .*deepspeed"
 )
@@ -35,7 +37,9 @@ class _Sequel:
         self._lines = lines = log.lines
         later = range(min(found), len(lines))
         steps = (at for at in reversed(later) if _STEP.search(lines[at].text, 0, REACH))
-        self._trains_until = _alive_until(steps)
+        training_bars = (bar.at for bar in reversed(log.bars) if _TRAINING_BAR.search(bar.label))
+        self._trains_until = _alive_until(heapq.merge(steps, training_bars, reverse=True))
+        self._works_until = _alive_until(bar.at for bar in reversed(log.bars))
         self._uncaught = {each.chain for each in log.raised.values() if each.is_uncaught}
         # For each host, the last of its kind.
         self._success = {lines[at].host: at for at in later if _SUCCESS.search(lines[at].text, 0, REACH)}
@@ -49,8 +53,10 @@ class _Sequel:
         if self._ends_a_process(error):
             # Only a new attempt outlives it. Buffered steps, or another rank's good end, do not.
             return ends_well and (trains_on or "installed" in self._lines[success].text)
+        # Other ranks go on loading for a while after one has died, so such bars count only if nothing fails later.
+        works_on = max(self._failure.values()) < self._works_until and not _EXIT.search(error.line.text)
         # A script that went on to a bug of its own was not stopped by a mere message.
-        return ends_well or trains_on or (error.chain is None and at < self._bug.get(host, -1))
+        return ends_well or trains_on or works_on or (error.chain is None and at < self._bug.get(host, -1))
 
     def _ends_a_process(self, error: Sighting) -> bool:
         is_uncaught = error.chain in self._uncaught and error.weight is not Weight.LAST_RESORT

@@ -64,6 +64,31 @@ def test_the_cause(text, expected):
     assert first(text) == expected
 
 
+TQDM = "\r{label} {done}%|██        | {done}/100 [00:01<00:09, 9.0it/s]"
+BARS = [TQDM, TQDM[1:] + "\n", TQDM[1:], "\r{label} {done}it [00:01, 9.0it/s]", "{label} ━━━╸━━━━ {done}/100 0:00:01\n"]
+
+
+def drawn(bar, label="", counts=range(1, 6)):
+    return "".join(bar.format(label=label, done=done) for done in counts) + "\n"
+
+
+@pytest.mark.parametrize("bar", BARS)
+@pytest.mark.parametrize("label", ["", "Epoch 2:", "Map:"])
+def test_a_bar_that_moves_on_shows_that_the_job_lived(bar, label):
+    scare = raised(OOM, top="step")
+    assert first(scare + drawn(bar, label)) == (0, None)
+    assert first(drawn(bar, label) + scare + drawn(bar, label, [5] * 4)) == (1, "cuda.out-of-memory")
+    assert first(raised(OOM) + drawn(bar, label)) == (1, "cuda.out-of-memory")
+
+
+def test_other_ranks_loading_do_not_outlive_an_error():
+    loading = drawn(TQDM, "Loading checkpoint shards:")
+    error = "a.h:1:1: fatal error: Python.h: No such file or directory\n"
+    assert first(error + loading + "Killing subprocess 7\n") == (1, "toolchain.python-headers-missing")
+    assert first("slurmstepd: error: Detected 1 oom-kill event(s)\n" + loading) == (1, "system.host-oom")
+    assert first(error + drawn(TQDM) + raised("RuntimeError: shapes", f"{SITE}/torch/a.py")) == (3, "log.exception")
+
+
 def test_repeats_are_folded_and_the_rest_is_listed():
     log = "Unable to find hostfile\n" + "".join(raised(OOM, rank=rank) for rank in (3, 0, 12)) + TIMEOUT
     report = dsdoctor.explain(text="".join(f"node2: {line}\n" for line in log.splitlines()))
