@@ -57,6 +57,17 @@ _HOST_SIGNS = re.compile(
 _WORKERS = re.compile(r"following workers: (\S+)")
 _NOT_A_HOST = re.compile(r"Error|Exception|^\d+$|^(ba)?sh$")
 _WARNING = re.compile(r"^(?:\S+:\d+: )?\w*Warning: |\bWARNING\b|^\[?W(?:\d{4})? |^[Ww]arning\b|: warning\b|NCCL INFO")
+_EXCEPTION = r"(?:torch\.[\w.]*|Runtime|Value|Key|Index|Type|Attribute|Assertion|Name|Import|ModuleNotFound|FileNotFound|Permission|OS|ZeroDivision|NotImplemented)Error: "
+# A logger's own format may hold a rank, after a space, a colon or a bracket.
+_GLUED_RANK = re.compile(
+    r"\[(?:(?<=[^\s:\]]\[)(?:rank|default)\d+\]:|\d+,\d+\]<std(?:out|err)>:"
+    r"|(?<=[^:]\[)(?:rank|default)\d+\]:(?= *(?:[\w.]+(?:Error|Exception): |Traceback \(|File \"|\[E)))"
+)
+# After a space, an exception's name is taken to be quoted by the warning.
+_BEFORE_A_GLUED_ERROR = re.compile(
+    rf"(?:(?<![\w.])[a-z\d_]+?|[.!)])(?={_EXCEPTION})"
+    r"|(?=\[[\d :,-]{10,23}\] \[ERROR\]|\[E\d* |(?:srun|slurmstepd): error: |terminate called )"
+)
 _DIGITS = str.maketrans("", "", "0123456789")
 _CUT_FRAME = re.compile(r'(?:^|: ) *File(?: "[^" ]*(?:",(?: line(?: \d+,(?: in)?)?)?)?)? *$')
 # tqdm's with a total and without one, and rich's. Text before a bar is its label, unless that is an error.
@@ -132,7 +143,7 @@ def _with_whole_frames(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, 
 def _pieces(number: int, whole: str, hosts: set[str]) -> Iterator[tuple[Line, list[re.Match[str]]]]:
     """A progress bar redraws one line, and a message may be printed into it. Each comes with the bars before it."""
     host = rank = ""
-    for text in whole.split("\r"):
+    for text in _GLUED_RANK.sub(lambda found: "\r" + found[0], whole).split("\r"):
         start, bars = 0, []
         may_hold_a_bar = "%|" in text or "it [" in text or "━" in text
         while True:
@@ -146,4 +157,14 @@ def _pieces(number: int, whole: str, hosts: set[str]) -> Iterator[tuple[Line, li
             else:
                 break
             start = found.end()
-        yield Line(number, text[start:].rstrip(), host, rank), bars
+        message, glued = _cut_at_a_glued_error(text[start:].rstrip())
+        yield Line(number, message, host, rank), bars
+        if glued:
+            yield Line(number, glued, host, rank), []
+
+
+def _cut_at_a_glued_error(text: str) -> tuple[str, str]:
+    """A rank may write before another has ended its line, and what is inside a warning is not taken for a cause."""
+    may_hold_one = "rror" in text or "[E" in text or "terminate" in text
+    found = _BEFORE_A_GLUED_ERROR.search(text, 1) if may_hold_one and is_warning(text) else None
+    return (text[: found.end()], text[found.end() :]) if found and is_warning(text[: found.end()]) else (text, "")

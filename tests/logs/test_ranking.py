@@ -89,6 +89,39 @@ def test_other_ranks_loading_do_not_outlive_an_error():
     assert first(error + drawn(TQDM) + raised("RuntimeError: shapes", f"{SITE}/torch/a.py")) == (3, "log.exception")
 
 
+WARNINGS = [
+    "[2026-01-01 10:00:00,000] [WARNING] [stage3.py:1:step] The cache was flushed.",
+    "[rank0]: /p/a.py:3: UserWarning: this is slow",
+    "W0101 10:00:00.000000 7 run.py:1] Setting the threads to 1",
+]
+
+
+@pytest.mark.parametrize("warning", WARNINGS)
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (f"[rank1]: {OOM}", (1, "cuda.out-of-memory")),
+        (f" [rank1]: {OOM}", (1, "cuda.out-of-memory")),
+        (f"[1,1]<stderr>:{OOM}", (1, "cuda.out-of-memory")),
+        (OOM, (1, "cuda.out-of-memory")),
+        ("KeyError: 'x'", (3, "log.exception")),
+        (raised("KeyError: 'x'", rank=1), (3, "log.exception")),
+        (KILLED, (1, "system.host-oom")),
+        ("slurmstepd: error: Detected 1 oom-kill event(s)", (1, "system.host-oom")),
+        (f" and retrying after {OOM}", (0, None)),
+        (" after requests.exceptions.ConnectionError: CustomRuntimeError: x", (0, None)),
+        (" [rank1]: CUDA out of memory, so the batch is halved", (0, None)),
+    ],
+)
+def test_an_error_that_is_glued_to_a_warning(warning, error, expected):
+    assert first(warning + error) == expected
+
+
+def test_a_glued_error_is_quoted_alone_with_its_own_rank():
+    report = dsdoctor.explain(text=f"node1: {WARNINGS[1]}[rank1]: {OOM}")
+    assert report.cause.evidence == (f"text:1 (rank 1 on node1): {OOM}",)
+
+
 def test_repeats_are_folded_and_the_rest_is_listed():
     log = "Unable to find hostfile\n" + "".join(raised(OOM, rank=rank) for rank in (3, 0, 12)) + TIMEOUT
     report = dsdoctor.explain(text="".join(f"node2: {line}\n" for line in log.splitlines()))
