@@ -51,6 +51,8 @@ _SIGNS = {
     "dnf": ("package with yum", "redhat-linux"),
     "aarch64": ("aarch64",),
 }
+# The last that a job says before it loads an op, where torch does not announce its lock.
+_START_UP = re.compile(r"Setting (ds_)?accelerator to|No CUDA runtime is found")
 _LAUNCHERS = {"launch": "torch.distributed.launch", "run": "torchrun"}
 FOLDER_PLACEHOLDER = "/path/to/tools"
 
@@ -59,6 +61,8 @@ def clues_in(lines: Sequence[Line], redactor: Redactor, earlier: Mapping[str, st
     """The clues of `earlier` logs stand, and are not looked for again."""
     text, clues = "\n".join(line.text[:2000] for line in lines), dict(earlier)
     clues |= {name: "yes" for name, signs in _SIGNS.items() if any(sign in text for sign in signs)}
+    if lines and _START_UP.search(lines[-1].text):
+        clues["ends_at_start_up"] = "yes"
     for pattern in _VALUES:
         if pattern.groupindex.keys() - clues.keys() and (found := pattern.search(text)):
             clues = {name: redactor.text(value) for name, value in found.groupdict().items()} | clues

@@ -38,6 +38,10 @@ class Explanation(Report):
         notes = {"Read": f"{listing(self.logs)} ({sum(self.logs.values()):,} lines)"}
         if self.damaged:
             notes["Cut short or damaged, and read up to there"] = listing(self.damaged)
+        if self.cause is None and "ends_at_start_up" in self.clues:
+            notes["It ends as DeepSpeed starts. If the job hangs there, a stale lock is the usual cause"] = (
+                "dsdoctor explain ops.stale-lock"
+            )
         if self.cause is None:
             notes["If the job hangs, run there"] = "dsdoctor check -- COMMAND"
         elif self.cause.fixes:

@@ -7,6 +7,8 @@ _CACHED = r"{folder:(?<![\w/.])/\S*/}" + _OP + ".so"
 _PREBUILT = r"deepspeed/ops/{:[\w/]*?}{op:[a-z_]+}_op.{:\S*}"
 _TORCH_SYMBOL = r": undefined symbol: {:_Z\w*?(?:3c10|2at|5torch|6caffe2|8pybind11)|_?Py|THP}"
 _UNWRITABLE = "{:Read-only file system|Permission denied}"
+_BUILDING = ("Building extension module", "Emitting ninja build")
+_BUILT = ("Loading extension module", "Time to load ")
 _NEEDS_THE_CACHE = either(
     beneath(r"cpp_extension\.py in (_get_build_directory|_jit_compile)|file_baton\.py"),
     beneath(r"op_builder/builder\.py in jit_load"),
@@ -26,11 +28,13 @@ SYMPTOMS = [
     ),
     symptom(
         "ops.stale-lock",
-        "The output stops where torch takes its lock in {root}: a killed build has most likely left one.",
+        "The output stops where torch takes its lock in {root}. If the job hangs there, the usual cause is a stale lock that a killed build left.",
         "Using {root} as PyTorch extensions root",
         when=[
-            unless(later("Loading extension module", "Time to load ", "No modifications detected", "FAILED: ")),
-            unless(near("Building extension module", "Emitting ninja build", before=3, after=None)),
+            unless(later(*_BUILT, "No modifications detected", "FAILED: ")),
+            unless(near(*_BUILDING, before=3, after=None)),
+            # However many ranks wait for it, a build that has not ended holds the lock by right.
+            either(unless(anywhere(*_BUILDING)), near(*_BUILT, before=None, after=0)),
             unless(later("{:(?i:loss)}{:['\"]?}{: ?[:=] ?}{:\\d+\\.\\d}...epoch", "exits successfully")),
         ],
         weight=Weight.LAST_RESORT,

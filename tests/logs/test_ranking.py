@@ -122,6 +122,28 @@ def test_a_glued_error_is_quoted_alone_with_its_own_rank():
     assert report.cause.evidence == (f"text:1 (rank 1 on node1): {OOM}",)
 
 
+USING = "Using /c as PyTorch extensions root...\n"
+BUILDING = USING + "Emitting ninja build file /c/build.ninja...\nBuilding extension module cpu_adam...\n"
+BUILT = BUILDING + "ninja: no work to do.\nLoading extension module cpu_adam...\nTime to load cpu_adam op: 2 seconds\n"
+STARTED = "[WARNING] [real_accelerator.py:213:get_accelerator] Setting accelerator to CPU.\n"
+
+
+def test_a_log_that_ends_at_the_lock():
+    for log in (STARTED + USING * 8, BUILT + USING, USING + "Waiting for the data set\n"):
+        report = dsdoctor.explain(text=log)
+        assert report.cause.id == "ops.stale-lock" and "If the job hangs there" in report.headline
+    for log in (BUILDING + USING * 8, USING * 8 + BUILDING, BUILT, USING + STEPS, USING + drawn(TQDM)):
+        assert first(log) == (0, None)
+
+
+def test_a_log_that_ends_before_torch_says_anything_gets_a_hint_and_no_alarm():
+    def hints(log):
+        return "dsdoctor explain ops.stale-lock" in dsdoctor.explain(text=log).footnotes.values()
+
+    assert first(STARTED) == (0, None) and hints(STARTED)
+    assert not hints(STARTED + STEPS) and not hints(raised(OOM) + STARTED)
+
+
 def test_repeats_are_folded_and_the_rest_is_listed():
     log = "Unable to find hostfile\n" + "".join(raised(OOM, rank=rank) for rank in (3, 0, 12)) + TIMEOUT
     report = dsdoctor.explain(text="".join(f"node2: {line}\n" for line in log.splitlines()))
