@@ -63,10 +63,11 @@ DRESSES = {
 
 
 @pytest.mark.parametrize("log", CASES)
-def test_the_first_finding_is_the_only_cause(log):
+def test_the_cause_comes_first_and_no_other_is_invented(log):
     case = CASES[log]
     causes, status = outcome((DATA / log).read_bytes())
-    assert status == case["exit"] and causes in [[each] if each else [] for each in (case["cause"], *case["also_ok"])]
+    assert causes[:1] in [[each] if each else [] for each in (case["cause"], *case["also_ok"])]
+    assert status == case["exit"] and causes[1:] == case.get("besides", [])
 
 
 @pytest.mark.parametrize("dress", DRESSES)
