@@ -73,7 +73,7 @@ _CUT_FRAME = re.compile(r'(?:^|: ) *File(?: "[^" ]*(?:",(?: line(?: \d+,(?: in)?
 # tqdm's with a total and without one, and rich's. Text before a bar is its label, unless that is an error.
 _BAR = re.compile(
     r"(?P<label>(?:(?!Error: )[^|]){0,80}?)"
-    r"(?:\d+%\|[^|]*\| *(?P<done>[\w.]+)[\w./]*(?: \[[^\]]*\])?|(?P<counted>\d+)it \[[^\]]*\]|━[━╸╺ ]*(?P<drawn>\d+)/\d+ .*)"
+    r"(?:\d+%\|[^|]*\| *(?P<done>[\w.]+)[\w./]*(?: \[[^\]]*\])?|(?P<counted>\d+)it \[[^\]]*\]|━[━╸╺ ]*(?P<drawn>\d+)/\d+ [\d:•. -]*(?:it/s)?)"
 )
 _NOT_A_WRAP = tuple("│╮╯=*!─-")  # The edge of a box, or a rule.
 
