@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from dsdoctor.logs.lines import Line
-from dsdoctor.redact import Redactor
+from dsdoctor.logs.matching import Redact
 from dsdoctor.situation import Situation
 
 _VERSION = r"\d+(?:\.\d+)+(?:\+\w+)?"
@@ -57,7 +57,7 @@ _LAUNCHERS = {"launch": "torch.distributed.launch", "run": "torchrun"}
 FOLDER_PLACEHOLDER = "/path/to/tools"
 
 
-def clues_in(lines: Sequence[Line], redactor: Redactor, earlier: Mapping[str, str]) -> dict[str, str]:
+def clues_in(lines: Sequence[Line], redact: Redact, earlier: Mapping[str, str]) -> dict[str, str]:
     """The clues of `earlier` logs stand, and are not looked for again."""
     text, clues = "\n".join(line.text[:2000] for line in lines), dict(earlier)
     clues |= {name: "yes" for name, signs in _SIGNS.items() if any(sign in text for sign in signs)}
@@ -65,7 +65,7 @@ def clues_in(lines: Sequence[Line], redactor: Redactor, earlier: Mapping[str, st
         clues["ends_at_start_up"] = "yes"
     for pattern in _VALUES:
         if pattern.groupindex.keys() - clues.keys() and (found := pattern.search(text)):
-            clues = {name: redactor.text(value) for name, value in found.groupdict().items()} | clues
+            clues = {name: redact(value) for name, value in found.groupdict().items()} | clues
     return clues
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from dsdoctor.logs.matching import Index, Matcher
 from dsdoctor.logs.ranking import ranked
 from dsdoctor.logs.sightings import Sighting, Survey
 from dsdoctor.logs.sources import STDIN, blocks_in, blocks_of, looks_binary
+from dsdoctor.logs.steps import without_runs_of_steps
 from dsdoctor.logs.survival import with_survival
 from dsdoctor.redact import Redactor
 from dsdoctor.symptoms import Symptom, Weight, anchor
@@ -30,7 +32,8 @@ def anchors_of(symptoms: Sequence[Symptom]) -> set[str]:
 class Diagnosis:
     def __init__(self, symptoms: Sequence[Symptom], redactor: Redactor) -> None:
         self._anchors = tuple(sorted(each.encode() for each in anchors_of(symptoms)))
-        self._index, self._redactor = Index(symptoms), redactor
+        self._index = Index(symptoms)
+        self._redact = functools.lru_cache(1024)(redactor.text)  # Every rank prints the same lines.
         self._sightings: list[Sighting] = []
         self._kinds: set[tuple[str, Weight, bool]] = set()
         self._has_uncounted_repeats = False
@@ -40,21 +43,21 @@ class Diagnosis:
         self.lines: dict[str, int] = {}  # For each log.
 
     def read(self, name: str, blocks: Iterable[bytes]) -> None:
-        name, found = self._redactor.text(name), excerpts(blocks, self._anchors)
-        log = Log(output_in(found.parts))
-        matcher = Matcher(log, self._redactor)
-        sightings = Survey(name, log, matcher, self._redactor).sightings(self._index)
+        name, found = self._redact(name), excerpts(blocks, self._anchors)
+        log = Log(output_in(without_runs_of_steps(found.parts)))
+        matcher = Matcher(log, self._redact)
+        sightings = Survey(name, log, matcher, self._redact).sightings(self._index)
         if not sightings and found.parts and looks_binary(found.parts[0].data):
             self.binary.append(name)
             return
         self._keep(with_survival(sightings, log))
         self._has_uncounted_repeats |= found.has_uncounted_repeats or matcher.has_skipped_repeats
-        self.clues = clues_in(log.lines, self._redactor, self.clues)
+        self.clues = clues_in(log.lines, self._redact, self.clues)
         self.lines[name] = found.lines
 
     def read_file(self, path: str) -> None:
         name = "standard input" if path == STDIN else path
-        self.read(name, blocks_of(path, on_damage=lambda: self.damaged.append(self._redactor.text(name))))
+        self.read(name, blocks_of(path, on_damage=lambda: self.damaged.append(self._redact(name))))
 
     def read_text(self, name: str, text: str) -> None:
         self.read(name, blocks_in(io.BytesIO(text.encode(errors="replace"))))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dsdoctor.logs.excerpts import Excerpt
 from dsdoctor.logs.plain import plain_text
+from dsdoctor.logs.steps import wording
 
 Stream = tuple[str, str]  # A host and a rank.
 UNLABELLED: Stream = ("", "")
@@ -68,7 +69,6 @@ _BEFORE_A_GLUED_ERROR = re.compile(
     rf"(?:(?<![\w.])[a-z\d_]+?|[.!)])(?={_EXCEPTION})"
     r"|(?=\[[\d :,-]{10,23}\] \[ERROR\]|\[E\d* |(?:srun|slurmstepd): error: |terminate called )"
 )
-_DIGITS = str.maketrans("", "", "0123456789")
 _CUT_FRAME = re.compile(r'(?:^|: ) *File(?: "[^" ]*(?:",(?: line(?: \d+,(?: in)?)?)?)?)? *$')
 # tqdm's with a total and without one, and rich's. Text before a bar is its label, unless that is an error.
 _BAR = re.compile(
@@ -80,11 +80,6 @@ _NOT_A_WRAP = tuple("│╮╯=*!─-")  # The edge of a box, or a rule.
 
 def is_warning(text: str) -> bool:
     return bool(_WARNING.search(text, 0, 300))
-
-
-def without_digits(text: str) -> str:
-    """What the repeats of a message have in common."""
-    return text.translate(_DIGITS)
 
 
 def output_in(parts: Iterable[Excerpt]) -> Output:
@@ -112,7 +107,7 @@ def _hosts_in(text: str) -> set[str]:
 def _unwrapped(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """A terminal cuts long lines at its width, so unlike lines of a paste then share the greatest length."""
     width = max((len(text) for _, text in lines), default=0)
-    full = {without_digits(text) for _, text in lines if len(text) == width and not text.endswith(_NOT_A_WRAP)}
+    full = {wording(text.encode()) for _, text in lines if len(text) == width and not text.endswith(_NOT_A_WRAP)}
     if not 40 <= width <= 400 or len(full) < 3:
         yield from lines
         return

@@ -6,21 +6,23 @@ import bisect
 import collections
 import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 from typing import NamedTuple
 
 from ahocorasick_rs import AhoCorasick, Implementation
 
-from dsdoctor.logs.lines import Line, without_digits
+from dsdoctor.logs.lines import Line
 from dsdoctor.logs.log import Log
-from dsdoctor.redact import Redactor
+from dsdoctor.logs.steps import wording
 from dsdoctor.symptoms import Symptom, Values, anchor, expression
 
 REACH = 500  # Characters either side of an anchor, in a line that is longer than both.
 REDACTED_REACH, QUOTED_REACH = 4 * REACH, REACH // 3
 WRAPS, WRAPS_BEFORE_AN_ANCHOR, WIDEST_WRAP = 5, 2, 300
 SAMPLE = 150  # Of a message's repeats: so many first ones, last ones, and unlike ones between.
+
+Redact = Callable[[str], str]
 
 
 class Match(NamedTuple):
@@ -42,8 +44,8 @@ class Index:
 
 
 class Matcher:
-    def __init__(self, log: Log, redactor: Redactor) -> None:
-        self._log, self._redactor = log, redactor
+    def __init__(self, log: Log, redact: Redact) -> None:
+        self._log, self._redact = log, redact
         squashed = ["" if at in log.quoted else _squashed(line.text) for at, line in enumerate(log.lines)]
         self._text, self._ends = "".join(squashed), list(accumulate(map(len, squashed)))
         self._everywhere: dict[str, list[Match]] = {}
@@ -78,7 +80,7 @@ class Matcher:
         text = line.text[:REDACTED_REACH]
         if text.endswith(":") and (rest := self._log.continuation(at)):
             text += " " + self._log.lines[rest].text[:REACH].strip()
-        return line._replace(text=_around(self._redactor.text(text).strip(), "", QUOTED_REACH))
+        return line._replace(text=_around(self._redact(text).strip(), "", QUOTED_REACH))
 
     def _places(self, offsets: Iterable[int]) -> list[int]:
         return self._sample(sorted({bisect.bisect(self._ends, offset) for offset in offsets}))
@@ -86,9 +88,9 @@ class Matcher:
     def _sample(self, places: list[int]) -> list[int]:
         if len(places) <= 2 * SAMPLE:
             return places
-        by_wording: dict[str, int] = {}
+        by_wording: dict[bytes, int] = {}
         for at in places[SAMPLE:-SAMPLE]:
-            by_wording.setdefault(without_digits(self._log.lines[at].text[:REACH]), at)
+            by_wording.setdefault(wording(self._log.lines[at].text[:REACH].encode()), at)
         unlike = islice(by_wording.values(), SAMPLE)
         sample = sorted({*places[:SAMPLE], *unlike, *places[-SAMPLE:], *self.exceptions.intersection(places)})
         self.has_skipped_repeats |= len(sample) < len(places)
@@ -109,10 +111,10 @@ class Matcher:
         # What is kept comes from the redacted text, in which a secret that the match would cut is already gone.
         start = _around(line.text, anchor(template), REACH)
         if expression(template).search(start):
-            said = self._redactor.text(_around(line.text, anchor(template), REDACTED_REACH))
+            said = self._redact(_around(line.text, anchor(template), REDACTED_REACH))
             found = expression(template).search(_around(said, anchor(template), REACH))
         elif whole := self._unwrapped(template, at, start):
-            said = self._redactor.text(whole)
+            said = self._redact(whole)
             found = expression(template).search(said)
         else:
             return None

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import collections
-import functools
 from dataclasses import dataclass, field
 
 from dsdoctor.logs.lines import Line, is_warning
 from dsdoctor.logs.log import Log
-from dsdoctor.logs.matching import Index, Match, Matcher
+from dsdoctor.logs.matching import Index, Match, Matcher, Redact
 from dsdoctor.logs.tracebacks import Frame, Raised
-from dsdoctor.redact import Redactor
 from dsdoctor.symptoms import Symptom, Values, Weight
 
 
@@ -38,8 +36,8 @@ class Sighting:
 
 
 class Survey:
-    def __init__(self, file: str, log: Log, matcher: Matcher, redactor: Redactor) -> None:
-        self._file, self._log, self._matcher, self._redactor = file, log, matcher, redactor
+    def __init__(self, file: str, log: Log, matcher: Matcher, redact: Redact) -> None:
+        self._file, self._log, self._matcher, self._redact = file, log, matcher, redact
 
     def sightings(self, index: Index) -> dict[int, Sighting]:
         """By line, in order."""
@@ -59,7 +57,7 @@ class Survey:
         is_afterthought = raised.is_ignored if raised and raised.at == match.at else is_warning(match.line.text)
         if is_afterthought and symptom.weight <= Weight.SIGN and not symptom.explains:
             return None
-        context = _Context(self._matcher, self._redactor, match.at, raised)
+        context = _Context(self._matcher, self._redact, match.at, raised)
         values = {**symptom.values, **match.values}
         for condition in symptom.when:
             if (more := condition(context)) is None:
@@ -89,7 +87,7 @@ class Survey:
                     None,
                     Weight.HARMLESS if raised.is_ignored else Weight.UNEXPLAINED,
                     beside=(self._matcher.quote(last_of_chain[at]),) if last_of_chain[at] != at else (),
-                    frames=tuple(Frame(*map(self._redactor.text, frame)) for frame in _deciding(raised.frames)),
+                    frames=tuple(Frame(*map(self._redact, frame)) for frame in _deciding(raised.frames)),
                     chain=at,
                 )
         return found
@@ -105,21 +103,16 @@ class _Context:
     """Answers a symptom's conditions, and notes the lines that they found."""
 
     matcher: Matcher
-    redactor: Redactor
+    redact: Redact
     at: int
     raised: Raised | None
     lines: list[Line] = field(default_factory=list)
 
-    @functools.cached_property
+    @property
     def frames(self) -> tuple[str, ...]:
-        return _redacted(self.raised.frames, self.redactor) if self.raised else ()
+        return tuple(self.redact(str(frame)) for frame in self.raised.frames) if self.raised else ()
 
     def find(self, template: str, before: int | None, after: int | None) -> Values | None:
         match = self.matcher.nearest(template, self.at, before, after)
         self.lines += [match.line] if match else []
         return match.values if match else None
-
-
-@functools.lru_cache(16)  # Every rank prints the same traceback.
-def _redacted(frames: tuple[Frame, ...], redactor: Redactor) -> tuple[str, ...]:
-    return tuple(redactor.text(str(frame)) for frame in frames)

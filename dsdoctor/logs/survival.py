@@ -11,10 +11,10 @@ from itertools import islice
 from dsdoctor.logs.log import Log
 from dsdoctor.logs.matching import REACH
 from dsdoctor.logs.sightings import Sighting
+from dsdoctor.logs.steps import is_step
 from dsdoctor.symptoms import Weight
 
 STEPS_THAT_SHOW_LIFE = 3
-_STEP = re.compile(r"(?i)loss['\"]?\s*[:= ]\s*['\"]?\d+\.\d|step=\d+, skipped|SamplesPerSec")
 _TRAINING_BAR = re.compile(r"(?i)^$|\b(epoch|train(ing)?|steps?|iter(ation)?s?)\b(?! split)")
 _SUCCESS = re.compile(
     r"exits successfully|'train_runtime'|Training completed\. Do not|Successfully installed .*deepspeed"
@@ -36,7 +36,7 @@ class _Sequel:
     def __init__(self, found: Mapping[int, Sighting], log: Log) -> None:
         self._lines = lines = log.lines
         later = range(min(found), len(lines))
-        steps = (at for at in reversed(later) if _STEP.search(lines[at].text, 0, REACH))
+        steps = (at for at in reversed(later) if is_step(lines[at].text))
         training_bars = (bar.at for bar in reversed(log.bars) if _TRAINING_BAR.search(bar.label))
         self._trains_until = _alive_until(heapq.merge(steps, training_bars, reverse=True))
         self._works_until = _alive_until(bar.at for bar in reversed(log.bars))

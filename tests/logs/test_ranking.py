@@ -144,6 +144,13 @@ def test_a_log_that_ends_before_torch_says_anything_gets_a_hint_and_no_alarm():
     assert not hints(STARTED + STEPS) and not hints(raised(OOM) + STARTED)
 
 
+@pytest.mark.parametrize("before", ["", "{'loss': 1.5, 'epoch': 0.1}"])
+def test_an_error_amid_long_training_keeps_its_place(before):
+    log = STEPS * 20 + f"{before}[rank1]: KeyError: 'x'\n" + STEPS * 20 + raised(OOM) + STEPS * 20
+    report = dsdoctor.explain(text=log)
+    assert [(each.status, each.location.line) for each in report.findings] == [("fail", 205), ("pass", 101)]
+
+
 def test_repeats_are_folded_and_the_rest_is_listed():
     log = "Unable to find hostfile\n" + "".join(raised(OOM, rank=rank) for rank in (3, 0, 12)) + TIMEOUT
     report = dsdoctor.explain(text="".join(f"node2: {line}\n" for line in log.splitlines()))
