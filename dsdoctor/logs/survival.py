@@ -12,6 +12,7 @@ from dsdoctor.logs.log import Log
 from dsdoctor.logs.matching import REACH
 from dsdoctor.logs.sightings import Sighting
 from dsdoctor.logs.steps import is_step
+from dsdoctor.logs.tracebacks import PLAIN_BUGS
 from dsdoctor.symptoms import Weight
 
 STEPS_THAT_SHOW_LIFE = 3
@@ -20,7 +21,6 @@ _SUCCESS = re.compile(
     r"exits successfully|'train_runtime'|Training completed\. Do not|Successfully installed .*deepspeed"
 )
 _EXIT = re.compile(r"(?i)return code|exit ?code|signal|kill|cancelled|core dumped")
-_PLAIN_BUG = re.compile(r"(Key|Index|Name|Type|Attribute|ZeroDivision|UnboundLocal)Error\b")
 
 
 def with_survival(found: Mapping[int, Sighting], log: Log) -> list[Sighting]:
@@ -66,7 +66,7 @@ class _Sequel:
         if error.symptom or error.chain not in self._uncaught:
             return False
         is_in_own_code = bool(error.frames) and not error.frames[-1].package
-        return is_in_own_code or bool(_PLAIN_BUG.match(error.line.text))
+        return is_in_own_code or error.line.text.startswith(PLAIN_BUGS)
 
 
 def _alive_until(steps_from_the_last: Iterator[int]) -> int:

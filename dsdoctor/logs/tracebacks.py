@@ -10,7 +10,11 @@ from typing import NamedTuple
 
 from dsdoctor.logs.lines import Line, Stream
 
-ANCHORS = ("Traceback", "Error", "Exception")
+PLAIN_BUGS = (
+    "KeyError", "IndexError", "NameError", "TypeError", "AttributeError", "ZeroDivisionError", "UnboundLocalError",
+)  # fmt: skip
+# The usual classes are named, so that one rank's bug is still found after a flood of other errors.
+ANCHORS = ("Traceback", "Error", "Exception", "ValueError", "AssertionError", "FileNotFoundError", *PLAIN_BUGS)
 MOST_FRAMES = 200
 _FRAME = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+),?(?: in (?P<function>[\w<>]+))?')
 _NOTEBOOK_FRAME = re.compile(r"\s*File (?P<path>\S+\.py):(?P<line>\d+), in (?P<function>[\w.<>]+)")

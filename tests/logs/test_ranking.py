@@ -207,10 +207,12 @@ def test_every_repeated_key_is_named():
     assert "fp16" in said and "bf16" in said
 
 
-def test_one_ranks_own_error_among_hundreds_of_echoes():
+@pytest.mark.parametrize("depth", [0, 40])
+def test_one_ranks_own_error_among_hundreds_of_echoes(depth):
     errors = ["RuntimeError: Connection reset by peer"] * 400
     errors[200] = "KeyError: 'x'"
-    report = dsdoctor.explain(text="".join(raised(error, rank=rank) for rank, error in enumerate(errors)))
+    paths = [f"{SITE}/torch/nn/modules/module.py"] * depth
+    report = dsdoctor.explain(text="".join(raised(error, *paths, rank=rank) for rank, error in enumerate(errors)))
     assert "(rank 200): KeyError" in report.cause.evidence[0]
     assert report.followed[0].evidence[-1].startswith("At least ")
 
