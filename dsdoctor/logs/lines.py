@@ -58,7 +58,7 @@ _HOST_SIGNS = re.compile(
 _WORKERS = re.compile(r"following workers: (\S+)")
 _NOT_A_HOST = re.compile(r"Error|Exception|^\d+$|^(ba)?sh$")
 _WARNING = re.compile(r"^(?:\S+:\d+: )?\w*Warning: |\bWARNING\b|^\[?W(?:\d{4})? |^[Ww]arning\b|: warning\b|NCCL INFO")
-_EXCEPTION = r"(?:torch\.[\w.]*|Runtime|Value|Key|Index|Type|Attribute|Assertion|Name|Import|ModuleNotFound|FileNotFound|Permission|OS|ZeroDivision|NotImplemented)Error: "
+_EXCEPTION = r"(?:torch\.[\w.]{0,40}|Runtime|Value|Key|Index|Type|Attribute|Assertion|Name|Import|ModuleNotFound|FileNotFound|Permission|OS|ZeroDivision|NotImplemented)Error: "
 # A logger's own format may hold a rank, after a space, a colon or a bracket.
 _GLUED_RANK = re.compile(
     r"\[(?:(?<=[^\s:\]]\[)(?:rank|default)\d+\]:|\d+,\d+\]<std(?:out|err)>:"
@@ -67,7 +67,7 @@ _GLUED_RANK = re.compile(
 # After a space, an exception's name is taken to be quoted by the warning.
 _BEFORE_A_GLUED_ERROR = re.compile(
     rf"(?:(?<![\w.])[a-z\d_]+?|[.!)])(?={_EXCEPTION})"
-    r"|(?=\[[\d :,-]{10,23}\] \[ERROR\]|\[E\d* |(?:srun|slurmstepd): error: |terminate called )"
+    r"|(?=\[[\d :,-]{10,23}\] \[ERROR\]|\[E(?:\d{3,4} | \w+\.cpp)|(?:srun|slurmstepd): error: |terminate called )"
 )
 _CUT_FRAME = re.compile(r'(?:^|: ) *File(?: "[^" ]*(?:",(?: line(?: \d+,(?: in)?)?)?)?)? *$')
 # tqdm's with a total and without one, and rich's. Text before a bar is its label, unless that is an error.
