@@ -1,1 +1,1 @@
-"""`explain`: from a log's bytes to excerpts, lines, sightings of symptoms, and one cause."""
+"""`explain`: from a log's bytes to excerpts, lines, matches, sightings of symptoms, and one cause."""

@@ -60,17 +60,19 @@ def _is_independent(other: Sighting, cause: Sighting) -> bool:
     return other.weight is Weight.CAUSE and (not is_one_traceback or bool(other.subject or cause.subject))
 
 
+def _without_headings(sightings: Sequence[Sighting]) -> Iterator[Sighting]:
+    """The line that introduces a list, or a complaint without its key, adds nothing to the faults that are named."""
+    itemised = {each.id for each in sightings if each.subject}
+    for each in sightings:
+        lacks_its_subject = each.symptom and each.symptom.one_per and not each.subject
+        if not (lacks_its_subject and each.id in itemised):
+            yield each
+
+
 def _grouped(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
     """By problem, in the order of each one's best sighting, which comes first in its group."""
     groups = collections.defaultdict[tuple[str, str], list[Sighting]](list)
-    # The line that introduces a list, or a complaint without its key, adds nothing to the faults that are named.
-    itemised = {each.id for each in sightings if each.subject}
-    telling = (
-        each
-        for each in sightings
-        if each.subject or not (each.id in itemised and each.symptom and each.symptom.one_per)
-    )
-    for each in sorted(telling, key=lambda each: (each.weight, each.is_afterthought)):
+    for each in sorted(_without_headings(sightings), key=lambda each: (each.weight, each.is_afterthought)):
         groups[each.id, each.subject if each.symptom else each.line.text.partition(":")[0]].append(each)
     for key in [key for key, group in groups.items() if not group[0].symptom][MOST_EXCEPTIONS:]:
         del groups[key]

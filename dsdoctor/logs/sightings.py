@@ -20,8 +20,8 @@ class Sighting:
     weight: Weight
     values: Values = field(default_factory=dict)
     beside: tuple[Line, ...] = ()  # Other lines that decided.
-    frames: tuple[Frame, ...] = ()
-    chain: int | None = None
+    frames: tuple[Frame, ...] = ()  # Those that place an unknown exception.
+    chain: int | None = None  # Shared by the lines of exceptions that caused each other.
     is_survived: bool = False
     is_afterthought: bool = False  # From a destructor, or in a warning.
 
@@ -36,6 +36,8 @@ class Sighting:
 
 
 class Survey:
+    """Of one log. Whether the job lived on is decided later, from all of its sightings."""
+
     def __init__(self, file: str, log: Log, matcher: Matcher, redact: Redact) -> None:
         self._file, self._log, self._matcher, self._redact = file, log, matcher, redact
 

@@ -3,18 +3,15 @@
 from dsdoctor.symptoms import Weight, anywhere, beneath, near, perhaps, symptom, unless
 
 # What a job says when CUDA did not start. The reason is in a warning of torch's before it.
-_WITHOUT_CUDA = (
-    "accelerator.no-gpu", "config.bf16-unsupported", "config.fp16-unsupported", "ops.not-supported",
-    "cuda.arch-list-missing", "deps.triton-no-driver", "launch.too-many-ranks",
-)  # fmt: skip
-_TOO_OLD = "The NVIDIA driver is too old for torch's CUDA[: it reports version {driver}]."
+_WITHOUT_A_GPU = ("accelerator.no-gpu", "config.bf16-unsupported", "config.fp16-unsupported", "ops.not-supported")
+_WITHOUT_CUDA = (*_WITHOUT_A_GPU, "cuda.arch-list-missing", "deps.triton-no-driver", "launch.too-many-ranks")
 _FIRST_COLLECTIVE = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1,"
 _ON_SEVERAL_NODES = anywhere("via NET/", "pdsh -S")
 
 SYMPTOMS = [
     symptom(
         "driver.too-old",
-        _TOO_OLD,
+        "The NVIDIA driver is too old for torch's CUDA[: it reports version {driver}].",
         "driver on your system is too old (found version {driver:number})",
         "driver on your system is too old",
         "CUDA driver version is insufficient for CUDA runtime",
@@ -42,7 +39,7 @@ SYMPTOMS = [
         "The NVIDIA Driver was not detected",
         "could not select device driver",
         weight=Weight.GENERAL,
-        explains=_WITHOUT_CUDA[:4],
+        explains=_WITHOUT_A_GPU,
         when=[unless(near("dlerror", before=0, after=0))],
     ),
     symptom(
