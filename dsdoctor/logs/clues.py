@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from dsdoctor.logs.lines import Line
-from dsdoctor.redact import Redactor
+from dsdoctor.logs.matching import Redact
 from dsdoctor.situation import Situation
 
 _VERSION = r"\d+(?:\.\d+)+(?:\+\w+)?"
@@ -51,15 +51,21 @@ _SIGNS = {
     "dnf": ("package with yum", "redhat-linux"),
     "aarch64": ("aarch64",),
 }
+# The last that a job says before it loads an op, where torch does not announce its lock.
+_START_UP = re.compile(r"Setting (ds_)?accelerator to|No CUDA runtime is found")
 _LAUNCHERS = {"launch": "torch.distributed.launch", "run": "torchrun"}
 FOLDER_PLACEHOLDER = "/path/to/tools"
 
 
-def clues_in(lines: Sequence[Line], redactor: Redactor) -> dict[str, str]:
-    text = "\n".join(line.text[:2000] for line in lines)
-    clues = {name: "yes" for name, signs in _SIGNS.items() if any(sign in text for sign in signs)}
-    for found in filter(None, (pattern.search(text) for pattern in _VALUES)):
-        clues = {**{name: redactor.text(value) for name, value in found.groupdict().items()}, **clues}
+def clues_in(lines: Sequence[Line], redact: Redact, earlier: Mapping[str, str]) -> dict[str, str]:
+    """The clues of `earlier` logs stand, and are not looked for again."""
+    text, clues = "\n".join(line.text[:2000] for line in lines), dict(earlier)
+    clues |= {name: "yes" for name, signs in _SIGNS.items() if any(sign in text for sign in signs)}
+    if lines and _START_UP.search(lines[-1].text):
+        clues["ends_at_start_up"] = "yes"
+    for pattern in _VALUES:
+        if pattern.groupindex.keys() - clues.keys() and (found := pattern.search(text)):
+            clues = {name: redact(value) for name, value in found.groupdict().items()} | clues
     return clues
 
 

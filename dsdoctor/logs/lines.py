@@ -1,14 +1,18 @@
-"""From an excerpt to the lines as their programs printed them: no colours, prefixes or wrapping, and in English."""
+"""From an excerpt to the lines as their programs printed them: no prefixes or wrapping."""
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from dsdoctor.logs.excerpts import Excerpt
-from dsdoctor.redact import without_escapes
+from dsdoctor.logs.plain import plain_text
+from dsdoctor.logs.steps import wording
+
+Stream = tuple[str, str]  # A host and a rank.
+UNLABELLED: Stream = ("", "")
 
 
 class Line(NamedTuple):
@@ -18,8 +22,20 @@ class Line(NamedTuple):
     rank: str
 
     @property
-    def stream(self) -> tuple[str, str]:
+    def stream(self) -> Stream:
         return self.host, self.rank
+
+
+class Bar(NamedTuple):
+    """A progress bar, drawn further on than it was before."""
+
+    at: int  # The index of the line after it.
+    label: str
+
+
+class Output(NamedTuple):
+    lines: list[Line]
+    bars: list[Bar]
 
 
 _PREFIX = re.compile(
@@ -36,76 +52,68 @@ _PREFIX = re.compile(
 _HOST = re.compile(r"([\w.-]+):(?: |$)")
 # `node1: ` looks like `ninja: ` or `KeyError: `, so a host is a name that is seen where only a host can be.
 _HOST_SIGNS = re.compile(
-    r"^(?:pdsh@\S+ )?([\w.-]+): +(?:\[(?:20\d\d-|rank\d|WARNING\]|[WE]\d* )|Traceback \(|File \"|ssh[: ]|bash: |\1:\d+:)"
-    r"|^(\d+(?:\.\d+){3}): |following workers: (\S+)",
-    re.M,
+    r"\n(?:(?:pdsh@\S+ )?([\w.-]+): +(?:\[(?:20\d\d-|rank\d|WARNING\]|[WE]\d* )|Traceback \(|File \"|ssh[: ]|bash: |\1:\d+:)"
+    r"|(\d+(?:\.\d+){3}): )"
 )
-_DOCKER_JSON = re.compile(r'^\{"log":"(.*?)(?:\\n)?","stream":.*$', re.M)
-_JSON_ESCAPE = re.compile(r"(?:\\(?:u[0-9a-f]{4}|[\"\\trn]))+")
-# What gcc, ld and the shell print in the locales that reports most often come in.
-_IN_ENGLISH = {
-    "'": "‘|’|`|« ?| ?»",
-    '"': "“|”",
-    ": ": "：",
-    " ": "\xa0",
-    "": "\ufeff|^\ufffd\ufffd",
-    "fatal error": "致命错误|致命的エラー|schwerwiegender Fehler|erreur fatale|error fatal|фатальная ошибка",
-    "No such file or directory": "没有那个文件或目录|沒有此一檔案或目錄|そのようなファイルやディレクトリはありません"
-    "|그런 파일이나 디렉터리가 없습니다|Datei oder Verzeichnis nicht gefunden|Aucun fichier ou dossier de ce (?:type|nom)"
-    "|No existe el (?:archivo|fichero) o el directorio|Нет такого файла или каталога",
-    "cannot find -l": "(?:找不到|ne peut (?:pas )?trouver|no se puede encontrar|невозможно найти) -l",
-    "command not found": "未找到命令|Befehl nicht gefunden|Kommando nicht gefunden|commande introuvable",
-    "Bus error": "总线错误",
-    "Killed": "已杀死",
-    "Illegal instruction": "非法指令",
-    "Segmentation fault": "段错误",
-    "No space left on device": "设备上没有空间",
-    "error: ": "错误[：:]",
-}
+_WORKERS = re.compile(r"following workers: (\S+)")
+_NOT_A_HOST = re.compile(r"Error|Exception|^\d+$|^(ba)?sh$")
+_WARNING = re.compile(r"^(?:\S+:\d+: )?\w*Warning: |\bWARNING\b|^\[?W(?:\d{4})? |^[Ww]arning\b|: warning\b|NCCL INFO")
+_EXCEPTION = r"(?:torch\.[\w.]{0,40}|Runtime|Value|Key|Index|Type|Attribute|Assertion|Name|Import|ModuleNotFound|FileNotFound|Permission|OS|ZeroDivision|NotImplemented)Error: "
+# A logger's own format may hold a rank, after a space, a colon or a bracket.
+_GLUED_RANK = re.compile(
+    r"\[(?:(?<=[^\s:\]]\[)(?:rank|default)\d+\]:|\d+,\d+\]<std(?:out|err)>:"
+    r"|(?<=[^:]\[)(?:rank|default)\d+\]:(?= *(?:[\w.]+(?:Error|Exception): |Traceback \(|File \"|\[E)))"
+)
+# After a space, an exception's name is taken to be quoted by the warning.
+_BEFORE_A_GLUED_ERROR = re.compile(
+    rf"(?:(?<![\w.])[a-z\d_]+?|[.!)])(?={_EXCEPTION})"
+    r"|(?=\[[\d :,-]{10,23}\] \[ERROR\]|\[E(?:\d{3,4} | \w+\.cpp)|(?:srun|slurmstepd): error: |terminate called )"
+)
 _CUT_FRAME = re.compile(r'(?:^|: ) *File(?: "[^" ]*(?:",(?: line(?: \d+,(?: in)?)?)?)?)? *$')
-_BAR = re.compile(r"[^|]{0,80}\d%\|[^|]*\| *[\w./]+(?: \[[^\]]*\])?")
-_NOT_A_WRAP = re.compile(r"[│╮╯=*!─-]$")
+# tqdm's with a total and without one, and rich's. Text before a bar is its label, unless that is an error.
+_BAR = re.compile(
+    r"(?P<label>(?:(?!Error: )[^|]){0,80}?)"
+    r"(?:\d+%\|[^|]*\| *(?P<done>[\w.]+)[\w./]*(?: \[[^\]]*\])?|(?P<counted>\d+)it \[[^\]]*\]|━[━╸╺ ]*(?P<drawn>\d+)/\d+ [\d:•. -]*(?:it/s)?)"
+)
+_NOT_A_WRAP = tuple("│╮╯=*!─-")  # The edge of a box, or a rule.
 
 
-def lines_of(parts: Iterable[Excerpt]) -> list[Line]:
-    texts = [(part.first_line, _plain(part.data.decode(errors="replace"))) for part in parts]
-    named = (name for _, text in texts for found in _HOST_SIGNS.findall(text) for name in ",".join(found).split(","))
-    hosts = {name for name in named if name and not re.search(r"Error|Exception|^\d+$|^(ba)?sh$", name)}
+def is_warning(text: str) -> bool:
+    return bool(_WARNING.search(text, 0, 300))
+
+
+def output_in(parts: Iterable[Excerpt]) -> Output:
+    texts = [(part.first_line, plain_text(part.data)) for part in parts]
+    hosts = {host for _, text in texts for host in _hosts_in(text)}
     numbered = [pair for first, text in texts for pair in enumerate(text.split("\n"), first) if pair[1]]
-    return [line for number, text in _with_whole_frames(_unwrapped(numbered)) for line in _pieces(number, text, hosts)]
+    output, shown = Output([], []), dict[tuple[Stream, str], str]()
+    for number, text in _with_whole_frames(_unwrapped(numbered)):
+        for line, bars in _pieces(number, text, hosts):
+            for bar in bars:
+                label, done = bar["label"].strip(), bar["done"] or bar["counted"] or bar["drawn"]
+                if done != shown.get((line.stream, label), "0") and done != "0":
+                    output.bars.append(Bar(len(output.lines), label))
+                shown[line.stream, label] = done
+            if line.text:
+                output.lines.append(line)
+    return output
 
 
-def _plain(text: str) -> str:
-    if '{"log":"' in text:
-        text = _DOCKER_JSON.sub(lambda found: _unescaped(found[1]), text)
-    if "call last):\\n" in text:  # A traceback in a JSON string.
-        text = "\n".join(_unescaped(line) if "call last):\\n" in line else line for line in text.split("\n"))
-    # A paste loses the escape character, or shows it as a sign, and keeps the rest of the colour code.
-    text = re.sub(r"(?:[\x1b␛←\ufffd]|\^\[|#033)?\[(?:\d{1,2}(?:;\d{1,3})*m|(?<=\x1b\[)[mK])", "", text)
-    text = "\r".join(map(without_escapes, text.replace("\r\n", "\n").replace("\r:", "^M:").split("\r"))).replace(
-        "`", "'"
-    )
-    for english, others in _IN_ENGLISH.items() if not text.isascii() else ():
-        text = re.sub(others, english, text)
-    return text
-
-
-def _unescaped(text: str) -> str:
-    """It stays one line of the log."""
-    plain = _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text)
-    return plain.encode(errors="replace").decode().replace("\n", "\r")
+def _hosts_in(text: str) -> set[str]:
+    named = {*chain.from_iterable(_HOST_SIGNS.findall("\n" + text)), *",".join(_WORKERS.findall(text)).split(",")}
+    return {name for name in named if name and not _NOT_A_HOST.search(name)}
 
 
 def _unwrapped(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """A terminal cuts long lines at its width, so unlike lines of a paste then share the greatest length."""
     width = max((len(text) for _, text in lines), default=0)
-    full = {re.sub(r"\d", "", text) for _, text in lines if len(text) == width and not _NOT_A_WRAP.search(text)}
+    full = {wording(text.encode()) for _, text in lines if len(text) == width and not text.endswith(_NOT_A_WRAP)}
     if not 40 <= width <= 400 or len(full) < 3:
         yield from lines
         return
     first, pieces = 0, list[str]()
     for number, text in lines:
-        if pieces and (len(pieces[-1]) < width or _NOT_A_WRAP.search(pieces[-1]) or _PREFIX.match(text)):
+        if pieces and (len(pieces[-1]) < width or pieces[-1].endswith(_NOT_A_WRAP) or _PREFIX.match(text)):
             yield first, "".join(pieces)
             pieces = []
         first = first if pieces else number
@@ -114,6 +122,7 @@ def _unwrapped(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 
 def _with_whole_frames(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Joins a traceback's `File` line that was wrapped at a space."""
     first, start = 0, ""
     for number, text in lines:
         if start:
@@ -126,21 +135,31 @@ def _with_whole_frames(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, 
         yield first, start
 
 
-def _pieces(number: int, whole: str, hosts: set[str]) -> Iterator[Line]:
-    """A progress bar redraws one line, and a message may be printed into it."""
+def _pieces(number: int, whole: str, hosts: set[str]) -> Iterator[tuple[Line, list[re.Match[str]]]]:
+    """A progress bar redraws one line, and a message may be printed into it. Each comes with the bars before it."""
     host = rank = ""
-    for text in whole.split("\r"):
-        start = 0
+    for text in _GLUED_RANK.sub(lambda found: "\r" + found[0], whole).split("\r"):
+        start, bars = 0, []
+        may_hold_a_bar = "%|" in text or "it [" in text or "━" in text
         while True:
             if found := _PREFIX.match(text, start):
                 host = found["pod"] or found["service"] or found["ip"] or host
                 rank = found["rank"] or found["mpi"] or found["task"] or rank
-            elif "%|" in text and (found := _BAR.match(text, start)) and "loss" not in found[0]:
-                pass
-            elif (found := _HOST.match(text, start)) and found[1] in hosts and not host:
+            elif may_hold_a_bar and (found := _BAR.match(text, start)) and "loss" not in found[0]:
+                bars.append(found)
+            elif not host and (found := _HOST.match(text, start)) and found[1] in hosts:
                 host = found[1]
             else:
                 break
             start = found.end()
-        if text := text[start:].rstrip():
-            yield Line(number, text, host, rank)
+        message, glued = _cut_at_a_glued_error(text[start:].rstrip())
+        yield Line(number, message, host, rank), bars
+        if glued:
+            yield Line(number, glued, host, rank), []
+
+
+def _cut_at_a_glued_error(text: str) -> tuple[str, str]:
+    """A rank may write before another has ended its line, and what is inside a warning is not taken for a cause."""
+    may_hold_one = "rror" in text or "[E" in text or "terminate" in text
+    found = _BEFORE_A_GLUED_ERROR.search(text, 1) if may_hold_one and is_warning(text) else None
+    return (text[: found.end()], text[found.end() :]) if found and is_warning(text[: found.end()]) else (text, "")
