@@ -10,6 +10,8 @@ import sys
 import dsdoctor
 from dsdoctor.cli.common import add_output_arguments, destination, refuse_unwritable, write_report
 
+PROBLEM_ID = r"[a-z][a-z_-]*\.(?!(log|out|err|txt|gz)$)[a-z0-9_-]+"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
@@ -25,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     refuse_unwritable(options.output, *options.logs)
     logs = options.logs or ([] if sys.stdin.isatty() else ["-"])
-    if len(logs) == 1 and re.fullmatch(r"[a-z]+\.[a-z0-9-]{5,}", logs[0]) and not os.path.exists(logs[0]):
+    if len(logs) == 1 and re.fullmatch(PROBLEM_ID, logs[0]) and not os.path.exists(logs[0]):
         return _show_page(logs[0], options)
     report = dsdoctor.explain(*logs)
     if options.format != "text":

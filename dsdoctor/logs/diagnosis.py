@@ -15,6 +15,7 @@ from dsdoctor.logs.lines import output_in
 from dsdoctor.logs.log import Log
 from dsdoctor.logs.matching import Index, Matcher
 from dsdoctor.logs.ranking import ranked
+from dsdoctor.logs.searching import Searcher
 from dsdoctor.logs.sightings import Sighting, Survey
 from dsdoctor.logs.sources import STDIN, blocks_in, blocks_of, looks_binary
 from dsdoctor.logs.steps import without_runs_of_steps
@@ -31,7 +32,7 @@ def anchors_of(symptoms: Sequence[Symptom]) -> set[str]:
 
 class Diagnosis:
     def __init__(self, symptoms: Sequence[Symptom], redactor: Redactor) -> None:
-        self._anchors = tuple(sorted(each.encode() for each in anchors_of(symptoms)))
+        self._anchors = Searcher(each.encode() for each in anchors_of(symptoms))
         self._index = Index(symptoms)
         self._redact = functools.lru_cache(1024)(redactor.text)  # Every rank prints the same lines.
         self._sightings: list[Sighting] = []

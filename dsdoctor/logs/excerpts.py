@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import collections
-import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation
+from dsdoctor.logs.searching import Searcher
 
 HEAD, TAIL = 2, 4  # Blocks.
 # An anchor that has brought in this many blocks is a repeat, and is looked for no more. Its last word is at the end.
@@ -27,34 +26,27 @@ class Excerpts(NamedTuple):
     has_uncounted_repeats: bool
 
 
-@functools.lru_cache(2)
-def _searcher(anchors: tuple[bytes, ...]) -> BytesAhoCorasick:
-    return BytesAhoCorasick(anchors, implementation=Implementation.DFA)
-
-
-def excerpts(blocks: Iterable[bytes], wanted: tuple[bytes, ...]) -> Excerpts:
+def excerpts(blocks: Iterable[bytes], anchors: Searcher) -> Excerpts:
     kept: dict[int, Excerpt] = {}
     recent: collections.deque[tuple[int, Excerpt]] = collections.deque(maxlen=TAIL_AFTER_REPEATS)
     brought: collections.Counter[bytes] = collections.Counter()
-    line, keep_until, cut, has_retired = 1, HEAD, b"\n", False
+    retired: set[bytes] = set()
+    line, keep_until, cut = 1, HEAD, b"\n"
     for index, block in enumerate(blocks):
         recent.append((index, Excerpt(line, block)))
         line += block.count(b"\n")
-        # The head is kept whatever it holds, so a short log never pays for the searcher.
         haystack = block if cut.endswith(b"\n") else cut + block
-        if index >= HEAD and (hits := _searcher(wanted).find_matches_as_indexes(haystack, overlapping=True)):
-            found = {wanted[hit[0]] for hit in hits}
+        if index >= HEAD and (found := anchors.found_in(haystack) - retired):
             brought.update(found)
             keep_until = index + 2
             kept.update([recent[-2]])
             limit = BLOCKS_FOR_AN_ANCHOR if len(kept) < MOST_BLOCKS else 1
-            if spent := {each for each in found if brought[each] >= limit}:
-                wanted, has_retired = tuple(each for each in wanted if each not in spent), True
+            retired.update(each for each in found if brought[each] >= limit)
         if index < keep_until:
             kept.update([recent[-1]])
         cut = block[-LONGEST_ANCHOR:]
-    kept.update(recent if has_retired else list(recent)[-TAIL:])
-    return Excerpts(list(_joined(kept)), line - cut.endswith(b"\n"), has_retired and len(kept) <= max(kept))
+    kept.update(recent if retired else list(recent)[-TAIL:])
+    return Excerpts(list(_joined(kept)), line - cut.endswith(b"\n"), bool(retired) and len(kept) <= max(kept))
 
 
 def _joined(kept: dict[int, Excerpt]) -> Iterator[Excerpt]:

@@ -6,14 +6,13 @@ import bisect
 import collections
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from ahocorasick_rs import AhoCorasick, Implementation
-
 from dsdoctor.logs.lines import Line
 from dsdoctor.logs.log import Log
+from dsdoctor.logs.searching import Searcher
 from dsdoctor.logs.steps import wording
 from dsdoctor.symptoms import Symptom, Values, anchor, expression
 
@@ -32,22 +31,21 @@ class Match(NamedTuple):
 
 
 class Index:
-    """The symptoms' templates, by the number that the searcher gives their anchor."""
+    """The symptoms' templates, by their anchor."""
 
     def __init__(self, symptoms: Sequence[Symptom]) -> None:
-        templates = collections.defaultdict(list)
+        self.templates: dict[bytes, list[tuple[Symptom, str]]] = collections.defaultdict(list)
         for each in symptoms:
             for template in each.templates:
-                templates[_squashed(anchor(template))].append((each, template))
-        self.templates = list(templates.values())
-        self.searcher = AhoCorasick(list(templates), implementation=Implementation.ContiguousNFA)
+                self.templates[_squashed(anchor(template))].append((each, template))
+        self.searcher = Searcher(self.templates)
 
 
 class Matcher:
     def __init__(self, log: Log, redact: Redact) -> None:
         self._log, self._redact = log, redact
-        squashed = ["" if at in log.quoted else _squashed(line.text) for at, line in enumerate(log.lines)]
-        self._text, self._ends = "".join(squashed), list(accumulate(map(len, squashed)))
+        squashed = [b"" if at in log.quoted else _squashed(line.text) for at, line in enumerate(log.lines)]
+        self._text, self._ends = b"".join(squashed), list(accumulate(map(len, squashed)))
         self._everywhere: dict[str, list[Match]] = {}
         self.has_skipped_repeats = False
         # Every symptom is tried on these, so that none is called unknown for lack of trying.
@@ -56,18 +54,14 @@ class Matcher:
 
     def symptoms(self, index: Index) -> Iterator[tuple[Symptom, str, Match]]:
         """Each match of each template, before the symptom's conditions are asked."""
-        starts = collections.defaultdict(list)
-        for number, start, _ in index.searcher.find_matches_as_indexes(self._text, overlapping=True):
-            starts[number].append(start)
-        for number in starts:
-            places = self._places(starts[number])
-            for symptom, template in index.templates[number]:
+        for found in sorted(index.searcher.found_in(self._text), key=self._first_end):
+            places = self._places(found)
+            for symptom, template in index.templates[found]:
                 yield from ((symptom, template, match) for match in self._matches(template, places))
 
     def nearest(self, template: str, at: int, before: int | None, after: int | None) -> Match | None:
         if template not in self._everywhere:
-            anchors = re.finditer(re.escape(_squashed(anchor(template))), self._text)
-            self._everywhere[template] = self._matches(template, self._places(each.start() for each in anchors))
+            self._everywhere[template] = self._matches(template, self._places(_squashed(anchor(template))))
         for match in sorted(self._everywhere[template], key=lambda match: abs(match.at - at)):
             reach = before if match.at < at else after
             if match.at == at or reach is None or self._log.is_within(reach, at, match.at):
@@ -82,8 +76,13 @@ class Matcher:
             text += " " + self._log.lines[rest].text[:REACH].strip()
         return line._replace(text=_around(self._redact(text).strip(), "", QUOTED_REACH))
 
-    def _places(self, offsets: Iterable[int]) -> list[int]:
-        return self._sample(sorted({bisect.bisect(self._ends, offset) for offset in offsets}))
+    def _first_end(self, text: bytes) -> tuple[int, int]:
+        """In the log's order. Of two that end together, the longer says more."""
+        return self._text.index(text) + len(text), -len(text)
+
+    def _places(self, text: bytes) -> list[int]:
+        found = re.finditer(re.escape(text), self._text)
+        return self._sample(sorted({bisect.bisect(self._ends, each.start()) for each in found}))
 
     def _sample(self, places: list[int]) -> list[int]:
         if len(places) <= 2 * SAMPLE:
@@ -134,8 +133,8 @@ class Matcher:
         return ""
 
 
-def _squashed(text: str) -> str:
-    return "".join(text.split())
+def _squashed(text: str) -> bytes:
+    return "".join(text.split()).encode(errors="replace")
 
 
 @functools.lru_cache(256)

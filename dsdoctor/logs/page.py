@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from dsdoctor.findings import Fix
 from dsdoctor.logs.clues import situation_in
 from dsdoctor.plugins import Registry
-from dsdoctor.symptoms import readable
+from dsdoctor.symptoms import Symptom, readable
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,18 @@ def ids_with_a_page(registry: Registry) -> set[str]:
 
 def page_of(id: str, registry: Registry) -> Page:
     recipe, symptoms = registry.recipes.get(id), [each for each in registry.symptoms if each.id == id]
-    fixes = recipe.function(situation_in({}, symptoms[0].values if symptoms else {})) if recipe else ()
+    fixes: dict[str, Fix] = {}
+    for values in [each.values for each in symptoms] or [{}]:
+        for fix in filter(None, recipe.function(situation_in({}, values)) if recipe else ()):
+            fixes.setdefault(fix.title, fix)
     return Page(
         id,
-        recipe.explanation if recipe else symptoms[0].summary({}) or "A failure whose cause dsdoctor does not know.",
+        recipe.explanation if recipe else symptoms[0].summary({}) or _with_blanks(symptoms[0]),
         tuple(dict.fromkeys(readable(template) for each in symptoms for template in each.templates)),
         tuple(check.name for check in registry.checks if id in check.problems),
-        tuple(filter(None, fixes)),
+        tuple(fixes.values()),
     )
+
+
+def _with_blanks(symptom: Symptom) -> str:
+    return symptom.summary({name: name.upper() for name in re.findall(r"\{(\w+)\}", symptom.says)})

@@ -1,7 +1,5 @@
 """From a log's bytes to plain English text, with the same line numbers: no colours, and no JSON around it."""
 
-# ruff: noqa: RUF001 (other languages have their own punctuation)
-
 from __future__ import annotations
 
 import json

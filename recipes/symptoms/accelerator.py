@@ -48,7 +48,7 @@ SYMPTOMS = [
         "{error:uncorrectable (?:ECC|NVLink)} error {:encountered|detected}",
         "{error:GPU has} fallen off the bus",
         "Error 802: {error:system not yet initialized}",
-        "CUDA error: {error:CUDA-capable device.s. is/are busy or unavailable|system not yet initialized}",
+        "CUDA error: {error:system not yet initialized|CUDA-capable device.s. is/are busy or unavailable}",
         "CUDA initialization: {error:CUDA unknown error|CUDA driver initialization failed}",
         weight=Weight.GENERAL,
         explains=_WITHOUT_CUDA,

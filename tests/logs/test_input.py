@@ -20,6 +20,7 @@ import dsdoctor
 from dsdoctor.engine import with_causes_in_output
 from dsdoctor.findings import fail, unexplained
 from dsdoctor.logs.diagnosis import Diagnosis
+from dsdoctor.logs.searching import BEFORE_COMPILING, Searcher
 from dsdoctor.logs.sources import BLOCK
 from dsdoctor.redact import Redactor
 
@@ -162,3 +163,11 @@ def test_a_failure_that_no_check_explains_goes_through_the_symptoms():
     )
     found = with_causes_in_output([failure], builtin_registry(), Redactor(os.environ))
     assert [each.id for each in found] == ["config.untested-optimizer", "smoke.failed"]
+
+
+@given(st.sets(st.binary(min_size=1, max_size=3).filter(lambda text: b"\0" not in text)), st.binary(max_size=300))
+def test_the_compiled_search_finds_what_the_plain_one_does(texts, haystack):
+    searcher = Searcher(texts)
+    plain = searcher.found_in(haystack)
+    searcher.found_in(b"\0" * BEFORE_COMPILING)
+    assert searcher.found_in(haystack) == plain == {text for text in texts if text in haystack}
