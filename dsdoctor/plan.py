@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypedDict
 
 from dsdoctor.errors import UsageError
@@ -14,6 +14,7 @@ from dsdoctor.redact import Redactor
 from dsdoctor.target import Target, choose_target
 
 if TYPE_CHECKING:
+    from dsdoctor.reading.jobs import Reading
     from dsdoctor.reading.launch import Started
 
 StrPath = str | os.PathLike[str]
@@ -39,12 +40,11 @@ class Plan:
     target: Target
     env: dict[str, str]  # Of a rank.
     redactor: Redactor
-    import_folders: list[str] = field(default_factory=list)  # First on the job's path. None means its working folder.
+    import_folders: list[str] = field(default_factory=list)  # First on the job's path. If none, its working folder.
     started: Started | None = None
     wrapper: tuple[str, ...] = ()  # srun or mpirun, with its options.
     start: str = ""  # Where dsdoctor runs, from which the job's locations are given.
     assigned: dict[str, str] = field(default_factory=dict)  # By the script, exported or not.
-    written_files: tuple[str, ...] = ()  # By the script, before the launch.
 
     @property
     def redacted_job(self) -> Job:
@@ -73,6 +73,23 @@ def make_plans(job: Job, options: JobOptions, python: StrPath | None, env: dict[
         if job.is_static:
             raise UsageError("--static needs a job: give --config, --script, or a launch command after --")
         return [Plan(job, choose_target(python, env, cwd), env, Redactor(env))]
-    from dsdoctor.reading.plans import read_plans
+    from dsdoctor.reading.jobs import read_jobs
 
-    return read_plans(job, options, python, env, cwd)
+    readings = read_jobs(job, python, env, cwd, **options)
+    # An explicit interpreter is found from where dsdoctor runs, wherever the script goes.
+    chosen = None if python is None else choose_target(python, env, cwd)
+    return [plan_of(each, None if each.job.debugging else chosen, env) for each in readings]
+
+
+def plan_of(reading: Reading, chosen: Target | None, env: dict[str, str]) -> Plan:
+    job, started, start = reading.job, reading.started, reading.start
+    if started is None:
+        return Plan(job, chosen or choose_target(None, env, start), env, Redactor(env, reading.named), start=start)
+    if chosen:
+        target = replace(chosen, workdir=started.workdir)
+    elif started.python:
+        target = Target(started.python, f"behind {os.path.basename(started.launch.program)}", started.workdir)
+    else:
+        target = choose_target(None, started.env, started.workdir)
+    redactor, folders = Redactor(started.env, reading.named), started.import_folders(job.entry is not None)
+    return Plan(job, target, started.rank_env, redactor, folders, started, started.wrapper, start, reading.assigned)

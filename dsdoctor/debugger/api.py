@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from dsdoctor import USUAL_LAUNCH_JSON, env_file
 from dsdoctor.debugger import splicing
 from dsdoctor.debugger.configuration import OURS, configuration_of
+from dsdoctor.debugger.notes import broken_arithmetic, cautions
 from dsdoctor.debugger.one_node import localized
-from dsdoctor.debugger.portable import Portable
+from dsdoctor.debugger.portable import Portable, References
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Job
-from dsdoctor.phrases import listing
-from dsdoctor.plan import Plan, StrPath, make_plans
+from dsdoctor.plan import JobOptions, Plan, StrPath, make_plans
 from dsdoctor.reading import jsonc
-from dsdoctor.reading.launch_json import LaunchFile
-from dsdoctor.reading.plans import plans_of_configurations
+from dsdoctor.reading.configured import Editor
+from dsdoctor.reading.jobs import port_of_configuration
+from dsdoctor.reading.launch_json import LaunchFile, starts_python
 from dsdoctor.saving import replace_text
 from dsdoctor.target import working_folder
 
@@ -49,34 +50,23 @@ def vscode(
     if not command and script is None:
         raise UsageError("give --script FILE, or a launch command after --")
     shell, folder = dict(os.environ if env is None else env), working_folder(cwd)
-    file = (
-        LaunchFile("", folder, "", None)
-        if output is None
-        else LaunchFile.read(os.fspath(output), folder, may_be_absent=True)
-    )
-    plans = make_plans(
-        Job(), {"command": command, "script": script, "ranks": ranks}, python, env_file.applied(shell, folder), folder
-    )
+    file = LaunchFile("", folder) if output is None else LaunchFile.read(os.fspath(output), folder, may_be_absent=True)
+    options = JobOptions(command=command, script=script, ranks=ranks)
+    plans = make_plans(Job(), options, python, env_file.applied(shell, folder), folder)
     names = _names(plans, name or (script and os.path.relpath(os.path.join(folder, script), file.workspace)) or "")
-    for entry in (each for each in file.entries if each.value.get("name") in names and each not in file.launches):
-        raise UsageError(
-            f"{file.name} has another kind of configuration named {entry.value['name']!r}; choose a --name"
-        )
-    others = [entry for entry in file.launches if entry.value.get("name") not in names]
-    launches = (plan.job.launch for plan in plans_of_configurations(Job(is_static=True), file, others, None, shell))
-    taken = {launch.port for launch in launches if launch and launch.port}
+    taken, references = _ports_of_others(Editor(file, None, shell), names), References()
     configurations, notes = [], list[str]()
     for title, plan in zip(names, plans, strict=True):
         assert plan.started
         local = localized(plan.started, ranks, taken)
-        taken.add(local.port or 0)
-        portable = Portable(file.workspace, {**plan.assigned, **plan.started.env})
+        taken.add(local.port)
+        portable = Portable(file.workspace, {**plan.assigned, **plan.started.env}, references)
         configurations.append(configuration_of(title, plan, local, portable, shell))
-        notes += (f"{title}: {plan.redactor.text(note)}" for note in (*local.notes, *_cautions(plan, portable)))
+        said = (*local.notes, *cautions(plan.job, plan.started, portable))
+        notes += (f"{title}: {plan.redactor.text(note)}" for note in said)
     text = splicing.merged(file.text, configurations, OURS)
-    result = replace(file, text=text, root=jsonc.parse(text))
     if ranks or any(plan.job.launch and plan.job.launch.nodes != 1 for plan in plans):
-        notes += _broken_arithmetic(result, names, shell)
+        notes += broken_arithmetic(Editor(replace(file, text=text, root=jsonc.parse(text)), None, shell), names)
     if output is not None and text != file.text:
         _save(os.path.join(folder, output), text)
     return DebugSetup(tuple(configurations), tuple(notes), text, None if output is None else os.fspath(output))
@@ -94,7 +84,8 @@ def review_launch_json(
     from dsdoctor.debugger.review import review
 
     launch_file = LaunchFile.read(os.fspath(file), working_folder(cwd))
-    return review(launch_file, name, None if python is None else os.fspath(python), os.environ if env is None else env)
+    editor = Editor(launch_file, None if python is None else os.fspath(python), os.environ if env is None else env)
+    return review(editor, name)
 
 
 def _names(plans: Sequence[Plan], given: str) -> list[str]:
@@ -104,38 +95,13 @@ def _names(plans: Sequence[Plan], given: str) -> list[str]:
     return [f"{given} {number}: {script}".strip() for number, script in enumerate(scripts, 1)]
 
 
-def _cautions(plan: Plan, portable: Portable) -> Iterator[str]:
-    job = plan.job
-    if portable.secrets:
-        yield f"Secrets were left out. Start the editor with {listing(portable.secrets, 9)} set."
-    if portable.unknowns:
-        yield f"{listing(portable.unknowns, 9)} cannot be known without running the script. Put in the values."
-    if hidden := [f"`{gap.text}`" for gap in job.gaps if gap.kind == "environment"]:
-        yield f"It lacks what {listing(hidden)} would change. Run that first, and then this again with --python."
-    if job.has_gap("branch", "syntax"):
-        yield "Part of the script could not be followed, so it may start another command."
-    for gap in (gap for gap in job.gaps if gap.kind == "folder"):
-        yield f"The script goes to {gap.text}, which is not a folder here. Correct cwd."
-    if job.launch and job.launch.launcher == "python" and not job.launch.wrappers and (job.launch.ranks or 1) > 1:
-        yield f"Its variables make it one of {job.launch.ranks} ranks, so it waits for the others; --ranks starts them."
-    if job.has_gap("launches"):
-        yield "The script has more launches than were read."
-    if job.launch and job.launch.refusals:
-        yield f"{job.launch.launcher} will stop: {job.launch.refusals[0].text}."
-    if plan.written_files:
-        yield f"The script writes {listing(plan.written_files)}, which must be there."
-
-
-def _broken_arithmetic(file: LaunchFile, names: Sequence[str], shell: Mapping[str, str]) -> Iterator[str]:
-    from dsdoctor.debugger.review import problems_of
-
-    for name in names:
-        plans = plans_of_configurations(Job(is_static=True), file, [file.launch_named(name)], None, shell)
-        for finding in problems_of(plans, ["config.batch"]):
-            cure = "".join(
-                f" {fix.title}: {fix.commands[0]}" for fix in finding.fixes[:1] if finding.values.get("value")
-            )
-            yield f"{name}: With these ranks the batch arithmetic breaks. {finding.summary}{cure}"
+def _ports_of_others(editor: Editor, names: Sequence[str]) -> set[int | None]:
+    """Of the configurations that will stay. Only a Python launch can be replaced."""
+    file = editor.file
+    for entry in file.entries:
+        if (name := entry.value.get("name")) in names and not starts_python(entry):
+            raise UsageError(f"{file.name} has another kind of configuration named {name!r}; choose a --name")
+    return {port_of_configuration(editor, entry) for entry in file.launches if entry.value.get("name") not in names}
 
 
 def _save(path: str, text: str) -> None:

@@ -9,7 +9,7 @@ from itertools import count
 from dsdoctor.job import Launch
 from dsdoctor.knowledge.launchers import DEFAULT_PORT, FLAGS, PORT_FLAG, RANKS_FLAG
 from dsdoctor.reading.launch import Started
-from dsdoctor.reading.options import completions, normalized
+from dsdoctor.reading.launchers import full_flag
 from dsdoctor.unknowns import is_known
 
 ABOUT_NODES = (
@@ -29,9 +29,7 @@ class Local:
     notes: list[str] = field(default_factory=list)
 
     def name_of(self, words: list[str]) -> str:
-        flag = {"-H": "hostfile", "-i": "include", "-e": "exclude"}.get(words[0][:2]) or normalized(words[0])
-        fitting = completions(f"--{flag}", FLAGS[self.launcher])
-        return fitting[0][2:] if len(fitting) == 1 else flag
+        return full_flag(self.launcher, words[0])[2:]
 
     def drop(self, *names: str) -> None:
         self.flags = [words for words in self.flags if self.name_of(words) not in names]
@@ -41,7 +39,7 @@ class Local:
         self.flags.append([flag, str(value)])
 
 
-def localized(started: Started, ranks: int | None, taken_ports: Collection[int]) -> Local:
+def localized(started: Started, ranks: int | None, taken_ports: Collection[int | None]) -> Local:
     launch = started.launch
     local = Local(launch.launcher, list(started.command.own))
     if launch.launcher == "python" and (launch.wrappers or (ranks or 1) > 1):
@@ -91,7 +89,7 @@ def _scale(local: Local, started: Started, ranks: int) -> None:
     local.set(RANKS_FLAG.get(local.launcher, "--nproc_per_node"), ranks)
 
 
-def _choose_port(local: Local, launch: Launch, taken: Collection[int]) -> None:
+def _choose_port(local: Local, launch: Launch, taken: Collection[int | None]) -> None:
     flag = PORT_FLAG.get(local.launcher, "--master_port")
     names = {local.name_of(words) for words in local.flags}
     if "standalone" in names or ("rdzv_backend" in names and launch.flags["rdzv_backend"] != "static"):

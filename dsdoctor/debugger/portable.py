@@ -3,44 +3,61 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 from dsdoctor.errors import UsageError
 from dsdoctor.reading.launch_json import VARIABLE
 from dsdoctor.reading.options import is_flag
-from dsdoctor.redact import holds_credentials, is_secret
-from dsdoctor.unknowns import CLOSE, OPEN
+from dsdoctor.redact import SHORTEST_SECRET, holds_credentials, is_secret
+from dsdoctor.unknowns import MARK
 
-_UNKNOWN = re.compile(f"{OPEN}([^{CLOSE}]*){CLOSE}")
+# yacs takes `NAME VALUE` with no dashes.
+_NAMES_A_SECRET = re.compile(r"(?i)[\w.]*(api_key|password|secret|_token)")
 
 
-@dataclass
+class References:
+    """The names of the variables that the editor's environment must have, one for each value."""
+
+    def __init__(self) -> None:
+        self._names: defaultdict[str, dict[str, str]] = defaultdict(dict)  # By stem, and then by value.
+
+    def name_for(self, wanted: str, value: str) -> str:
+        stem = re.sub(r"\W+", "_", wanted, flags=re.ASCII).strip("_") or "VALUE"
+        stem = stem.upper() if stem.islower() and not stem.endswith("_proxy") else stem
+        names = self._names[stem]
+        return names.setdefault(value, f"{stem}_{len(names) + 1}" if names else stem)
+
+
 class Portable:
-    workspace: str
-    variables: Mapping[str, str]  # Every one of the job's and its script's, in which a secret may have a name.
-    secrets: dict[str, str] = field(default_factory=dict)  # With `unknowns`, what the editor's environment must have.
-    unknowns: dict[str, str] = field(default_factory=dict)
+    def __init__(self, workspace: str, variables: Mapping[str, str], references: References) -> None:
+        """`variables` are all of the job's and its script's, in which a secret may have a name."""
+        self.secrets: list[str] = []  # With `unknowns`, the names that were used.
+        self.unknowns: list[str] = []
+        self._workspace, self._references = workspace, references
+        self._holders = {value: name for name, value in reversed([*variables.items()])}
+        self._secret_names = {
+            value: name for name, value in variables.items() if len(value) >= SHORTEST_SECRET and is_secret(name, value)
+        }
+        longest_first = sorted(self._secret_names, key=len, reverse=True)
+        self._any_secret = re.compile(f"({'|'.join(map(re.escape, longest_first))})") if longest_first else None
 
     def path(self, text: str) -> str:
         if found := VARIABLE.search(text):
             raise UsageError(f"the job holds the text {found[0]}, which VS Code would replace and has no way to quote")
-        if self.workspace != "/":
-            text = re.sub(rf"(?:^|(?<=[=:,])){re.escape(self.workspace)}(?=[/:,]|$)", "${workspaceFolder}", text)
-        return _UNKNOWN.sub(lambda found: self._reference(found[1], found[0], self.unknowns), text)
+        if self._workspace != "/":
+            text = re.sub(rf"(?:^|(?<=[=:,])){re.escape(self._workspace)}(?=[/:,]|$)", "${workspaceFolder}", text)
+        return MARK.sub(lambda found: self._reference(found["label"], found[0], self.unknowns), text)
 
     def value(self, name: str, text: str, is_variable: bool = False) -> str:
-        if not _UNKNOWN.fullmatch(text) and is_secret(name, text):
-            holder = "" if is_variable else next((each for each, value in self.variables.items() if value == text), "")
+        if not MARK.fullmatch(text) and is_secret(name, text):
+            holder = "" if is_variable else self._holders.get(text)
             return self._reference(holder or name, text, self.secrets)
-        named = {value: each for each, value in self.variables.items() if len(value) > 5 and is_secret(each, value)}
-        pieces = (
-            re.split(f"({'|'.join(map(re.escape, sorted(named, key=len, reverse=True)))})", text) if named else [text]
-        )
+        pieces = self._any_secret.split(text) if self._any_secret else [text]
         if holds_credentials(" ".join(pieces[::2])):
             return self._reference(name or "SECRET", text, self.secrets)
         return "".join(
-            self._reference(named[piece], piece, self.secrets) if odd % 2 else self.path(piece)
+            self._reference(self._secret_names[piece], piece, self.secrets) if odd % 2 else self.path(piece)
             for odd, piece in enumerate(pieces)
         )
 
@@ -50,22 +67,13 @@ class Portable:
             name, equals, value = word.partition("=")
             if equals and re.fullmatch(r"[\w.+-]+", name) and not (flag and is_secret(flag, word)):
                 result.append(name + equals + self.value(name, value))
+            elif is_flag(word) and (word[1] == "-" or len(word) < SHORTEST_SECRET):
+                result.append(self.path(word))
             else:
-                result.append(
-                    self.path(word) if is_flag(word) and (word[1] == "-" or len(word) < 6) else self.value(flag, word)
-                )
-            # yacs takes `NAME VALUE` with no dashes.
-            flag = (
-                word
-                if not equals and (is_flag(word) or re.fullmatch(r"(?i)[\w.]*(api_key|password|secret|_token)", word))
-                else ""
-            )
+                result.append(self.value(flag, word))
+            flag = word if not equals and (is_flag(word) or _NAMES_A_SECRET.fullmatch(word)) else ""
         return result
 
-    @staticmethod
-    def _reference(name: str, value: str, among: dict[str, str]) -> str:
-        name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "VALUE"
-        name = name.upper() if name.islower() and not name.endswith("_proxy") else name
-        while among.setdefault(name, value) != value:
-            name += "_2"
-        return f"${{env:{name}}}"
+    def _reference(self, wanted: str, value: str, among: list[str]) -> str:
+        among.append(self._references.name_for(wanted, value))
+        return f"${{env:{among[-1]}}}"

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from dsdoctor.engine import judge
 from dsdoctor.facts import Facts
 from dsdoctor.findings import Finding
 from dsdoctor.job import Job
-from dsdoctor.plan import Plan
+from dsdoctor.plan import Plan, plan_of
 from dsdoctor.plugins import load_plugins
-from dsdoctor.reading.launch_json import LaunchFile
-from dsdoctor.reading.plans import plans_of_configurations
+from dsdoctor.reading.configured import Editor
+from dsdoctor.reading.jobs import port_of_configuration, read_configurations
 from dsdoctor.report import Report, Verdict
 from dsdoctor.selection import Selection
 from dsdoctor.target import Target
@@ -38,7 +37,7 @@ class Review(Report):
         return {"To judge one as a job": "dsdoctor check --launch-json FILE --name NAME"}
 
 
-def problems_of(plans: Sequence[Plan], checks: Sequence[str]) -> list[Finding]:
+def problems_of(plans: Iterable[Plan], checks: Sequence[str]) -> list[Finding]:
     registry = load_plugins().with_checks(lambda check: check.name in checks)
     reports = (
         judge(Facts(plan.redacted_job, plan.target), registry, plan.redactor, Selection(), strict=False)
@@ -47,22 +46,18 @@ def problems_of(plans: Sequence[Plan], checks: Sequence[str]) -> list[Finding]:
     return [finding for report in reports for finding in report.problems]
 
 
-def review(file: LaunchFile, name: str | None, python: str | None, env: Mapping[str, str]) -> Review:
+def review(editor: Editor, name: str | None) -> Review:
+    file = editor.file
     entries = file.launches if name is None else [file.launch_named(name)]
-    plans = plans_of_configurations(Job(is_static=True), file, file.launches, python, env)
-    users = collections.defaultdict(list)
-    for plan in (plan for plan in plans if plan.job.launch and plan.job.launch.port and plan.job.debugging):
-        users[plan.job.launch.port].append(plan.job.debugging.name)  # type: ignore[union-attr]
-    chosen = []
-    for entry, plan in zip(file.launches, plans, strict=True):
-        assert plan.job.launch and plan.job.debugging
-        sharing = users.get(plan.job.launch.port, [])
-        debugging = replace(
-            plan.job.debugging,
-            shares_port_with=sharing[0] if sharing[1:] and sharing[0] != plan.job.debugging.name else "",
-        )
-        chosen += [replace(plan, job=replace(plan.job, debugging=debugging))] * any(entry is each for each in entries)
-    findings = sorted(problems_of(chosen, REVIEWED), key=lambda each: each.status.rank)
     names = tuple(str(entry.value.get("name", "")) for entry in entries)
+    first_users = {port_of_configuration(editor, entry): entry for entry in reversed(file.launches)}
+    plans = []
+    for entry, reading in zip(entries, read_configurations(Job(is_static=True), editor, entries), strict=True):
+        job = reading.job
+        assert job.launch and job.debugging
+        if job.launch.port and (first := first_users[job.launch.port]) is not entry:
+            job = replace(job, debugging=replace(job.debugging, shares_port_with=str(first.value.get("name", ""))))
+        plans.append(plan_of(replace(reading, job=job), None, editor.env))
+    findings = sorted(problems_of(plans, REVIEWED), key=lambda each: each.status.rank)
     verdict = Verdict.of(each.status for each in findings)
     return Review(verdict, tuple(findings), (), Facts(Job(), Target("", "", file.workspace)), file.name, names)

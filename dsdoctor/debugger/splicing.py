@@ -12,6 +12,7 @@ from dsdoctor.reading.jsonc import Node
 from dsdoctor.reading.options import is_flag
 
 Configuration = Mapping[str, Any]
+_INDENT = re.compile(r"[ \t]*")
 
 
 class Style(NamedTuple):
@@ -58,7 +59,7 @@ def merged(text: str, configurations: Sequence[Configuration], ours: Collection[
     if root is None:
         start = text + style.newline * bool(text.strip("\ufeff") and not text.endswith("\n"))
         return start + style.written({"version": "0.2.0", "configurations": list(configurations)}, "") + style.newline
-    listed = root.member("configurations")
+    listed = root.members.get("configurations")
     if listed is None:
         return _appended(text, root, [("configurations", list(configurations))], style)
     wanted = {each["name"]: each for each in configurations}
@@ -67,38 +68,47 @@ def merged(text: str, configurations: Sequence[Configuration], ours: Collection[
         for entry in listed.children
         if isinstance(entry.value, dict) and isinstance(name := entry.value.get("name"), str) and name in wanted
     ]
-    # From the end, so that the places before it still hold.
     text = _appended(text, listed, [(None, each) for each in wanted.values()], style)
-    for entry, configuration in reversed(updates):
-        lead = _indent_at(text, entry.start)
-        updated = _updated(lead + text[entry.start : entry.end], configuration, ours, style)
-        text = text[: entry.start] + updated[len(lead) :] + text[entry.end :]
-    return text
+    return _replaced(text, [(entry, _updated(text, entry, new, ours, style)) for entry, new in updates])
 
 
-def _updated(text: str, configuration: Configuration, ours: Collection[str], style: Style) -> str:
-    for key in (key for key in {**configuration, **dict.fromkeys(ours)} if key in ours):
-        entry = jsonc.parse(text)
-        assert entry
-        member = entry.member(key)
-        if member is None and key in configuration:
-            text = _appended(text, entry, [(key, configuration[key])], style)
-        elif member and key not in configuration:
-            text = _without(text, member)
-        elif member and member.value != configuration[key]:
-            indent, old = _indent_at(text, member.first), text[member.start : member.end]
-            if isinstance(member.value, dict) and isinstance(new := configuration[key], dict):
-                value = _updated(indent + old, new, new, style)[len(indent) :]  # The user's own variables stay.
-            else:
-                value = style.written(configuration[key], indent)
-                comments = "".join(style.newline + indent + style.step + each for each in jsonc.comments_in(old))
-                value = (
-                    value[0] + comments + style.newline * bool(comments and value == "[]") + value[1:]
-                    if value[0] == "["
-                    else value
-                )
-            text = text[: member.start] + value + text[member.end :]
-    return text
+def _replaced(text: str, changes: Sequence[tuple[Node, str]]) -> str:
+    pieces, position = [], 0
+    for node, new in sorted(changes, key=lambda change: change[0].start):
+        pieces += [text[position : node.start], new]
+        position = node.end
+    return "".join([*pieces, text[position:]])
+
+
+def _updated(whole: str, block: Node, wanted: Configuration, ours: Collection[str], style: Style) -> str:
+    """The new text of that block."""
+    lead = _indent_at(whole, block.start)
+    text = lead + whole[block.start : block.end]
+    members = _parsed(text).members
+    differing = (each for key, each in members.items() if key in ours and each.value != wanted.get(key, each.value))
+    text = _replaced(text, [(each, _new_value(text, each, wanted[each.key], style)) for each in differing])
+    missing = [(key, value) for key, value in wanted.items() if key in ours and key not in members]
+    text = _appended(text, _parsed(text), missing, style)
+    for key in (key for key in members if key in ours and key not in wanted):
+        text = _without(text, _parsed(text).members[key])
+    return text[len(lead) :]
+
+
+def _new_value(text: str, member: Node, value: Any, style: Style) -> str:
+    if isinstance(member.value, dict) and isinstance(value, dict):
+        return _updated(text, member, value, value, style)  # The user's own variables stay.
+    indent = _indent_at(text, member.first)
+    written, comments = style.written(value, indent), jsonc.comments_in(text[member.start : member.end])
+    if not (isinstance(value, list) and comments):
+        return written
+    kept = "".join(style.newline + indent + style.step + each for each in comments)
+    return f"[{kept}{'' if value else style.newline}{written[1:]}"
+
+
+def _parsed(text: str) -> Node:
+    node = jsonc.parse(text)
+    assert node
+    return node
 
 
 def _without(text: str, member: Node) -> str:
@@ -109,8 +119,7 @@ def _without(text: str, member: Node) -> str:
 
 
 def _indent_at(text: str, position: int) -> str:
-    line = text[text.rfind("\n", 0, position) + 1 : position]
-    return line[: len(line) - len(line.lstrip(" \t"))]
+    return _INDENT.match(text, text.rfind("\n", 0, position) + 1, position)[0]  # type: ignore[index]
 
 
 def _appended(text: str, container: Node, items: Sequence[tuple[str | None, Any]], style: Style) -> str:

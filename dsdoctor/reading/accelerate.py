@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dsdoctor.job import Launch, Location, Remark
-from dsdoctor.knowledge.launchers import DEFAULT_PORT
+from dsdoctor.job import Location, Remark
+from dsdoctor.reading.config import key_lines
 from dsdoctor.reading.files import Files, why_unreadable
-from dsdoctor.unknowns import is_known, whole_number
+from dsdoctor.reading.options import as_number
+from dsdoctor.unknowns import is_known
 
 KINDS = {"use_deepspeed": "DEEPSPEED", "multi_gpu": "MULTI_GPU", "use_fsdp": "FSDP", "cpu": "NO"}
 # With deepspeed_config_file, accelerate raises on these, in a message that calls them ignored.
@@ -42,7 +44,6 @@ def read_yaml(text: str) -> tuple[Any, dict[str, int]]:
     """With the line of each key of the first two levels. Raises ValueError with the problem and its line."""
     import yaml
 
-    loader = yaml.SafeLoader("")
     try:
         loader = yaml.SafeLoader(text)
         root = loader.get_single_node()
@@ -60,6 +61,17 @@ def read_yaml(text: str) -> tuple[Any, dict[str, int]]:
     return data, {str(key.value): key.start_mark.line + 1 for key, _ in [*pairs, *inner]}
 
 
+def parse_settings(name: str, text: str) -> tuple[Any, dict[str, int]]:
+    """As `read_yaml`, but a file named .json is JSON, which may be indented with tabs."""
+    if not name.endswith(".json"):
+        return read_yaml(text)
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(getattr(error, "msg", str(error)), getattr(error, "lineno", 0)) from None
+    return data, dict(key_lines(text))
+
+
 def read_settings(flags: Mapping[str, str], env: Mapping[str, str], files: Files) -> Settings:
     cache = env.get("XDG_CACHE_HOME") or os.path.join(env.get("HOME", ""), ".cache")
     default = os.path.join(env.get("HF_HOME") or os.path.join(cache, "huggingface"), "accelerate/default_config.yaml")
@@ -74,8 +86,8 @@ def read_settings(flags: Mapping[str, str], env: Mapping[str, str], files: Files
         settings.faults.append(Remark("arguments", f"--{chosen[0]} and --{chosen[1]} cannot be used together"))
     if settings.uses_deepspeed and settings.values.get("deepspeed_config_file"):
         refused = [key for key in BELONG_IN_THE_CONFIG if key in settings.lines]
-        if settings.lines.get("mixed_precision") and "mixed_precision" not in flags:
-            refused += ["mixed_precision"] * (settings.values.get("mixed_precision") is not None)
+        if settings.values.get("mixed_precision") is not None and "mixed_precision" not in flags:
+            refused.append("mixed_precision")
         for key in refused:
             settings.fault(f"{key} cannot stand beside deepspeed_config_file; it belongs in that file", key)
     is_counted = "num_processes" in settings.values or settings.values.get("distributed_type") == "NO"
@@ -90,12 +102,12 @@ def _read_file(name: str, files: Files, settings: Settings) -> None:
         text = files.read(name, "YAML file") if is_known(name) else name
         if not is_known(text):
             return
-        data, settings.lines = read_yaml(text)
+        data, settings.lines = parse_settings(name, text)
     except (OSError, UnicodeError) as error:
         return settings.fault(why_unreadable(error), kind="accelerate-missing")
     except ValueError as error:
         settings.lines = {"": error.args[1]}
-        return settings.fault(f"it is not YAML: {error.args[0]}")
+        return settings.fault(f"it is not {'JSON' if name.endswith('.json') else 'YAML'}: {error.args[0]}")
     inner = data.get("deepspeed_config") or {} if isinstance(data, dict) else None
     if not isinstance(inner, dict):
         return settings.fault(
@@ -108,27 +120,6 @@ def _read_file(name: str, files: Files, settings: Settings) -> None:
     if settings.values.get("distributed_type") is False:  # YAML's reading of NO.
         settings.values["distributed_type"] = "NO"
     settings.is_complete = True
-
-
-def resources(launch: Launch, settings: Settings) -> Launch:
-    values = settings.values
-    launch = replace(launch, refusals=(*launch.refusals, *settings.faults))
-    if not settings.is_complete:
-        return replace(launch, nodes=None)
-    nodes, ranks = whole_number(values.get("num_machines", 1)), whole_number(values.get("num_processes"))
-    kind = values.get("distributed_type")
-    if kind in ("NO", "MULTI_CPU") or (kind is None and ranks == 1):
-        return replace(launch, ranks=1, ranks_per_node=1, sets_rank_variables=kind == "MULTI_CPU")
-    listens = str(values.get("machine_rank", 0)) == "0"
-    port = values.get("main_process_port")
-    return replace(
-        launch,
-        nodes=nodes,
-        ranks=ranks,
-        ranks_per_node=nodes and ranks and ranks // nodes,
-        one_per_device="num_processes" not in values,
-        port=(whole_number(DEFAULT_PORT if port is None else port) or None) if listens else None,
-    )
 
 
 def config_from(settings: Settings) -> tuple[dict[str, Any], dict[str, int]]:
@@ -147,15 +138,5 @@ def config_from(settings: Settings) -> tuple[dict[str, Any], dict[str, int]]:
         block, value = config, as_number(settings.values.get(name))
         for parent in parents:
             block = block.setdefault(parent, {})
-        block[last] = default if value is None else value.lower() if last == "device" and value == "CPU" else value
+        block[last] = default if value is None else "cpu" if value == "CPU" else value
     return config, {key: settings.lines[name] for key, (name, _) in keys.items() if name in settings.lines}
-
-
-def as_number(value: Any) -> Any:
-    """Text that spells a number, as one."""
-    if not isinstance(value, str):
-        return value
-    try:
-        return float(value) if whole_number(value) is None else int(value)
-    except ValueError:
-        return value

@@ -5,29 +5,18 @@ from __future__ import annotations
 import re
 
 from dsdoctor.job import Reference
-from dsdoctor.reading.accelerate import read_yaml
+from dsdoctor.reading.accelerate import parse_settings
 from dsdoctor.reading.files import Files, TooLarge
 from dsdoctor.reading.options import Options
 from dsdoctor.unknowns import is_known
 
 CONFIG = (
-    "deepspeed_config",
-    "deepspeed",
-    "ds_config",
-    "deepspeed_config_file",
-    "deepspeed_config_path",
-    "deepscale_config",
-)
+    "deepspeed_config", "deepspeed", "ds_config", "deepspeed_config_file", "deepspeed_config_path", "deepscale_config",
+)  # fmt: skip
 MODEL = (
-    "model_name_or_path",
-    "pretrained_model_name_or_path",
-    "model_path",
-    "base_model",
-    "pretrain",
-    "model_id",
-    "model_name",
-    "model",
-)
+    "model_name_or_path", "pretrained_model_name_or_path", "model_path", "base_model", "pretrain", "model_id",
+    "model_name", "model",
+)  # fmt: skip
 OUTPUT = ("output_dir", "save_dir", "save_path", "checkpoint_dir", "save")
 DATA = re.compile(
     r"(\w+_)?(data|dataset|train|eval|valid|validation|test|image)_(path|dir|file|folder|root)s?|(train_|eval_)?data(set)?"
@@ -35,6 +24,7 @@ DATA = re.compile(
 PART = re.compile(r"lora|peft|freeze|frozen|adapter|tune_mm|finetuning_type|tuner|train_type|pre_seq_len")
 QUANTIZED = re.compile(r"quantiz|(^|_)bits$|[48]bit|qlora")
 PARALLEL = re.compile(r"(tensor|pipeline|pipe|model|sequence|context)_\w*parallel|(^|_)(tp|pp|sp|mp)(_size)?$")
+_LOOKS_LIKE_A_CONFIG = re.compile(r"[./{⟪]|^ey")  # A path, JSON, what is not known, or JSON in base64.
 _LOOKS_LOCAL = re.compile(r"^[./~]|/.*/|\.(jsonl?|csv|txt|parquet|arrow)$")
 
 
@@ -44,7 +34,7 @@ def read_options(words: list[str], files: Files) -> Options:
     for name in [*options.positionals, options.text("config")]:
         if name.endswith((".yaml", ".yml", ".json")):
             try:
-                settings = read_yaml(files.read(name, "YAML file"))[0]
+                settings = parse_settings(name, files.read(name, "YAML file"))[0]
             except (OSError, ValueError, TooLarge):
                 settings = None
             if isinstance(settings, dict) and (name in options.positionals or "deepspeed" in settings):
@@ -57,7 +47,7 @@ def config_option(options: Options) -> Reference | None:
     for name in CONFIG:
         value = options.text(name)
         is_a_truth = value.lower() in ("true", "false", "none", "0", "1")
-        if value and not is_a_truth and (name != "deepspeed" or re.search(r"[./{⟪]|^ey", value)):
+        if value and not is_a_truth and (name != "deepspeed" or _LOOKS_LIKE_A_CONFIG.search(value)):
             return Reference(f"--{name}", value)
     return None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from dsdoctor.job import Argument, Config, Remark, lookup
 from dsdoctor.knowledge import huggingface
-from dsdoctor.reading.accelerate import as_number
+from dsdoctor.reading.options import as_number
 from dsdoctor.unknowns import is_known
 
 _DROP = object()

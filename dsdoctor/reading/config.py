@@ -17,7 +17,7 @@ from dsdoctor.unknowns import OPEN, is_known
 DEEPEST = 32
 _COMMENTS = re.compile(r'"(?:\\.|[^"\\\n])*"|((?:#|//)[^\n]*|/\*.*?(?:\*/|\Z))', re.S)
 _KEYS = re.compile(r"""(?:"((?:\\.|[^"\\\n])*)"|'([^'\n]*)'|([^\s,:{}\[\]"']+))(\s*:)?""")
-_BARE_MARKS = re.compile(r'"(?:\\.|[^"\\\n])*"|([^\s,:{}\[\]"]*⟪[^\s,{}\[\]"]*)')
+_BARE_MARKS = re.compile(r'"(?:\\.|[^"\\\n])*"|(?<![^\s,:{}\[\]"])([^\s,:{}\[\]"]*⟪[^\s,{}\[\]"]*)')
 
 
 class _Pairs(list[tuple[str, Any]]):
@@ -76,7 +76,7 @@ def parse_config(text: str, reader: str, location: Location) -> Config:
     if not isinstance(pairs, _Pairs):
         return Config(location, reader, (Remark("syntax", "it is not a JSON object", replace(location, line=1)),))
     lines: dict[str, int] = {}
-    keys = _key_lines(text)
+    keys = key_lines(text)
 
     def convert(value: Any, path: str, depth: int) -> Any:
         if depth > DEEPEST:
@@ -119,7 +119,7 @@ def _not_json(text: str, error: json.JSONDecodeError, location: Location) -> Rem
     return Remark("not-json", said, replace(location, line=line))
 
 
-def _key_lines(text: str) -> Iterator[tuple[str, int]]:
+def key_lines(text: str) -> Iterator[tuple[str, int]]:
     bare = _COMMENTS.sub(lambda found: "\n" * found[0].count("\n") if found[1] else found[0], text)
     line, position = 1, 0
     for found in _KEYS.finditer(bare.removeprefix("\ufeff")):

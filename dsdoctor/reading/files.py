@@ -6,13 +6,27 @@ import errno
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Location
 from dsdoctor.phrases import size
 
-LIMITS = {"config": 256 << 10, "YAML file": 256 << 10, "script": 1 << 20, "hostfile": 1 << 20, "Python file": 2 << 20}
-LIMITS["launch.json"] = 1 << 20
+
+class Kind(NamedTuple):
+    most_bytes: int
+    encoding: str = "utf-8"  # This one keeps a BOM, which some readers refuse.
+    errors: str = "strict"
+
+
+KINDS = {
+    "config": Kind(256 << 10),
+    "YAML file": Kind(256 << 10),
+    "hostfile": Kind(1 << 20),
+    "script": Kind(1 << 20, "utf-8", "surrogateescape"),  # A shell passes any bytes on.
+    "launch.json": Kind(1 << 20, "utf-8", "surrogateescape"),  # Its bytes are written back.
+    "Python file": Kind(2 << 20, "utf-8-sig", "replace"),  # It may declare another encoding, for its comments.
+}
 
 
 class TooLarge(UsageError):
@@ -37,19 +51,21 @@ class Files:
         return self.path(name) in self.written or os.path.exists(self.path(name))
 
     def read(self, name: str, kind: str) -> str:
-        """With its BOM and line ends, which some readers refuse. Raises OSError or UnicodeError."""
-        path = self.path(name)
+        """With its own line ends. Raises OSError or UnicodeError."""
+        path, (most_bytes, encoding, errors) = self.path(name), KINDS[kind]
         if "\0" in path:
             raise FileNotFoundError(errno.ENOENT, "no such file")
         if path in self.written:
             return self.written[path]
         with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as stream:
             os.set_blocking(stream.fileno(), True)  # A pipe with no writer has not held us up, and reads as empty.
-            content = stream.read(LIMITS[kind] + 1)
-        if len(content) > LIMITS[kind]:
-            raise TooLarge(f"{path} is over {size(LIMITS[kind])}, the limit for a {kind}")
-        # A shell passes any bytes on, and those of launch.json are written back.
-        return content.decode("utf-8", "surrogateescape" if kind in ("script", "launch.json") else "strict")
+            content = stream.read(most_bytes + 1)
+        if len(content) > most_bytes:
+            raise TooLarge(f"{path} is over {size(most_bytes)}, the limit for a {kind}")
+        return content.decode(encoding, errors)
+
+    def script(self, name: str) -> str:
+        return self.read(name, "script").removeprefix("\ufeff")
 
 
 def why_unreadable(error: OSError | UnicodeError) -> str:

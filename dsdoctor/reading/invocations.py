@@ -5,25 +5,34 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from itertools import takewhile
+from contextlib import suppress
+from typing import NamedTuple
 
 from dsdoctor.errors import UsageError
+from dsdoctor.job import Location
 from dsdoctor.knowledge.launchers import FRONT_ENDS
-from dsdoctor.reading import slurm
 from dsdoctor.reading.files import Files, why_unreadable
-from dsdoctor.reading.launchers import parse_command
-from dsdoctor.reading.shell.flow import Leave
+from dsdoctor.reading.launchers import Command, parse_command
+from dsdoctor.reading.shell import slurm
+from dsdoctor.reading.shell.control import Leave
 from dsdoctor.reading.shell.interpreter import Invocation, Shell
-from dsdoctor.reading.shell.lexer import ASSIGNMENT
 from dsdoctor.reading.shell.state import State
+from dsdoctor.reading.shell.wrappers import Wrapping
 from dsdoctor.redact import Redactor
 
-Found = tuple[list[Invocation], list[tuple[str, str]]]  # With every assignment on the way.
+MOST_LAUNCHES = 32
+TRAINS_NOTHING = ("export", "preprocess", "merge-lora", "env", "vllm-serve")  # After a front end.
+
+
+class Found(NamedTuple):
+    invocations: list[Invocation]
+    assigned: dict[str, str]  # On the way, exported or not.
+    secrets: set[tuple[str, str]]  # Among those, and the values that they had before.
 
 
 def in_script(name: str, arguments: Sequence[str], env: Mapping[str, str], cwd: str, is_open: bool) -> Found:
     try:
-        text = Files(cwd, cwd).read(name, "script").removeprefix("\ufeff")
+        text = Files(cwd, cwd).script(name)
     except OSError as error:
         raise UsageError(f"--script: cannot read {name}: {why_unreadable(error)}") from None
     if "\0" in text or name.endswith(".py"):
@@ -40,51 +49,72 @@ def in_script(name: str, arguments: Sequence[str], env: Mapping[str, str], cwd: 
 
 def in_command(words: Sequence[str], env: Mapping[str, str], cwd: str, is_open: bool) -> Found:
     is_one_string = len(words) == 1 and not os.path.exists(os.path.join(cwd, words[0]))
-    leading = ["env"] * bool(list(takewhile(ASSIGNMENT.fullmatch, words)))
 
-    def follow(shell: Shell) -> None:
-        if is_one_string:
-            shell.run_text(words[0])
-        else:
-            shell.written = shlex.join(words)
-            shell.run_command([*leading, *words])
+    def follow(shell: Shell) -> object:
+        return shell.run_text(words[0]) if is_one_string else shell.run_words(words)
 
     return _find(follow, "the command", env, cwd, is_open, any_program=True)
 
 
+def without_a_shell(words: list[str], env: Mapping[str, str], cwd: str, is_open: bool, at: Location) -> Invocation:
+    state = State.of(cwd, env, is_open)
+    state.location = at
+    return Invocation(words, state, Wrapping(slurm.current_allocation(state)), shlex.join(words))
+
+
 def _find(
-    follow: Callable[[Shell], None], what: str, env: Mapping[str, str], cwd: str, is_open: bool, any_program: bool
+    follow: Callable[[Shell], object], what: str, env: Mapping[str, str], cwd: str, is_open: bool, any_program: bool
 ) -> Found:
     for stops_at_exit in (True, False):
-        shell = Shell(State(cwd, {name: [value] for name, value in env.items()}, set(env), is_open=is_open))
-        shell.stops_at_exit = stops_at_exit
+        choice = _Choice(any_program and not stops_at_exit)
+        shell = Shell(State.of(cwd, env, is_open), choice.consider, stops_at_exit)
         try:
-            follow(shell)
-        except Leave:
-            pass
+            with suppress(Leave):
+                follow(shell)
         except RecursionError:
             raise UsageError(f"{what} is nested too deeply to follow") from None
-        if launches := _launches(shell.invocations) or shell.invocations[-1:] * (any_program and not stops_at_exit):
-            return launches, shell.assigned
+        if launches := choice.chosen():
+            return Found(launches, shell.assignments.latest, shell.assignments.secrets)
     reasons = "".join(f"; could not follow {gap.text}" for gap in shell.state.gaps[-1:] if gap.kind != "exit")
     hint = "" if any_program else ". Any arguments that it needs go after --"
     said = f"{what} reaches no deepspeed, torchrun, accelerate or python command{reasons}{hint}"
-    raise UsageError(Redactor(env, shell.assigned).text(said))
+    raise UsageError(Redactor(env, shell.assignments.secrets).text(said))
 
 
-def _launches(invocations: list[Invocation]) -> list[Invocation]:
-    """Those through a launcher, or that name DeepSpeed. Other Python is preparation, unless it is all there is."""
-    sure, python = [], []
-    for each in invocations:
-        command, name = parse_command(each.words), os.path.basename(each.words[0])
-        names_deepspeed = any(word.startswith(("--deepspeed", "--ds_config")) for word in command.arguments)
-        asks_for_help = {"--help", "-h", "--version"} & set(each.words[1:3])
-        is_front_end = name in FRONT_ENDS and not {"export", "preprocess", "merge-lora", "env", "vllm-serve"} & set(
-            each.words[1:2]
-        )
-        if not asks_for_help and (command.launcher not in ("python", "other") or names_deepspeed or is_front_end):
-            sure.append(each)
+class _Choice:
+    """The commands through a launcher, or that name DeepSpeed. Others are preparation, unless they are all there is."""
+
+    def __init__(self, any_program: bool) -> None:
+        self._any_program = any_program
+        self._launches: dict[int, Invocation] = {}  # By a hash of what tells them apart.
+        self._past_the_limit: dict[int, Location | None] = {}
+        self._last: dict[int, Invocation] = {}  # Of the others, by how likely each kind is to be the job.
+
+    def consider(self, invocation: Invocation) -> None:
+        words, state = invocation.words, invocation.state
+        command = parse_command(words)
+        if _is_a_launch(words, command):
+            state.budget.spend(len(state.exported) // 50)
+            key = hash((*words, state.cwd, frozenset(state.environment().items())))
+            if key in self._launches or len(self._launches) < MOST_LAUNCHES:
+                self._launches[key] = invocation.kept()
+            else:
+                self._past_the_limit.setdefault(key, state.location)
         elif command.launcher == "python" and command.script not in ("", "-", "-c", "pip", "venv"):
-            python.append(each)
-    trains = [each for each in python if "train" in " ".join(each.words[:3])]
-    return sure or (trains or python)[-1:]
+            self._last[2 if "train" in " ".join(words[:3]) else 1] = invocation.kept()
+        elif self._any_program:
+            self._last[0] = invocation.kept()
+
+    def chosen(self) -> list[Invocation]:
+        launches = list(self._launches.values())
+        if left := list(self._past_the_limit.values()):
+            launches[0].state.note("launches", str(len(left)), left[0])
+        return launches or [self._last[kind] for kind in sorted(self._last)[-1:]]
+
+
+def _is_a_launch(words: list[str], command: Command) -> bool:
+    if {"--help", "-h", "--version"} & set(words[1:3]):
+        return False
+    names_deepspeed = any(word.startswith(("--deepspeed", "--ds_config")) for word in command.arguments)
+    is_front_end = os.path.basename(words[0]) in FRONT_ENDS and "".join(words[1:2]) not in TRAINS_NOTHING
+    return command.launcher not in ("python", "other") or names_deepspeed or is_front_end

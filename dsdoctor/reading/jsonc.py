@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 DEEPEST = 64
@@ -18,11 +19,8 @@ _TOKEN = re.compile(
 
 class Malformed(ValueError):
     def __init__(self, problem: str, text: str, position: int) -> None:
-        super().__init__(f"line {line_at(text, position)}: {problem}")
-
-
-def line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1
+        line = text.count("\n", 0, position) + 1
+        super().__init__(f"line {line}: {problem}")
 
 
 @dataclass
@@ -39,11 +37,10 @@ class Node:
     def first(self) -> int:
         return self.start if self.key_start is None else self.key_start
 
-    def member(self, key: str) -> Node | None:
+    @cached_property
+    def members(self) -> dict[str, Node]:
         """Of two with one key, the last counts."""
-        return next(
-            (child for child in reversed(self.children) if child.key == key and child.key_start is not None), None
-        )
+        return {child.key: child for child in self.children if child.key_start is not None}
 
 
 def parse(text: str) -> Node | None:

@@ -4,32 +4,36 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from dsdoctor.job import Hostfile, Launch, Remark
-from dsdoctor.knowledge.launchers import DEFAULT_HOSTFILE, RANK_VARIABLES
+from dsdoctor.knowledge.launchers import DEFAULT_HOSTFILE
 from dsdoctor.reading import accelerate, resources
 from dsdoctor.reading.files import Files
 from dsdoctor.reading.hostfile import may_be_this_machine, read_hostfile
 from dsdoctor.reading.launchers import Command, find_program, interpreter_behind, parse_command
 from dsdoctor.reading.shell.interpreter import Invocation
-from dsdoctor.unknowns import is_known, whole_number
+from dsdoctor.reading.shell.state import State
+from dsdoctor.reading.shell.wrappers import Wrapping
+from dsdoctor.unknowns import is_known
 
 BEARS_ON_THE_STACK = re.compile(r"\w*PATH|LD_\w+|CUDA_HOME|CC|CXX|DS_\w+|TORCH_\w+|PYTHONHOME")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Started:
     launch: Launch
     command: Command
-    env: dict[str, str]  # Of the launcher, less what is not known.
+    files: Files
+    variables: dict[str, str]  # Of the launcher.
+    env: dict[str, str]  # The same, less what is not known.
     python: str | None
-    gaps: list[Remark]
-    hostfile: Hostfile | None = None
+    wrapper: tuple[str, ...]  # srun or mpirun, with its options.
+    gaps: tuple[Remark, ...]
+    hostfile: Hostfile | None
     settings: accelerate.Settings | None = None
     elsewhere: str = ""
-    variables: dict[str, str] = field(default_factory=dict)  # `env`, with what is not known.
 
     @property
     def rank_env(self) -> dict[str, str]:
@@ -38,21 +42,58 @@ class Started:
             chosen = str(self.settings.values["gpu_ids"])
         return self.env | ({"CUDA_VISIBLE_DEVICES": chosen} if chosen and is_known(chosen) else {})
 
+    @property
+    def workdir(self) -> str:
+        """The nearest that exists, since the script may have yet to make it."""
+        folder = self.files.cwd
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        return folder
 
-def read_launch(invocation: Invocation, files: Files, hostfile: Hostfile | None) -> Started:
-    """`hostfile` is the one given to dsdoctor."""
-    command, wrapping, given = parse_command(invocation.words), invocation.wrapping, invocation.state.environment()
-    env, gaps = _known_variables(given, invocation)
-    program = invocation.words[0]
-    path = find_program(program, env.get("PATH"), files.cwd) if is_known(program) else None
-    if not is_known(program):
-        gaps.append(Remark("environment", program, invocation.location))
-    launch = Launch(
+    def import_folders(self, has_entry: bool) -> list[str]:
+        """A rank gets its script's folder. `python -m` gets the working folder, and the deepspeed launcher runs one."""
+        launch, cwd = self.launch, os.path.realpath(self.files.cwd)
+        if not has_entry or launch.is_module:
+            return [cwd]
+        own = os.path.dirname(os.path.realpath(self.files.path(launch.script)))
+        uses_cwd = launch.launcher in ("deepspeed", "accelerate") or "-m" in self.command.start
+        return list(dict.fromkeys([*[cwd] * uses_cwd, *filter(os.path.isdir, [own])]))
+
+
+def read_launch(invocation: Invocation, start: str, hostfile: Hostfile | None) -> Started:
+    """`start` is where dsdoctor runs, and `hostfile` the one given to it."""
+    state, wrapping, program = invocation.state, invocation.wrapping, invocation.words[0]
+    command, variables = parse_command(invocation.words), state.environment()
+    env = _known(variables)
+    path = find_program(program, env.get("PATH"), state.cwd) if is_known(program) else None
+    launch = _as_written(invocation, command, found=bool(path) if is_known(program) else None)
+    refusal = resources.wrong_number(launch) or command.refusal
+    started = Started(
+        resources.refused(launch, "arguments", refusal) if refusal else launch,
+        command,
+        Files(start, state.cwd, state.files),
+        variables,
+        env,
+        path and interpreter_behind(path, env.get("PATH"), state.cwd),
+        wrapping.words,
+        (*state.gaps, *(Remark(*each, state.location) for each in _not_known(program, command, variables))),
+        hostfile,
+    )
+    if not refusal:
+        started = _with_ranks(started, state, wrapping)
+    if not command.is_complete:
+        started = replace(started, launch=replace(launch, nodes=None))
+    return replace(started, elsewhere=_elsewhere(started.launch, wrapping))
+
+
+def _as_written(invocation: Invocation, command: Command, found: bool | None) -> Launch:
+    wrapping = invocation.wrapping
+    return Launch(
         command.launcher,
-        program,
-        found=bool(path) if is_known(program) else None,
+        invocation.words[0],
+        found,
         written=invocation.written,
-        location=invocation.location,
+        location=invocation.state.location,
         flags=command.flags,
         spellings=tuple(words[0].partition("=")[0] for words in command.own),
         script=command.script,
@@ -62,71 +103,71 @@ def read_launch(invocation: Invocation, files: Files, hostfile: Hostfile | None)
         tasks=wrapping.tasks,
         allocated_nodes=(wrapping.allocation if wrapping.allocation and not wrapping.names else wrapping).nodes,
     )
-    started = Started(
-        launch, command, env, path and interpreter_behind(path, env.get("PATH"), files.cwd), gaps, hostfile
-    )
-    started.variables = dict(given)
-    started.launch = resources.with_valid_numbers(launch)
-    if command.refusal and not started.launch.refusals:
-        started.launch = resources.refused(launch, "arguments", command.refusal)
-    if not started.launch.refusals:
-        _count_ranks(started, given, files, wrapping.nodes, invocation.state.is_open)
-    if not command.is_complete:
-        started.launch = replace(launch, nodes=None)
-    unsettled = [f"--{name} {value}" for name, value in command.flags.items() if not is_known(value)]
-    unsettled += [word for word in (command.script, given.get("CUDA_VISIBLE_DEVICES", "")) if not is_known(word)]
-    unsettled += ["some of the launcher's flags"] * (not command.is_complete)
-    gaps += (Remark("value", text, invocation.location) for text in unsettled)
-    started.elsewhere = _elsewhere(started, invocation)
-    return started
 
 
-def _known_variables(given: Mapping[str, str], invocation: Invocation) -> tuple[dict[str, str], list[Remark]]:
-    env, gaps = {}, list(invocation.state.gaps)
-    for name, value in given.items():
-        if is_known(value):
-            env[name] = value
-        elif BEARS_ON_THE_STACK.fullmatch(name):
-            env.update({name: ":".join(filter(is_known, value.split(":")))} if name.endswith("PATH") else {})
-            gaps.append(Remark("environment", f"the value of {name}", invocation.location))
+def _known(variables: Mapping[str, str]) -> dict[str, str]:
+    """Of a search path, the folders that are known."""
+    env = {
+        name: value if is_known(value) else ":".join(filter(is_known, value.split(":")))
+        for name, value in variables.items()
+        if is_known(value) or name.endswith("PATH")
+    }
     # The system takes neither of these in a variable.
-    return {name: value for name, value in env.items() if name and "\0" not in name + value}, gaps
+    return {name: value for name, value in env.items() if name and "\0" not in name + value}
 
 
-def _count_ranks(started: Started, env: Mapping[str, str], files: Files, nodes: int | None, is_open: bool) -> None:
-    launch = started.launch
-    if launch.launcher == "deepspeed":
-        name = launch.flags.get("hostfile", DEFAULT_HOSTFILE if files.exists(DEFAULT_HOSTFILE) else None)
-        if name is not None:
-            started.hostfile = read_hostfile(name, files) if is_known(name) else None
-            may_appear = any(gap.kind in ("files", "folder") for gap in started.gaps) or (
-                is_open and os.path.isabs(name)
-            )
-            if started.hostfile is None or (may_appear and not started.hostfile.exists):
-                started.hostfile = None
-                started.gaps += [Remark("value", f"the hostfile {name}", launch.location)] * is_known(name)
-        launch = resources.of_deepspeed(launch, started.hostfile, env.get("CUDA_VISIBLE_DEVICES", ""))
-    elif launch.launcher == "accelerate":
-        started.settings = accelerate.read_settings(launch.flags, env, files)
-        launch = accelerate.resources(launch, started.settings)
-    elif launch.launcher == "python":
-        is_set = all(name in env for name in RANK_VARIABLES)
-        ranks = whole_number(env["WORLD_SIZE"]) if is_set else launch.tasks
-        port = whole_number(env["MASTER_PORT"]) if is_set and env["RANK"] == "0" else None
-        launch = replace(launch, sets_rank_variables=is_set, ranks=ranks, port=port, nodes=nodes)
-    elif launch.launcher == "other":
-        launch = replace(launch, nodes=None)
-    else:
-        launch = resources.of_torchrun(launch, env)
-    started.launch = launch
+def _not_known(program: str, command: Command, variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """The kind and text of each gap."""
+    for name, value in variables.items():
+        if not is_known(value) and BEARS_ON_THE_STACK.fullmatch(name):
+            yield "environment", f"the value of {name}"
+    if not is_known(program):
+        yield "environment", program
+    flags = (f"--{name} {value}" for name, value in command.flags.items() if not is_known(value))
+    for text in (*flags, command.script, variables.get("CUDA_VISIBLE_DEVICES", "")):
+        if not is_known(text):
+            yield "value", text
+    if not command.is_complete:
+        yield "value", "some of the launcher's flags"
 
 
-def _elsewhere(started: Started, invocation: Invocation) -> str:
-    allocation, hosts = invocation.wrapping.allocation, started.launch.hosts
-    if allocation and not allocation.is_here and ("srun" in invocation.wrapping.names or allocation.is_to_come):
+def _with_ranks(started: Started, state: State, wrapping: Wrapping) -> Started:
+    launch, variables = started.launch, started.variables
+    match launch.launcher:
+        case "deepspeed":
+            started = _with_own_hostfile(started, state)
+            launch = resources.of_deepspeed(launch, started.hostfile, variables.get("CUDA_VISIBLE_DEVICES", ""))
+        case "accelerate":
+            settings = accelerate.read_settings(launch.flags, variables, started.files)
+            started, launch = replace(started, settings=settings), resources.of_accelerate(launch, settings)
+        case "python":
+            launch = resources.of_python(replace(launch, nodes=wrapping.nodes), variables)
+        case "other":
+            launch = replace(launch, nodes=None)
+        case _:
+            launch = resources.of_torchrun(launch, variables)
+    return replace(started, launch=launch)
+
+
+def _with_own_hostfile(started: Started, state: State) -> Started:
+    name = started.launch.flags.get("hostfile", DEFAULT_HOSTFILE if started.files.exists(DEFAULT_HOSTFILE) else None)
+    if name is None:
+        return started
+    if not is_known(name):
+        return replace(started, hostfile=None)
+    hostfile = read_hostfile(name, started.files)
+    if hostfile and (hostfile.exists or not (state.may_have_other_files or (state.is_open and os.path.isabs(name)))):
+        return replace(started, hostfile=hostfile)
+    gap = Remark("value", f"the hostfile {name}", state.location)
+    return replace(started, hostfile=None, gaps=(*started.gaps, gap))
+
+
+def _elsewhere(launch: Launch, wrapping: Wrapping) -> str:
+    allocation = wrapping.allocation
+    if allocation and not allocation.is_here and ("srun" in wrapping.names or allocation.is_to_come):
         return "on Slurm's nodes"
-    if invocation.wrapping.is_remote:
+    if wrapping.is_remote:
         return "in a container or on another host"
-    if hosts and "no_ssh" not in started.launch.flags and not any(map(may_be_this_machine, hosts)):
+    if launch.hosts and "no_ssh" not in launch.flags and not any(map(may_be_this_machine, launch.hosts)):
         return "on the hostfile's hosts"
     return ""

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from dsdoctor.knowledge.launchers import FLAGS, MODULES, PROGRAMS, SHORT_FLAGS
 from dsdoctor.reading.options import completions, is_flag, normalized
-from dsdoctor.reading.wrappers import PYTHON
 from dsdoctor.unknowns import is_known
 
+PYTHON = re.compile(r"python[\d.]*")
 PYTHON_FLAGS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
 
 
@@ -30,30 +30,37 @@ class Command:
 
 
 def parse_command(words: list[str]) -> Command:
-    name, rest = os.path.basename(words[0]), words[1:]
-    launcher = PROGRAMS.get(name, "other")
-    # `$PYTHON train.py`, where that variable is not known.
-    if PYTHON.fullmatch(name) or (not is_known(name) and rest and (rest[0] == "-m" or rest[0].endswith(".py"))):
-        while rest and rest[0].startswith("-") and rest[0] not in ("-m", "-c", "-"):
-            if joined := re.fullmatch(r"(-[BbdEIiOqsSuv]*)m(.*)", rest[0]):  # -um MODULE, or -mMODULE
-                apart = [*[joined[1]] * (joined[1] != "-"), "-m", *filter(None, [joined[2]])]
-                return parse_command([*words[: len(words) - len(rest)], *apart, *rest[1:]])
-            rest = rest[2 if rest[0] in PYTHON_FLAGS_WITH_VALUES else 1 :]
-        is_module = rest[:1] == ["-m"]
-        script = "".join(rest[is_module:][:1])
-        launcher = MODULES.get(script) if is_module else _launcher_at(script)  # type: ignore[assignment]
-        if launcher is None:
-            start, arguments = words[: len(words) - len(rest)], rest[1 + is_module :]
-            return Command("python", start, script=script, is_module=is_module, arguments=arguments)
-        rest = rest[1 + is_module :]
-    elif name.endswith(".py"):
-        return Command("python", [], script=words[0], arguments=rest)
-    if launcher == "accelerate" and rest[:1] == ["launch"]:
-        rest = rest[1:]
-    elif launcher == "other" or name == "accelerate":
-        return Command("other", words[:1], arguments=rest)
-    command = Command(launcher, words[: len(words) - len(rest)])
-    _read_flags(command, rest)
+    name, second = os.path.basename(words[0]), "".join(words[1:2])
+    # The second: `$PYTHON train.py`, where that variable is not known.
+    if PYTHON.fullmatch(name) or (not is_known(name) and (second == "-m" or second.endswith(".py"))):
+        return _of_python(words)
+    if name.endswith(".py"):
+        return Command("python", [], script=words[0], arguments=words[1:])
+    if name not in PROGRAMS or (name == "accelerate" and second != "launch"):
+        return Command("other", words[:1], arguments=words[1:])
+    return _of_launcher(PROGRAMS[name], words, 1)
+
+
+def _of_python(words: list[str]) -> Command:
+    at = 1
+    while at < len(words) and words[at].startswith("-") and words[at] not in ("-m", "-c", "-"):
+        if joined := re.fullmatch(r"(-[BbdEIiOqsSuv]*)m(.*)", words[at]):  # -um MODULE, or -mMODULE
+            apart = [word for word in (joined[1], "-m", joined[2]) if word not in ("-", "")]
+            return _of_python([*words[:at], *apart, *words[at + 1 :]])
+        at += 2 if words[at] in PYTHON_FLAGS_WITH_VALUES else 1
+    is_module = words[at : at + 1] == ["-m"]
+    end = at + is_module + 1
+    script = "".join(words[end - 1 : end])
+    if launcher := MODULES.get(script) if is_module else _launcher_at(script):
+        return _of_launcher(launcher, words, end)
+    return Command("python", words[:at], script=script, is_module=is_module, arguments=words[end:])
+
+
+def _of_launcher(launcher: str, words: list[str], named_by: int) -> Command:
+    """The first `named_by` words start it."""
+    named_by += launcher == "accelerate" and words[named_by : named_by + 1] == ["launch"]
+    command = Command(launcher, words[:named_by])
+    _read_flags(command, words[named_by:])
     return command
 
 
@@ -62,14 +69,21 @@ def _launcher_at(path: str) -> str | None:
     return PROGRAMS.get(os.path.basename(path)) or next(in_package, None)
 
 
+def full_flag(launcher: str, written: str) -> str:
+    """With underscores, and neither short nor abbreviated."""
+    flag = SHORT_FLAGS[launcher].get(written[:2]) or f"--{normalized(written)}"
+    fitting = completions(flag, FLAGS[launcher])
+    return fitting[0] if len(fitting) == 1 else flag
+
+
 def _read_flags(command: Command, words: list[str]) -> None:
     known = FLAGS[command.launcher]
-    position = 0
+    position, last_python_file = 0, max((at for at, word in enumerate(words) if word.endswith(".py")), default=0)
     while position < len(words) and not command.script:
-        word, following = words[position], words[position + 1 :][:1]
+        word, following = words[position], words[position + 1 : position + 2]
         position += 1
         if not is_flag(word):
-            if is_known(word[:1]) or word.endswith(".py") or not any(each.endswith(".py") for each in words[position:]):
+            if is_known(word[:1]) or word.endswith(".py") or position > last_python_file:
                 command.script = word or "''"
             else:
                 command.is_complete = False
@@ -77,10 +91,9 @@ def _read_flags(command: Command, words: list[str]) -> None:
         if word == "--":
             continue
         flag, equals, value = word.partition("=")
-        if not flag.startswith("--") and flag[:2] in SHORT_FLAGS[command.launcher]:
-            flag, value = SHORT_FLAGS[command.launcher][flag[:2]], value or flag[2:]
-        fits = completions(f"--{normalized(flag)}", known)
-        name = fits[0] if len(fits) == 1 else f"--{normalized(flag)}"
+        name = full_flag(command.launcher, flag)
+        if flag[:2] in SHORT_FLAGS[command.launcher]:
+            flag, value = name, value or flag[2:]
         is_value = bool(following) and not is_flag(following[0])
         # Of a flag that we do not know, only the look of the next word tells.
         takes_value = known.get(name, is_value and not following[0].endswith(".py"))
@@ -96,6 +109,8 @@ def _read_flags(command: Command, words: list[str]) -> None:
     if not command.script and command.is_complete:
         last = " ".join(command.own[-1]) if command.own else ""
         command.refusal = command.refusal or "no script is named" + (f" after `{last}`" if last else "")
+    elif command.script.isspace():
+        command.refusal = command.refusal or "a space follows a backslash, so the command ends before its script"
 
 
 def find_program(name: str, path: str | None, cwd: str) -> str | None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from dsdoctor.unknowns import is_known
+from dsdoctor.unknowns import is_known, whole_number
 
 _NEGATIVE = re.compile(r"-[\d.]+(e-?\d+)?")
 TRUTHS = dict.fromkeys(("yes", "true", "t", "y", "1"), True) | dict.fromkeys(("no", "false", "f", "n", "0"), False)
@@ -24,6 +25,16 @@ def normalized(flag: str) -> str:
 def completions(flag: str, known: Collection[str]) -> list[str]:
     """The flag itself, or else all that it is the start of."""
     return [flag] if flag in known else [each for each in known if flag.startswith("--") and each.startswith(flag)]
+
+
+def as_number(value: Any) -> Any:
+    """Text that spells a number, as one."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return float(value) if whole_number(value) is None else int(value)
+    except ValueError:
+        return value
 
 
 @dataclass
@@ -48,10 +59,14 @@ class Options:
                 current.append(word)
         return options
 
-    @property
-    def attached(self) -> list[str]:
-        """Short flags with their values in the same word, less the dash."""
-        return [word[1:] for word in self.words if is_flag(word) and word[1] != "-" and len(word) > 2]
+    @cached_property
+    def attached(self) -> set[str]:
+        """The letters of short flags that have their values in the same word."""
+        return {word[1] for word in self.words if is_flag(word) and word[1] != "-" and len(word) > 2}
+
+    def abbreviations_of(self, name: str) -> set[str]:
+        """The given flags that are the start of that name."""
+        return self.values.keys() & {name[:length] for length in range(len(name))}
 
     def text(self, *names: str) -> str:
         """The value of the first of them that has one."""

@@ -14,7 +14,7 @@ from dsdoctor.reading import accelerate, arguments, autofill
 from dsdoctor.reading.config import read_config
 from dsdoctor.reading.entry import trainer
 from dsdoctor.reading.entry.changes import ANYTHING, INSIDE
-from dsdoctor.reading.entry.project import find_module
+from dsdoctor.reading.entry.project import Projects, find_module
 from dsdoctor.reading.entry.uses import Uses, read_entry
 from dsdoctor.reading.entry.values import UNKNOWN, Literal, Loaded
 from dsdoctor.reading.files import Files
@@ -25,9 +25,9 @@ from dsdoctor.unknowns import is_known, whole_number
 READERS = {"script": "deepspeed", "trainer": "json", "accelerate": "json", "": ""}
 
 
-def with_training(job: Job, started: Started | None, files: Files, given_config: str | None) -> Job:
+def with_training(job: Job, started: Started | None, files: Files, given_config: str | None, projects: Projects) -> Job:
     options = arguments.read_options(started.command.arguments if started else [], files)
-    uses = _read_uses(started, options, files)
+    uses = _read_uses(started, options, files, projects)
     settings = started.settings if started and started.settings and started.settings.uses_deepspeed else None
     framework, is_front_end = uses.framework, started and os.path.basename(started.launch.program) in FRONT_ENDS
     if is_front_end:
@@ -37,20 +37,14 @@ def with_training(job: Job, started: Started | None, files: Files, given_config:
     else:
         config = _find_config(uses, framework, options, settings, files, started.launch.location if started else None)
     known = trainer.from_options(options) if uses.trainer_arguments is None else uses.trainer_arguments
-    if config and uses.doubt and not given_config:
-        config = replace(config, doubt=config.doubt or uses.doubt)
     if config:
-        agreed = (
-            autofill.trainer_arguments(known, uses.trainer_arguments is not None)
-            if framework in ("trainer", "")
-            else {}
-        )
-        config = autofill.fill(config, framework, agreed, settings.values if settings else {})
+        if not given_config:
+            config = replace(config, doubt=config.doubt or uses.doubt)
+        agreed = autofill.trainer_arguments(known, is_certain=uses.trainer_arguments is not None)
+        filling = settings.values if settings else {}
+        config = autofill.fill(config, framework, agreed if framework in ("trainer", "") else {}, filling)
     data = config.filled if config else None
-    is_settled = bool(
-        config and not config.doubt and is_known([_written(config, "optimizer.type"), *_offloads(config)])
-    )
-    needed, possible = meaning.ops_for(data if is_settled else None, uses.entry, framework)
+    needed, possible = meaning.ops_for(data if config and _settles_the_ops(config) else None, uses.entry, framework)
     workers = known.get("dataloader_num_workers") if framework != "script" else 0
     uses_cpu = [known.get(name) for name in ("use_cpu", "no_cuda")]
     model = arguments.first_of(arguments.MODEL, options) or (
@@ -87,11 +81,12 @@ def _written(config: Config, key: str) -> Any:
     return value
 
 
-def _offloads(config: Config) -> list[Any]:
-    return [_written(config, key) for key in ("zero_optimization.stage", f"{meaning.OFFLOADS[0]}.device")]
+def _settles_the_ops(config: Config) -> bool:
+    keys = ("optimizer.type", "zero_optimization.stage", f"{meaning.OFFLOADS[0]}.device")
+    return not config.doubt and is_known([_written(config, key) for key in keys])
 
 
-def _read_uses(started: Started | None, options: Options, files: Files) -> Uses:
+def _read_uses(started: Started | None, options: Options, files: Files, projects: Projects) -> Uses:
     script = started.command.script if started else ""
     if not started or script in ("", "-", "-c") or not is_known(script) or "no_python" in started.command.flags:
         return Uses(Entry(""))
@@ -102,7 +97,7 @@ def _read_uses(started: Started | None, options: Options, files: Files) -> Uses:
     if not files.exists(path):
         return Uses(Entry(files.location(path).file, found=False, unread="it is not there"))
     # A project is often installed in place, so that its top folder is on the path too.
-    return read_entry(path, [os.path.dirname(path), *extra, files.cwd], options, files)
+    return read_entry(path, [os.path.dirname(path), *extra, files.cwd], options, files, projects)
 
 
 def _find_config(

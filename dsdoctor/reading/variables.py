@@ -4,17 +4,18 @@ import os
 from collections.abc import Mapping
 
 from dsdoctor.errors import UsageError
-from dsdoctor.reading.files import why_unreadable
-from dsdoctor.reading.shell.flow import Leave
+from dsdoctor.reading.files import Files, why_unreadable
+from dsdoctor.reading.shell.control import Leave
 from dsdoctor.reading.shell.interpreter import Shell
 from dsdoctor.reading.shell.state import State
 from dsdoctor.unknowns import is_known
 
 
 def after_sourcing(path: str, env: Mapping[str, str]) -> dict[str, str]:
-    shell = Shell(State(os.path.dirname(path), {name: [value] for name, value in env.items()}, set(env)))
+    folder = os.path.dirname(path)
+    shell = Shell(State.of(folder, env))
     try:
-        text = shell.files.read(path, "script").removeprefix("\ufeff")
+        text = Files(folder, folder).script(path)
         if "\0" in text:
             raise UsageError(f"cannot read {path}: it is not UTF-8 text")
         shell.run_script(path, text)

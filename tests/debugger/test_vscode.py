@@ -93,6 +93,36 @@ def test_what_cannot_be_known_is_said(project):
     assert "DATE cannot be known" in made.notes[0] and "`module load cuda`" in made.notes[1]
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("$(date +%s)", "$(date +%F)"),
+        ("$(mktemp)", "$(mktemp)"),
+        ("$(f a)", "$(f b)"),
+        ("$((RANDOM % 9))", "$((RANDOM + 1))"),
+        ("${U%.*}", "${U##*/}"),
+        ("$U", "${#U}"),
+        ("${M[a]}", "${M[b]}"),
+    ],
+)
+def test_each_value_that_is_not_known_has_a_name_of_its_own(project, first, second):
+    text = "f() { echo $1 | sed s/a/c/; }; U=$(whoami); declare -A M=([a]=1 [b]=2)\n"
+    text += f"A={first}\nB={second}\ndeepspeed train.py $A $B $A\ndeepspeed train.py $B"
+    both, later = setup(project, text=text).configurations
+    one, other, again = both["args"][-3:]
+    assert one == again != other == later["args"][-1] and one.startswith("${env:") and other.startswith("${env:")
+
+
+def test_a_space_after_a_backslash_is_said(project):
+    (note,) = setup(project, text="deepspeed train.py \\ \n  --lr 1\n").notes
+    assert "A space follows a backslash" in note
+
+
+def test_a_configuration_that_is_no_training_job_stops_nothing(project):
+    assert review(project, {"module": "pip", "args": ["install", "numpy"]}) == {}
+    assert len(json.loads(setup(project, TRAIN).text)["configurations"]) == 2
+
+
 def test_text_that_the_editor_would_run_or_replace_is_refused(project):
     with pytest.raises(dsdoctor.UsageError, match="VS Code would replace"):
         setup(project, "deepspeed train.py '${command:workbench.action.quit}'")

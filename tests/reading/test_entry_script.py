@@ -78,6 +78,19 @@ def test_the_projects_own_modules_are_followed(project):
     assert read(project, "from pkg.loop import train\ntrain()", head="").framework == "trainer"
 
 
+def test_a_script_in_another_encoding_is_read(project):
+    source = "# coding: gbk\n# 训练\nimport deepspeed\ndeepspeed.initialize(config='ds.json')"
+    (project.folder / "main.py").write_bytes(source.encode("gbk"))
+    assert project.job("deepspeed main.py").config.written == CONFIG
+
+
+def test_launches_that_share_a_script_each_get_their_own_values(project):
+    project.write("pkg.py", HEAD + "deepspeed.initialize(config={'zero_optimization': {'stage': args.stage}})")
+    project.write("main.py", "import pkg")
+    plans = project.plans(text="for n in 1 2 3; do deepspeed main.py --stage $n; done")
+    assert [plan.job.config.get("zero_optimization.stage") for plan in plans] == [1, 2, 3]
+
+
 def test_loader_workers(project):
     assert project.job(TRAIN).loader_workers == 0
     assert project.job(TRAIN + " --workers 2").loader_workers == 2

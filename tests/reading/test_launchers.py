@@ -1,6 +1,8 @@
+import json
 import shutil
 
 import pytest
+import yaml
 from jobs import DATA
 
 from dsdoctor import UsageError
@@ -35,6 +37,7 @@ YAML = "distributed_type: DEEPSPEED\nnum_processes: 4\nmixed_precision: bf16\nde
             None,
             False,
         ),
+        ("python -m debugpy --listen 1 --wait-for-client bin/torchrun train.py -x", "torchrun", 1, 29500, False),
         ("python train.py -x", "python", 1, None, False),
         ("srun -N2 --gres gpu:2 -l torchrun --nnodes 2 --nproc_per_node 2 train.py -x", "torchrun", 4, 29500, False),
         ("mpirun -np 4 -x A python train.py -x", "python", 4, None, False),
@@ -63,6 +66,29 @@ def test_ranks_get_the_launchers_slots_and_the_scripts_folder(project):
 def test_a_hostfile_gives_the_ranks(project, flags, ranks):
     project.write("hosts", "# two\r\na slots=4 # trailing\r\n\r\nb\tslots=2\r\n")
     assert project.job(f"deepspeed -H hosts {flags} train.py").launch.ranks == ranks
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("deepspeed -H hosts --include idle", "--include leaves no slot"),
+        ("deepspeed --master_port 70000", "ports end at 65535"),
+        ("accelerate launch --main_process_port 70000", "ports end at 65535"),
+        ("torchrun --nproc_per_node 0", "1 or more"),
+    ],
+)
+def test_a_number_that_the_launcher_cannot_use(project, command, said):
+    project.write("hosts", "busy slots=2\nidle slots=0\n")
+    (refusal,) = project.job(f"{command} train.py").launch.refusals
+    assert said in refusal.text
+
+
+def test_settings_in_json_may_be_indented_with_tabs(project):
+    project.write("a.json", json.dumps(yaml.safe_load(YAML), indent="\t"))
+    job = project.job("accelerate launch --config_file a.json trainer.py")
+    assert (job.launch.refusals, job.launch.ranks, str(job.config.at("zero_optimization.stage"))) == ((), 4, "a.json:6")
+    project.write("arguments.json", json.dumps({"deepspeed": "ds.json"}, indent="\t"))
+    assert project.job("deepspeed trainer.py arguments.json").config.location.file == "ds.json"
 
 
 def test_accelerate_composes_a_config_from_its_yaml(project):

@@ -19,7 +19,7 @@ PARTS = [
     "${C#/}", "${A/ /_}", "${C//a/b}", "${A^^}", "${A:4}", "${A:1:2}", "${L[1]}", '"${L[@]}"', "${L[@]}", "${#L[@]}",
     '"${L[*]}"', '"${L[@]:1}"', "$((N * 2 + 1))", "$((-7 / 2))", "$(( $N > 3 ))", "$(echo $A)", '"$(dirname "$C")"',
     "`basename $C`", "$'a\\tb'", "{p,q}", "{1..3}", "\\\n", "$(expr $N + 1)", "*.json", "{2..6..2}",
-    "$'\\x1f\\033'",
+    "$'\\x1f\\033'", "${!L[@]}", '"${!#}"', "$(seq -s, 0 2)", "$(printf '%s-%03d' a $N)", "$(pwd; pwd)",
 ]  # fmt: skip
 STATEMENTS = [
     "A=$N$B", 'A+=" three"', "L+=(d)", "L[1]=z", "unset A", "export N=$((N + 1))", "B=${B:-b}", "shift", "set -- m n",
@@ -71,6 +71,63 @@ def test_any_text_is_read_or_refused(shared_project, pieces):
         assert shared_project.plans(text="".join(pieces) + "\ndeepspeed train.py")
     except UsageError as error:
         assert "reaches no" in str(error)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'while getopts "g:c:v" o; do case $o in g) X=$OPTARG;; *) X=$X$o$OPTARG;; esac; done; shift $((OPTIND - 1))',
+        'IFS=, read -ra G <<< "0, 1,,3"; X="${#G[@]} ${G[1]}"',
+        'read -r -d "" X <<EOF\n--x 1\n--y 2\nEOF',
+        'X=$(printf "%s\\n%s\\n%s\\n%s\\n" a a a " b  c d " | while read -r m n; do echo "$n-$m"; done)',
+        'X=$(echo 0,1,2 | tr "," "\\n" | wc -l)$(echo 4,5 | awk -F, \'{print NF}\')$(echo a b | wc -w)',
+        "printf -v X '%02d' 7",
+        "for a in 1 2; do for b in 3 4; do X=$X$a$b; break 2; done; done",
+        "for a in 1 2; do for b in 3 4; do X=$X$a$b; continue 2; done; done",
+        "for X in a a a a b; do :; done",
+        "case a in a) X=1;& b) X=${X}2;;& c) X=no;; *) X=${X}3;; esac",
+        "((A = 2, X = A * 4))",
+        "X=1; unset -f X",
+        "<<COMMENT\ndeepspeed old.py\nCOMMENT\nX=1",
+        "cat > c.json <<EOF && X=1\n{}\nEOF",
+        "(mkdir -p made/inner); [ -d made ] && cd made/inner && X=${PWD##*/}",
+        "if [ \\( a = b \\) -o c = c ]; then X=1; fi; A=p; if [ $A/$A-$A.txt = p/p-p.txt ]; then X=2$X; fi",
+        "M=m9\ncase $M in\n" + "".join(f"n{n}) X=no;;\n" for n in range(600)) + "m9) X=1;; esac",
+        "if false; then :\n" + "elif false; then X=no\n" * 600 + "else X=1; fi",
+        "true && " * 600 + "X=1",
+    ],
+    ids=lambda text: text[:30],
+)
+def test_an_idiom_gives_what_it_gives_in_bash(project, text):
+    text += '\ndeepspeed train.py "$X" "$@"\n'
+    job = project.job("-g 4 -v -cds.json rest", text=text)
+    assert (list(job.launch.arguments), job.gaps) == (
+        passed_by_bash(project, text, "-g", "4", "-v", "-cds.json", "rest"),
+        (),
+    )
+
+
+def test_a_space_after_a_backslash_ends_the_command(project):
+    text = "deepspeed train.py --a 1 \\ \n  --b 2\n"
+    assert list(project.job(text=text).launch.arguments) == passed_by_bash(project, text) == ["--a", "1", " "]
+    (refusal,) = project.job(text="deepspeed --num_gpus 2 \\ \n  train.py\n").launch.refusals
+    assert "a space follows a backslash" in refusal.text
+
+
+def test_a_files_content_is_not_taken_for_empty(project):
+    assert not is_known(project.job(text="deepspeed train.py $(<ds.json)").launch.arguments[0])
+
+
+def test_a_loop_that_may_never_end_has_one_launch(project):
+    assert len(project.plans(text="N=$(date)\nwhile true; do N=$((N + 1)); deepspeed train.py $N; done")) == 1
+
+
+def test_launches_past_the_limit_are_counted(project):
+    plans = project.plans(text="for n in {1..40} {1..40}; do\ndeepspeed train.py $n\ndone")
+    assert (len(plans), [(gap.text, gap.location.line) for gap in plans[0].job.gaps if gap.kind == "launches"]) == (
+        32,
+        [("8", 2)],
+    )
 
 
 def test_nothing_is_run_or_written(project):

@@ -9,25 +9,15 @@ from dsdoctor.reading.entry.module import Call, Module
 
 ANYTHING, INSIDE = "", ".*"  # The second follows a key whose value is handed on, and matters if that is a block.
 ONLY_READ = (
-    "initialize",
-    "print",
-    "pprint",
-    "dump",
-    "dumps",
-    "info",
-    "debug",
-    "Init",
-    "len",
-    "deepcopy",
-    "int",
-    "float",
-)
+    "initialize", "print", "pprint", "dump", "dumps", "info", "debug", "Init", "len", "deepcopy", "int", "float",
+)  # fmt: skip
 
 
 def changes_to(name: str, module: Module, followed: frozenset[str] = frozenset()) -> Iterator[str]:
     """Dotted keys. Every variable of that name in the file counts as the same."""
     if name in followed:
         return
+    passed_to: set[str] = set()
     for use in module.loads[name]:
         keys, end = _keys_read(use, module)
         key, parent = ".".join(keys), module.parents[end]
@@ -42,7 +32,9 @@ def changes_to(name: str, module: Module, followed: frozenset[str] = frozenset()
         elif (others := _receivers(use, module)) is None or len(followed) > 4:
             yield ANYTHING
         else:
-            yield from (change for other in others for change in changes_to(other, module, followed | {name}))
+            passed_to.update(others)
+    for other in passed_to:
+        yield from changes_to(other, module, followed | {name})
 
 
 def _keys_read(node: ast.AST, module: Module) -> tuple[list[str], ast.AST]:
@@ -74,7 +66,7 @@ def _receivers(use: ast.AST, module: Module) -> list[str] | None:
     name = Call(taker, module.scope, False).name
     if name in ONLY_READ or name.endswith(("Arguments", "Config", "Plugin")):
         return []
-    function = module.scope.bindings.get(name, [None])[0]
+    function = module.definition(name)
     if not isinstance(function, ast.FunctionDef) or function.args.vararg or function.args.kwarg:
         return None
     parameters = [each.arg for each in function.args.args]

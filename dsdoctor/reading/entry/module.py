@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,10 @@ from typing import NamedTuple
 from dsdoctor.job import Location
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+SCOPES = (*FUNCTIONS, ast.ClassDef)
+BRANCHES = (ast.If, ast.IfExp, ast.Try, ast.While, ast.Match)
+INDEXED = (ast.Name, ast.Call, ast.Attribute, ast.arg, ast.Return, ast.Global, ast.Nonlocal, ast.Import, ast.ImportFrom)
+LEAVES = (ast.Name, ast.Constant)
 
 
 @dataclass(eq=False)
@@ -46,10 +51,12 @@ class Call(NamedTuple):
 
 class Module:
     def __init__(self, path: str, file: str, source: str, tree: ast.Module) -> None:
-        self.path, self.file, self.source = path, file, source
+        self.path, self.file, self._source = path, file, source
         self.scope = Scope(tree)
         self.scopes: dict[ast.AST, Scope] = {}
-        self.calls: list[Call] = []
+        self._calls: list[Call] = []
+        self._calls_like: dict[str, list[Call]] = {}
+        self._mentions: dict[str, bool] = {}
         self._calls_of: defaultdict[str, list[Call]] = defaultdict(list)
         self._runs: dict[ast.AST, bool] = {}
         self.parents: dict[ast.AST, ast.AST] = {}
@@ -59,6 +66,22 @@ class Module:
 
     def location(self, node: ast.AST) -> Location:
         return Location(self.file, getattr(node, "lineno", 0))
+
+    def mentions(self, pattern: str) -> bool:
+        if pattern not in self._mentions:
+            self._mentions[pattern] = bool(re.search(pattern, self._source))
+        return self._mentions[pattern]
+
+    def calls_like(self, pattern: str) -> list[Call]:
+        """In order, those whose whole `name` fits."""
+        if pattern not in self._calls_like:
+            fits = re.compile(pattern).fullmatch
+            self._calls_like[pattern] = [call for call in self._calls if fits(call.name)]
+        return self._calls_like[pattern]
+
+    def definition(self, name: str) -> ast.AST | str | None:
+        """The first thing that the top level binds it to."""
+        return (self.scope.bindings.get(name) or [None])[0]
 
     def surely_runs(self, call: Call) -> bool:
         function = call.scope.node
@@ -74,17 +97,29 @@ class Module:
         """The tests of the `if` statements around it, each with the outcome that leads here."""
         while parent := self.parents.get(node):
             if isinstance(parent, ast.If) and node is not parent.test and not _is_main_guard(parent):
-                yield parent.test, node in parent.body
+                yield parent.test, not parent.orelse or getattr(node, "lineno", 0) < parent.orelse[0].lineno
             node = parent
 
     def calls_of(self, name: str) -> list[Call]:
         return self._calls_of[name]
 
     def _visit(self, node: ast.AST, scope: Scope, is_conditional: bool) -> None:
+        if isinstance(node, INDEXED):
+            self._index(node, scope, is_conditional)
+        elif isinstance(node, SCOPES):
+            scope.bindings[getattr(node, "name", "")].append(node)
+            scope, is_conditional = self.scopes.setdefault(node, Scope(node, scope)), False
+        elif isinstance(node, BRANCHES) and not _is_main_guard(node):
+            is_conditional = True
+        for child in () if isinstance(node, LEAVES) else ast.iter_child_nodes(node):
+            self.parents[child] = node
+            self._visit(child, scope, is_conditional)
+
+    def _index(self, node: ast.AST, scope: Scope, is_conditional: bool) -> None:
         match node:
             case ast.Call():
-                self.calls.append(Call(node, scope, is_conditional))
-                self._calls_of[getattr(node.func, "id", "")].append(self.calls[-1])
+                self._calls.append(Call(node, scope, is_conditional))
+                self._calls_of[getattr(node.func, "id", "")].append(self._calls[-1])
             case ast.Name(name, ast.Load()):
                 self.loads[name].append(node)
             case ast.Name(name):
@@ -108,13 +143,6 @@ class Module:
             case ast.ImportFrom(package, aliases):
                 for alias in aliases:
                     scope.bindings[alias.asname or alias.name].append(f"{package or ''}.{alias.name}")
-        if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
-            scope.bindings[getattr(node, "name", "")].append(node)
-            scope, is_conditional = self.scopes.setdefault(node, Scope(node, scope)), False
-        branches = isinstance(node, ast.If | ast.IfExp | ast.Try | ast.While | ast.Match) and not _is_main_guard(node)
-        for child in ast.iter_child_nodes(node):
-            self.parents[child] = node
-            self._visit(child, scope, is_conditional or branches)
 
     def _bound(self, name: ast.Name) -> ast.AST | None:
         match self.parents[name]:

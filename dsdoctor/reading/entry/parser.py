@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,15 +17,8 @@ GROUPS = ("add_argument_group", "add_mutually_exclusive_group")
 METHODS = ("add_argument", "parse_args", "error", "exit", "print_help", "print_usage", "set_defaults", *GROUPS)
 OTHER_KINDS = {"hydra.main": "hydra", "click.command": "click"}
 PLAIN_KEYWORDS = {
-    "prog",
-    "usage",
-    "description",
-    "epilog",
-    "formatter_class",
-    "add_help",
-    "allow_abbrev",
-    "conflict_handler",
-}
+    "prog", "usage", "description", "epilog", "formatter_class", "add_help", "allow_abbrev", "conflict_handler",
+}  # fmt: skip
 
 
 @dataclass
@@ -39,44 +31,55 @@ class Parser:
     declared: list[Declared] | None = field(default_factory=list)  # None if any cannot be copied.
     refusal: str = ""
 
+    def declare(self, copied: Declared | None) -> None:
+        if copied is None:
+            self.declared = None
+        elif self.declared is not None:
+            self.declared.append(copied)
+
 
 def read_parser(module: Module, options: Options) -> Parser:
     resolver, parser = Resolver(module, {}), Parser(accepts=["-h", "--help"])
-    is_closed = "argv" not in module.source
-    for call in module.calls:
+    is_closed = not module.mentions("argv")
+    for call in module.calls_like("add_argument|add_config_arguments|main|command"):
         if call.name == "add_argument":
             is_closed &= _add(parser, call, resolver, options)
         elif call.name == "add_config_arguments":
-            parser.accepts += ADDED_BY_DEEPSPEED
-            absent = None if options.is_complete else UNKNOWN
-            parser.parsed.update(deepspeed_config=options.text("deepspeed_config") or absent)
-            parser.parsed.update(deepspeed="deepspeed" in options.values or absent)
-            for flag in ADDED_BY_DEEPSPEED if parser.declared is not None else ():
-                parser.declared.append(([flag], {} if flag.endswith("config") else {"action": "store_true"}))  # type: ignore[union-attr]
-        elif call.name in ("main", "command") and is_closed and resolver.callee(call) in OTHER_KINDS:
-            is_lenient = any(word in module.source for word in ("local_rank", "local-rank", "ignore_unknown"))
-            parser.kind, parser.location = (
-                OTHER_KINDS[resolver.callee(call)] * (not is_lenient),
-                module.location(call.node),
-            )
-    for call in module.calls:
-        for keyword in call.node.keywords if call.name == "set_defaults" else ():
+            _add_deepspeeds(parser, options)
+        elif is_closed and (kind := OTHER_KINDS.get(resolver.callee(call))):
+            is_lenient = module.mentions("local[_-]rank|ignore_unknown")
+            parser.kind, parser.location = "" if is_lenient else kind, module.location(call.node)
+    for call in module.calls_like("set_defaults"):
+        for keyword in call.node.keywords:
             parser.parsed.update({keyword.arg: UNKNOWN} if keyword.arg else dict.fromkeys(parser.parsed, UNKNOWN))
-    made = [call for call in module.calls if call.name.endswith("Parser")]
-    parses = [call for call in module.calls if call.name in ("parse_args", "parse_known_args")]
-    if re.search(r"setattr\(|vars\(\w+\)[.\[]|__dict__|delattr\(", module.source):
+    made, parses = module.calls_like(".*Parser"), module.calls_like("parse_args|parse_known_args")
+    reads_the_command = len(made) == len(parses) == 1 and not (parses[0].node.args or parses[0].node.keywords)
+    if not reads_the_command or module.mentions(r"setattr\(|vars\(\w+\)[.\[]|__dict__|delattr\("):
         parser.parsed.clear()
-    if len(made) != 1 or len(parses) != 1 or parses[0].node.args or parses[0].node.keywords:
-        parser.parsed.clear()
-    elif is_closed and resolver.callee(made[0]) == "argparse.ArgumentParser" and module.surely_runs(parses[0]):
-        holders = [made[0], *(call for call in module.calls if call.name in (*GROUPS, "add_config_arguments"))]
-        is_plain_parser = {each.arg for each in made[0].node.keywords} <= PLAIN_KEYWORDS
-        if is_plain_parser and all(_stays_here(call, module) for call in holders):
-            parser.kind, parser.location = "argparse", module.location(parses[0].node)
-            parser.abbreviates = resolver.value(made[0].argument("allow_abbrev"), made[0].scope) is not False
-            if parser.declared is not None and options.is_complete and "set_defaults" not in module.source:
-                parser.refusal = refusal_of(parser.declared, options.words, parser.abbreviates)
+    if reads_the_command and is_closed and module.surely_runs(parses[0]) and _is_plain_argparse(made[0], resolver):
+        parser.kind, parser.location = "argparse", module.location(parses[0].node)
+        parser.abbreviates = resolver.argument(made[0], "allow_abbrev") is not False
+        if parser.declared is not None and options.is_complete and not module.mentions("set_defaults"):
+            parser.refusal = refusal_of(parser.declared, options.words, parser.abbreviates)
     return parser
+
+
+def _is_plain_argparse(made: Call, resolver: Resolver) -> bool:
+    holders = [made, *resolver.module.calls_like("|".join([*GROUPS, "add_config_arguments"]))]
+    return (
+        resolver.callee(made) == "argparse.ArgumentParser"
+        and {each.arg for each in made.node.keywords} <= PLAIN_KEYWORDS
+        and all(_stays_here(call, resolver.module) for call in holders)
+    )
+
+
+def _add_deepspeeds(parser: Parser, options: Options) -> None:
+    parser.accepts += ADDED_BY_DEEPSPEED
+    absent = None if options.is_complete else UNKNOWN
+    parser.parsed["deepspeed_config"] = options.text("deepspeed_config") or absent
+    parser.parsed["deepspeed"] = "deepspeed" in options.values or absent
+    for flag in ADDED_BY_DEEPSPEED:
+        parser.declare(([flag], {} if flag.endswith("config") else {"action": "store_true"}))
 
 
 def _add(parser: Parser, call: Call, resolver: Resolver, options: Options) -> bool:
@@ -87,8 +90,7 @@ def _add(parser: Parser, call: Call, resolver: Resolver, options: Options) -> bo
         return False
     action = given.get("action", "store")
     parser.accepts += flags
-    copied = copy_of(flags, given) if not call.is_conditional else None
-    parser.declared = None if copied is None or parser.declared is None else [*parser.declared, copied]
+    parser.declare(None if call.is_conditional else copy_of(flags, given))
     if isinstance(action, Imported):  # Such as BooleanOptionalAction.
         parser.accepts += [f"--no-{flag[2:]}" for flag in flags]
     if not flags[0].startswith("-"):
@@ -103,8 +105,8 @@ def _add(parser: Parser, call: Call, resolver: Resolver, options: Options) -> bo
 def _value(names: list[str], given: dict[str | None, Any], options: Options) -> Any:
     action, kind = given.get("action", "store"), given.get("type", Imported("str"))
     is_present = any(name in options.values for name in names)
-    may_be_abbreviated = any(name.startswith(each) for name in names for each in options.values if each != "deepspeed")
-    may_be_attached = any(len(name) == 1 and each.startswith(name) for name in names for each in options.attached)
+    may_be_abbreviated = any(options.abbreviations_of(name) - {"deepspeed"} for name in names)
+    may_be_attached = not options.attached.isdisjoint(names)
     if not is_present and (may_be_abbreviated or may_be_attached or not options.is_complete):
         return UNKNOWN
     if action in ("store_true", "store_false"):

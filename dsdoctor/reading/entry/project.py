@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ast
+import functools
 import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
+from dsdoctor.phrases import size
 from dsdoctor.reading.entry.module import Module
-from dsdoctor.reading.files import Files, TooLarge, why_unreadable
+from dsdoctor.reading.files import KINDS, Files, TooLarge, why_unreadable
 
 DEEPEST_IMPORT = 3
 MOST_IMPORTED_BYTES = 600 << 10
@@ -27,38 +30,64 @@ def find_module(name: str, roots: Sequence[str], leaf: str = "__init__") -> str 
 
 def _parse(path: str, files: Files) -> tuple[str, ast.Module]:
     try:
-        source = files.read(path, "Python file").removeprefix("\ufeff")
+        source = files.read(path, "Python file")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return source, ast.parse(source)
     except (OSError, UnicodeError) as error:
         raise Unread(why_unreadable(error)) from None
     except TooLarge:
-        raise Unread("it is over 2 MiB") from None
+        raise Unread(f"it is over {size(KINDS['Python file'].most_bytes)}") from None
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise Unread(f"dsdoctor's Python cannot parse it: {error}") from None
 
 
-def modules_by_distance(entry: str, roots: Sequence[str], files: Files) -> Iterator[list[Module]]:
-    """First the entry script, then what it imports, and so on. Raises `Unread` if the entry script is."""
-    level, seen, room = [entry], {entry}, MOST_IMPORTED_BYTES
-    for distance in range(DEEPEST_IMPORT + 1):
-        modules, following = [], []
-        for path in level:
-            try:
-                source, tree = _parse(path, files)
-                if not distance or BEARS_ON_THE_JOB.search(source):
-                    modules.append(Module(path, files.location(path).file, source, tree))
-            except (Unread, RecursionError) as error:
-                if distance:
-                    continue
-                raise Unread(str(error)) from None
-            for found in _imported_files(tree, path, roots):
-                if found not in seen and (room := room - os.path.getsize(found)) > 0:
-                    seen.add(found)
-                    following.append(found)
-        yield modules
-        level = following
+class Project:
+    """Its modules by distance: first the entry script, then what that imports, and so on. Each is read when needed."""
+
+    def __init__(self, entry: str, roots: Sequence[str], start: str, written: tuple[tuple[str, str], ...]) -> None:
+        """Raises `Unread` if the entry script is."""
+        self._roots, self._files = roots, Files(start, start, dict(written))
+        source, tree = _parse(entry, self._files)
+        self._levels = [[self._module(entry, source, tree)]]
+        self._further = self._imported_levels(entry, tree)
+
+    def __iter__(self) -> Iterator[list[Module]]:
+        yield from self._levels
+        for level in self._further:
+            self._levels.append(level)
+            yield level
+
+    def _module(self, path: str, source: str, tree: ast.Module) -> Module:
+        try:
+            return Module(path, self._files.location(path).file, source, tree)
+        except RecursionError:
+            raise Unread("it is nested too deeply") from None
+
+    def _imported_levels(self, entry: str, tree: ast.Module) -> Iterator[list[Module]]:
+        trees, seen, room = {entry: tree}, {entry}, MOST_IMPORTED_BYTES
+        for _ in range(DEEPEST_IMPORT):
+            paths = [found for path, tree in trees.items() for found in _imported_files(tree, path, self._roots)]
+            trees, modules = {}, []
+            for path in paths:
+                if path not in seen and (room := room - os.path.getsize(path)) > 0:
+                    seen.add(path)
+                    with suppress(Unread):
+                        source, trees[path] = _parse(path, self._files)
+                        if BEARS_ON_THE_JOB.search(source):
+                            modules.append(self._module(path, source, trees[path]))
+            yield modules
+
+
+class Projects:
+    """Keeps the last few, since the launches of a script or a launch.json mostly share one."""
+
+    def __init__(self) -> None:
+        self._read = functools.lru_cache(4)(Project)
+
+    def of(self, entry: str, roots: Sequence[str], files: Files) -> Project:
+        written = tuple((path, text) for path, text in files.written.items() if path == entry or path.endswith(".py"))
+        return self._read(entry, tuple(roots), files.start, written)
 
 
 def _imported_files(tree: ast.Module, path: str, roots: Sequence[str]) -> Iterator[str]:

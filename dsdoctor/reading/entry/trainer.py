@@ -7,10 +7,9 @@ import os
 from typing import Any
 
 from dsdoctor.knowledge.huggingface import DEFAULTS
-from dsdoctor.reading.accelerate import as_number
 from dsdoctor.reading.entry.module import Call, Module
 from dsdoctor.reading.entry.values import Imported, Resolver, is_plain
-from dsdoctor.reading.options import TRUTHS, Options
+from dsdoctor.reading.options import TRUTHS, Options, as_number
 
 PARSERS = ("HfArgumentParser", "TrlParser", "H4ArgumentParser")
 
@@ -31,7 +30,7 @@ def from_options(options: Options) -> dict[str, Any]:
             text = "".join(options.values[name][:1])
             value = TRUTHS.get(text.lower() or "true") if isinstance(default, bool) else as_number(text)
             known[name] = None if isinstance(value, str) else value
-        elif any(name.startswith(each) for each in options.values.keys() - DEFAULTS.keys()):
+        elif options.abbreviations_of(name) - DEFAULTS.keys():
             known[name] = None  # It may be abbreviated.
     return known
 
@@ -45,9 +44,10 @@ def from_call(call: Call, resolver: Resolver) -> dict[str, Any]:
 def from_parser(call: Call, resolver: Resolver, options: Options) -> dict[str, Any]:
     classes = resolver.value(call.argument("dataclass_types", 0), call.scope)
     module = resolver.module
-    parses = [each for each in module.calls if each.name.startswith("parse_")]
     # Scripts commonly read a file only when it is their one argument.
-    parses = [each for each in parses if not (each.is_conditional and each.name.endswith("_file"))]
+    parses = [
+        each for each in module.calls_like("parse_.*") if not (each.is_conditional and each.name.endswith("_file"))
+    ]
     reads_a_file = (
         any(word.endswith((".json", ".yaml", ".yml")) for word in [*options.positionals, options.text("config")])
         or any(
@@ -57,7 +57,7 @@ def from_parser(call: Call, resolver: Resolver, options: Options) -> dict[str, A
         or os.path.exists(os.path.splitext(module.path)[0] + ".args")
     )
     defaults: dict[str, Any] = {}
-    if options.is_complete and not reads_a_file and "set_defaults" not in resolver.module.source:
+    if options.is_complete and not reads_a_file and not module.mentions("set_defaults"):
         for each in classes if isinstance(classes, list) else [classes]:
             defaults.update(_defaults(each, resolver))
     return _unless_assigned(defaults | from_options(options), resolver.module)
@@ -66,7 +66,7 @@ def from_parser(call: Call, resolver: Resolver, options: Options) -> dict[str, A
 def _defaults(kind: Any, resolver: Resolver) -> dict[str, Any]:
     """Of the stock class, or of a subclass in this file, less those that it sets itself."""
     name, module = getattr(kind, "name", ""), resolver.module
-    definition = module.scope.bindings.get(name[1:], [None])[0] if name.startswith(".") else None
+    definition = module.definition(name[1:]) if name.startswith(".") else None
     if not isinstance(definition, ast.ClassDef):
         return dict(DEFAULTS) if _is_stock(name) else {}
     if not all(_is_stock(getattr(resolver.value(base, module.scope), "name", "")) for base in definition.bases):
@@ -80,8 +80,6 @@ def _defaults(kind: Any, resolver: Resolver) -> dict[str, Any]:
 
 
 def _unless_assigned(known: dict[str, Any], module: Module) -> dict[str, Any]:
-    replaced = {
-        each.arg for call in module.calls if call.name in ("replace", "__init__") for each in call.node.keywords
-    }
-    known = {} if "setattr(" in module.source else {name: known[name] for name in known.keys() - replaced}
+    replaced = {each.arg for call in module.calls_like("replace|__init__") for each in call.node.keywords}
+    known = {} if module.mentions(r"setattr\(") else {name: known[name] for name in known.keys() - replaced}
     return {name: value for name, value in known.items() if is_plain(value) and name not in module.assigned_attributes}

@@ -11,20 +11,20 @@ from dsdoctor.job import Entry, Location, Optimizer
 from dsdoctor.reading.entry import trainer
 from dsdoctor.reading.entry.module import Call, Module
 from dsdoctor.reading.entry.parser import read_parser
-from dsdoctor.reading.entry.project import Unread, modules_by_distance
+from dsdoctor.reading.entry.project import Projects, Unread
 from dsdoctor.reading.entry.values import UNKNOWN, Made, Resolver, is_plain
 from dsdoctor.reading.files import Files
 from dsdoctor.reading.options import Options
 
 OPTIMIZER = re.compile(r"deepspeed\..*\.(DeepSpeedCPU|Fused)(Adam|Adagrad|Lion|Lamb)|torch\.optim\.[A-Z]\w+")
-STARTS_RANKS = re.compile(
+STARTS_RANKS = (
     r"spawn\(|start_processes|notebook_launcher|subprocess|\bray\b|lightning|init_process_group|putenv"
     r"|environ\.(update|setdefault)|environ\[[^\]\n]*(RANK|WORLD_SIZE|MASTER_|\w\])\S*\s*=(?!=)"
 )
-REACHES_THE_CONFIG = re.compile(r"chdir\(|deepspeed_plugin\.|hf_deepspeed_config|hf_ds_config\.")
-SPLITS_MODEL = re.compile(r"PipelineModule|\bmpu\b|mesh_param|sequence_parallel|tp_model_init")
-TRAINS_PART = re.compile(r"\bpeft\b|(?i:(\b|_)lora)|Lora|requires_grad|(?i:freeze)")
-QUANTIZES = re.compile(r"load_in_[48]bit|BitsAndBytesConfig|quantization_config")
+REACHES_THE_CONFIG = r"chdir\(|deepspeed_plugin\.|hf_deepspeed_config|hf_ds_config\."
+SPLITS_MODEL = r"PipelineModule|\bmpu\b|mesh_param|sequence_parallel|tp_model_init"
+TRAINS_PART = r"\bpeft\b|(?i:(\b|_)lora)|Lora|requires_grad|(?i:freeze)"
+QUANTIZES = r"load_in_[48]bit|BitsAndBytesConfig|quantization_config"
 
 
 @dataclass
@@ -46,10 +46,10 @@ class Uses:
     quantizes: bool = False
 
 
-def read_entry(path: str, roots: Sequence[str], options: Options, files: Files) -> Uses:
+def read_entry(path: str, roots: Sequence[str], options: Options, files: Files, projects: Projects) -> Uses:
     uses = Uses(Entry(files.location(path).file))
     try:
-        for distance, modules in enumerate(modules_by_distance(path, roots, files)):
+        for distance, modules in enumerate(projects.of(path, roots, files)):
             parsers = [read_parser(module, options) for module in modules]
             if not distance:
                 kind, location, accepts = parsers[0].kind, parsers[0].location, tuple(parsers[0].accepts)
@@ -66,26 +66,26 @@ def read_entry(path: str, roots: Sequence[str], options: Options, files: Files) 
 
 
 def _note_signs(uses: Uses, resolver: Resolver, is_entry: bool) -> None:
-    module, optimizers = resolver.module, list(uses.entry.optimizers)
-    uses.splits_model |= bool(SPLITS_MODEL.search(module.source))
-    uses.trains_part |= bool(TRAINS_PART.search(module.source))
-    if REACHES_THE_CONFIG.search(module.source):
+    module = resolver.module
+    uses.splits_model |= module.mentions(SPLITS_MODEL)
+    uses.trains_part |= module.mentions(TRAINS_PART)
+    uses.quantizes |= module.mentions(QUANTIZES)
+    if module.mentions(REACHES_THE_CONFIG):
         uses.doubt = f"{module.file} may change it, or the folder that it is read from"
-    uses.quantizes |= bool(QUANTIZES.search(module.source))
-    for call in module.calls:
-        is_certain = (
-            is_entry and module.surely_runs(call) if "Load" in call.name or "pretrained" in call.name else False
-        )
-        if call.name == "DataLoader" and is_certain:
-            workers = resolver.value(call.argument("num_workers", 5), call.scope)
+    for call in filter(module.surely_runs, module.calls_like("DataLoader|from_pretrained") if is_entry else ()):
+        if call.name == "DataLoader":
+            workers = resolver.argument(call, "num_workers", 5)
             uses.loader_workers = max(uses.loader_workers, workers if isinstance(workers, int) else 0)
-        elif call.name == "from_pretrained" and is_certain and re.search("Model|For[A-Z]", resolver.callee(call)):
-            name = resolver.value(call.argument("pretrained_model_name_or_path", 0), call.scope)
+        elif re.search("Model|For[A-Z]", resolver.callee(call)):
+            name = resolver.argument(call, "pretrained_model_name_or_path", 0)
             uses.model = uses.model or (name if is_plain(name) and isinstance(name, str) else "")
-        elif re.search(r"(?i)adam|adagrad|lion|lamb|opt|sgd", call.name) and OPTIMIZER.fullmatch(resolver.callee(call)):
-            optimizers.append(_optimizer(resolver.callee(call), call, module, is_entry and module.surely_runs(call)))
-    starts_ranks = uses.entry.starts_own_ranks or bool(STARTS_RANKS.search(module.source))
-    uses.entry = replace(uses.entry, optimizers=tuple(optimizers), starts_own_ranks=starts_ranks)
+    optimizers = [
+        _optimizer(resolver.callee(call), call, module, is_entry and module.surely_runs(call))
+        for call in module.calls_like("(?i).*(adam|adagrad|lion|lamb|opt|sgd).*")
+        if OPTIMIZER.fullmatch(resolver.callee(call))
+    ]
+    starts_ranks = uses.entry.starts_own_ranks or module.mentions(STARTS_RANKS)
+    uses.entry = replace(uses.entry, optimizers=(*uses.entry.optimizers, *optimizers), starts_own_ranks=starts_ranks)
 
 
 def _optimizer(name: str, call: Call, module: Module, is_certain: bool) -> Optimizer:
@@ -97,7 +97,7 @@ def _find_framework(uses: Uses, resolvers: list[Resolver], options: Options) -> 
     """Whether these modules hold any sign of one. Signs of several leave it unknown."""
     signs: dict[str, list[tuple[Resolver, Call]]] = {"script": [], "trainer": [], "accelerate": []}
     for resolver in resolvers:
-        for call in resolver.module.calls:
+        for call in resolver.module.calls_like("initialize|[A-Z].*"):
             if call.name == "initialize" and resolver.callee(call) == "deepspeed.initialize":
                 signs["script"] += [(resolver, call)] * (_is_reached(resolver, call) is not False)
             elif call.name in trainer.PARSERS or (call.name[:1].isupper() and _is_of_trainer(resolver.callee(call))):
@@ -133,14 +133,8 @@ def _take_config(uses: Uses, resolver: Resolver, call: Call, given: Any, otherwi
     resolver.changes = set()
     config = resolver.value(given, call.scope) if given else otherwise
     is_another = uses.config_at is not None and config != uses.config
-    written = (
-        each
-        for each in resolver.module.calls
-        if each.name == "open" and "w" in str(resolver.value(each.argument("mode", 1), each.scope))
-    )
-    is_its_own = any(
-        resolver.value(each.argument("file", 0), each.scope) == getattr(config, "path", config) for each in written
-    )
+    path = getattr(config, "path", config)
+    is_its_own = isinstance(path, str) and path in resolver.files_written
     uses.config = UNKNOWN if is_another or is_its_own else config
     uses.config_at, uses.config_changes = resolver.module.location(call.node), set(resolver.changes)
 
@@ -158,13 +152,7 @@ def _read_initialize(uses: Uses, calls: list[tuple[Resolver, Call]]) -> None:
         )
     if len(calls) > 1 or call.spreads:
         return
-
-    def passed(keyword: str, position: int) -> Any:
-        return (
-            resolver.value(call.argument(keyword, position), call.scope) if call.argument(keyword, position) else None
-        )
-
-    arguments, optimizer = passed("args", 0), passed("optimizer", 2)
+    arguments, optimizer = resolver.argument(call, "args", 0), resolver.argument(call, "optimizer", 2)
     is_parsed = isinstance(arguments, Made) and arguments.call.name.startswith("parse_")
     if "deepspeed_config" not in resolver.module.assigned_attributes and (is_parsed or arguments is None):
         uses.takes_config_argument, uses.parsed_config = is_parsed, resolver.parsed.get("deepspeed_config", UNKNOWN)
@@ -173,7 +161,7 @@ def _read_initialize(uses: Uses, calls: list[tuple[Resolver, Call]]) -> None:
         optimizers = (_optimizer(optimizer.by, optimizer.call, resolver.module, True),)
     passes = None if optimizer == UNKNOWN else optimizer is not None
     uses.entry = replace(uses.entry, optimizers=optimizers, passes_optimizer=passes)
-    uses.entry = replace(uses.entry, passes_scheduler=passed("lr_scheduler", 5) is not None)
+    uses.entry = replace(uses.entry, passes_scheduler=resolver.argument(call, "lr_scheduler", 5) is not None)
 
 
 def _read_trainer(uses: Uses, calls: list[tuple[Resolver, Call]], options: Options) -> None:
@@ -186,5 +174,5 @@ def _read_trainer(uses: Uses, calls: list[tuple[Resolver, Call]], options: Optio
             learnt.append(trainer.from_call(call, resolver))
             _take_config(uses, resolver, call, call.argument("deepspeed"))
     uses.trainer_arguments = learnt[0] if len(learnt) == 1 else None
-    passes = any(re.search(r"optimizers\s*=|optimizer_cls", resolver.module.source) for resolver, _ in calls)
+    passes = any(resolver.module.mentions(r"optimizers\s*=|optimizer_cls") for resolver, _ in calls)
     uses.entry = replace(uses.entry, passes_optimizer=passes)

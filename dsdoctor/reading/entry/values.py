@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import operator
 import os
 from collections.abc import Callable, Mapping
@@ -62,6 +63,7 @@ class Resolver:
         """`parsed` is what the module's own parser makes of the command line."""
         self.module, self.parsed = module, parsed
         self.changes: set[str] = set()  # To the dicts met so far.
+        self._changes_to = functools.cache(lambda name: frozenset(changes_to(name, module)))
         self._steps = 0
 
     def value(self, node: ast.AST | None, scope: Scope) -> Any:
@@ -71,9 +73,19 @@ class Resolver:
         except RecursionError:
             return UNKNOWN
 
+    def argument(self, call: Call, keyword: str, position: int | None = None) -> Any:
+        """None if it is not given."""
+        given = call.argument(keyword, position)
+        return given and self.value(given, call.scope)
+
     def callee(self, call: Call) -> str:
         found = self.value(call.node.func, call.scope)
         return found.name if isinstance(found, Imported) else ""
+
+    @functools.cached_property
+    def files_written(self) -> set[str]:
+        opened = (call for call in self.module.calls_like("open") if "w" in str(self.argument(call, "mode", 1)))
+        return {path for call in opened if isinstance(path := self.argument(call, "file", 0), str)}
 
     def _of(self, node: ast.AST | None, scope: Scope) -> Any:
         self._steps += 1
@@ -130,14 +142,14 @@ class Resolver:
             owner = owner.parent
         if owner is None:
             return self.module.path if name == "__file__" else Imported(name)
-        bound, *others = dict.fromkeys(owner.bindings[name])
-        if others or bound is None:
+        bound = owner.bindings[name][0]
+        if bound is None or any(other != bound for other in owner.bindings[name]):
             return UNKNOWN
         if isinstance(bound, str | ast.ClassDef | ast.FunctionDef):
             return Imported(bound if isinstance(bound, str) else f".{name}")
         value = self._parameter(bound, owner) if isinstance(bound, ast.arg) else self._of(bound, owner)
         if isinstance(value, Literal | Loaded):
-            self.changes.update(changes_to(name, self.module))
+            self.changes.update(self._changes_to(name))
         return value
 
     def _parameter(self, parameter: ast.arg, scope: Scope) -> Any:
@@ -176,7 +188,7 @@ class Resolver:
                 skips_bom = "sig" in str(self._of(opened.call.argument("encoding"), opened.call.scope))
                 reader = "" if skips_bom else "json" if name == "json.load" else "deepspeed"
                 return Loaded(path, reader) if isinstance(path, str) else UNKNOWN
-        definition = self.module.scope.bindings.get(name[1:], [None])[0] if name.startswith(".") else None
+        definition = self.module.definition(name[1:]) if name.startswith(".") else None
         if isinstance(definition, FUNCTIONS) and len((inner := self.module.scopes[definition]).returns) == 1:
             return self._of(inner.returns[0], inner)
         return Made(name, call)

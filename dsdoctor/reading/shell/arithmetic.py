@@ -31,11 +31,15 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 def calculate(text: str, state: State) -> int | None:
     """`text` has had its `$` expansions."""
+    return [_one_formula(each, state) for each in text.split(",")][-1]
+
+
+def _one_formula(text: str, state: State) -> int | None:
     change = _CHANGE.fullmatch(text.strip())
     if change:
         name, step = change[1] or change[6], change[4] or change[5]
         formula = f"{name}{step[0]}1" if step else f"{name}{change[2]}({change[3]})" if change[2] else change[3]
-        result = calculate(formula, state)
+        result = _one_formula(formula, state)
         state.assign(name, unknown(name) if result is None else str(result))
         return result
     python = re.sub(r"!(?!=)", " not ", text).replace("&&", " and ").replace("||", " or ")

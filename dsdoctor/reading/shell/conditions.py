@@ -1,4 +1,4 @@
-"""`test`, `[ ]` and `[[ ]]`. None is "cannot be known"."""
+"""`test`, `[ ]` and `[[ ]]`."""
 
 from __future__ import annotations
 
@@ -10,27 +10,28 @@ from collections.abc import Iterable
 from dsdoctor.reading.shell.state import State
 from dsdoctor.unknowns import is_known, whole_number
 
+Truth = bool | None  # None is "cannot be known".
 _ORDERS = {"-eq": "eq", "-ne": "ne", "-lt": "lt", "-le": "le", "-gt": "gt", "-ge": "ge"}
 _FILE_TESTS = {"-e": os.path.exists, "-f": os.path.isfile, "-d": os.path.isdir, "-r": os.path.exists}
 EQUALITIES = ("=", "==", "!=")
 
 
-def negate(truth: bool | None) -> bool | None:
+def negate(truth: Truth) -> Truth:
     return None if truth is None else not truth
 
 
-def either(truths: Iterable[bool | None]) -> bool | None:
+def either(truths: Iterable[Truth]) -> Truth:
     seen = set(truths)
     return True if True in seen else None if None in seen else False
 
 
-def matches(text: str, pattern: str) -> bool | None:
+def matches(text: str, pattern: str) -> Truth:
     if pattern == "*":
         return True
     return fnmatch.fnmatchcase(text, pattern) if is_known([text, pattern]) and "(" not in pattern else None
 
 
-def holds(words: list[str], state: State, patterns: bool = False) -> bool | None:
+def holds(words: list[str], state: State, patterns: bool = False) -> Truth:
     """With `patterns`, as in `[[ ]]`, the right of an equality is one."""
     if len(words) == 3 and words[1] in (*EQUALITIES, *_ORDERS):
         return _compare(words[0], words[1], words[2], patterns)
@@ -57,15 +58,15 @@ def holds(words: list[str], state: State, patterns: bool = False) -> bool | None
     return None
 
 
-def _test_file(flag: str, name: str, state: State) -> bool | None:
-    path = os.path.normpath(os.path.join(state.cwd, name))
-    if name and (_FILE_TESTS[flag](path) or (flag != "-d" and path in state.files)):
+def _test_file(flag: str, name: str, state: State) -> Truth:
+    path = state.path(name)
+    if name and (_FILE_TESTS[flag](path) or path in (state.folders if flag == "-d" else state.files)):
         return True
     # Another machine, or a command before this one, may have it.
-    return None if name and (state.is_open or any(gap.kind in ("files", "folder") for gap in state.gaps)) else False
+    return None if name and (state.is_open or state.may_have_other_files) else False
 
 
-def _compare(left: str, sign: str, right: str, patterns: bool) -> bool | None:
+def _compare(left: str, sign: str, right: str, patterns: bool) -> Truth:
     if not is_known([left, right]):
         return None
     if sign in EQUALITIES:

@@ -1,16 +1,37 @@
-"""Activating a venv or a conda environment, where the files alone say what that does."""
+"""Commands that change the Python environment. An activation is followed where the files alone say what it does."""
 
 from __future__ import annotations
 
 import glob
 import os
+import re
 
 from dsdoctor.probes import procfs
 from dsdoctor.reading.shell.state import State
-from dsdoctor.unknowns import is_known
+from dsdoctor.unknowns import MARK, is_known
 
 CONDAS = ("conda", "mamba", "micromamba")
 CONDA_HOMES = (".conda", "miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromamba")
+_CHANGES = re.compile(
+    r"(module|ml|spack|deactivate|pyenv|workon|scl)\b(?! (list|avail|spider)\b)"
+    r"|((python\S* -m |uv )?pip\S*|conda|mamba|micromamba|apt\S*|uv) (-\S+ )*(install|uninstall|sync|deactivate)"
+)
+_ONLY_DEFINES_FUNCTIONS = re.compile(r"/(conda|mamba|micromamba|modules|lmod)\.sh$|/init/(ba)?sh$")
+
+
+def is_changed_by(words: list[str]) -> bool:
+    """In a way that only running the command would show."""
+    return bool(_CHANGES.match(" ".join(words[:6])))
+
+
+def only_defines_functions(script: str) -> bool:
+    return bool(_ONLY_DEFINES_FUNCTIONS.search(script))
+
+
+def is_shell_hook(text: str) -> bool:
+    """What `eval "$(conda shell.bash hook)"` is given."""
+    mark = MARK.fullmatch(text)
+    return bool(mark and mark["label"].removeprefix("output-of-") in CONDAS)
 
 
 def activate_venv(script: str, state: State) -> bool:

@@ -12,6 +12,7 @@ REDIRECTION = re.compile(r"(?:\d+|&)?(?:<<<|<<-?|>>|[<>]&|>\||<>|[<>])(?!\()")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[([^\]]*)\])?(\+?)=(.*)", re.S)
 CLOSERS = {"(": ")", "{": "}", "[": "]"}
 _BLANKS = re.compile(r"(?:[ \t]|\\\n|\\\Z)*(?:#.*)?")
+_COMMENT = re.compile(r"#.*")
 _PLAIN = re.compile(r"""[^\s\\'"`$(<>&]+""", re.ASCII)
 _QUOTES = {"'": re.compile(r"'[^']*'?"), "`": re.compile(r"`(?:\\.|[^`\\])*`?", re.S)}
 _ANSI_C = re.compile(r"\$'(?:\\.|[^'\\])*'?", re.S)
@@ -65,7 +66,7 @@ def _after_brackets(text: str, position: int) -> int:
     opener, depth = text[position], 0
     while position < len(text):
         if opener == "(" and text[position] == "#" and text[position - 1] in " \t\n":
-            position = (text + "\n").index("\n", position)
+            position = _COMMENT.match(text, position).end()  # type: ignore[union-attr]
             continue
         depth += (text[position] == opener) - (text[position] == CLOSERS[opener])
         position = after(text, position)

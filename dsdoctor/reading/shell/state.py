@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Location, Remark
-from dsdoctor.unknowns import unknown
+from dsdoctor.unknowns import MARK, unknown
 
 LONGEST_VALUE = 1 << 20
 MOST_STEPS = 200_000
+MOST_GAPS_OF_A_KIND = 20
 SET_BY_BASH = re.compile(r"S?RANDOM|SECONDS|EPOCH\w+|BASH\w*|PPID|E?UID|HOSTNAME|OSTYPE|LINENO|PIPESTATUS|[$!_]")
 # People add to these whether or not they are set.
 OFTEN_UNSET = re.compile(r"\w*(PATH|FLAGS|PRELOAD)")
@@ -36,45 +38,81 @@ class State:
     variables: dict[str, list[str]]  # A plain variable is an array of one.
     exported: set[str]
     arguments: list[str] = field(default_factory=lambda: ["bash"])
-    functions: dict[str, Any] = field(default_factory=dict)
+    functions: dict[str, Callable[[], bool | None]] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # Written so far, by path.
-    folders: frozenset[str] = frozenset()  # Made so far.
     integers: frozenset[str] = frozenset()  # Variables of `declare -i`.
     gaps: tuple[Remark, ...] = ()
     exports_all: bool = False
     is_open: bool = False  # The job may get variables that we have not seen.
     succeeded: bool | None = True  # The last command.
+    location: Location | None = None  # Of the command that is being followed.
+    # Copies share these three.
     budget: Budget = field(default_factory=Budget)
+    folders: set[str] = field(default_factory=set)  # That the script may have made.
+    origins: defaultdict[str, dict[object, int]] = field(default_factory=lambda: defaultdict(dict))  # By label.
+
+    @classmethod
+    def of(cls, cwd: str, env: Mapping[str, str], is_open: bool = False) -> State:
+        return cls(cwd, {name: [value] for name, value in env.items()}, set(env), is_open=is_open)
 
     def copy(self) -> State:
-        self.budget.spend(1 + len(self.variables) // 100)
+        self.budget.spend(1 + (len(self.variables) + len(self.functions) + len(self.files)) // 100)
         copies = {name: getattr(self, name).copy() for name in ("variables", "exported", "functions", "files")}
         return replace(self, **copies)
+
+    def handed_over(self) -> State:
+        """Cheaper than a copy, for when this one is about to `become` another."""
+        return replace(self)
 
     def become(self, other: State) -> None:
         vars(self).update(vars(other))
 
+    def return_to(self, parent: State) -> None:
+        """At the end of a subshell, of which only its files and what was not followed remain."""
+        parent.files = self.files
+        for gap in self.gaps if self.gaps is not parent.gaps else ():
+            if gap.kind != "environment":
+                parent.note(gap.kind, gap.text, gap.location)
+        self.become(parent)
+
     def merge(self, other: State) -> None:
         """After a branch that may or may not be taken, only what both ways agree on is known."""
-        for name in self.variables.keys() | other.variables.keys():
-            if self.variables.get(name) != other.variables.get(name):
-                self.variables[name] = [unknown(name)]
-        for path in self.files.keys() | other.files.keys():
-            if self.files.setdefault(path, other.files.get(path, "")) != other.files.get(path, self.files[path]):
+        theirs = other.variables
+        differing = [name for name, values in self.variables.items() if values != theirs.get(name)]
+        for name in (*differing, *(theirs.keys() - self.variables.keys())):
+            self.variables[name] = [unknown(name)]
+        for path, text in other.files.items():
+            if self.files.setdefault(path, text) != text:
                 self.files[path] = unknown("text")
         self.exported |= other.exported
         self.functions = other.functions | self.functions
-        self.gaps = tuple(dict.fromkeys(self.gaps + other.gaps))
+        if self.gaps is not other.gaps:
+            self.gaps = tuple(dict.fromkeys(self.gaps + other.gaps))
         self.is_open |= other.is_open
         if self.arguments != other.arguments:
             self.arguments = [self.arguments[0], unknown("arguments")]
         if self.cwd != other.cwd:
-            self.note(Remark("folder", other.cwd))
+            self.note("folder", other.cwd)
 
-    def note(self, gap: Remark) -> None:
-        if gap not in self.gaps and sum(each.kind == gap.kind for each in self.gaps) < 20:
+    def note(self, kind: str, text: str, location: Location | None = None) -> None:
+        alike = [each for each in self.gaps if each.kind == kind]
+        if len(alike) < MOST_GAPS_OF_A_KIND and (gap := Remark(kind, text, location or self.location)) not in alike:
             self.gaps += (gap,)
-        self.is_open |= gap.kind == "environment"
+        self.is_open |= kind == "environment"
+
+    @property
+    def may_have_other_files(self) -> bool:
+        """Than those that we see, since a program has run or the folder is not known."""
+        return any(gap.kind in ("files", "folder") for gap in self.gaps)
+
+    def unknown(self, label: str, source: str = "") -> str:
+        """A mark of its own for each line and source. Marks in the source do not count, so that a loop can settle."""
+        numbers = self.origins[label]
+        return unknown(label, numbers.setdefault((self.location, hash(MARK.sub("", source))), len(numbers) + 1))
+
+    def output_of(self, words: Sequence[str], given: str | None = None) -> str:
+        """The mark for what a program prints, with `given` as its standard input."""
+        return self.unknown(f"output-of-{os.path.basename(words[0])}", repr((words, given)))
 
     def values(self, name: str) -> list[str] | None:
         """None if it is not set."""
@@ -98,6 +136,7 @@ class State:
         return unknown(name) if self.is_open and name.isidentifier() and not OFTEN_UNSET.fullmatch(name) else ""
 
     def assign(self, name: str, *values: str, export: bool = False) -> None:
+        self.budget.spend(len(values) // 100)
         if sum(map(len, values)) > LONGEST_VALUE:
             raise UsageError(f"the script makes ${name} longer than 1 MiB")
         self.variables[name] = list(values)
@@ -108,10 +147,34 @@ class State:
         self.variables.pop(name, None)
         self.exported.discard(name)
 
-    def change_folder(self, name: str, location: Location | None = None) -> bool:
-        path = os.path.normpath(os.path.join(self.cwd, name))
-        if not (os.path.isdir(path) or any(f"{made}/".startswith(f"{path}/") for made in self.folders)):
-            self.note(Remark("folder", name, location))
+    def restore(self, variables: Mapping[str, list[str] | None]) -> None:
+        for name, values in variables.items():
+            if values is None:
+                self.variables.pop(name, None)
+            else:
+                self.variables[name] = values
+
+    def path(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self.cwd, name))
+
+    def write(self, name: str, text: str, append: bool = False) -> None:
+        path = self.path(name)
+        if append:
+            text = self.files.get(path, unknown("text") if os.path.exists(path) else "") + text
+        self.budget.spend(len(text) // 1000)
+        self.files[path] = text
+
+    def make_folder(self, name: str) -> None:
+        path = self.path(name)
+        self.budget.spend(path.count("/") * len(path) // 1000)
+        while path not in self.folders:
+            self.folders.add(path)
+            path = os.path.dirname(path)
+
+    def change_folder(self, name: str) -> bool:
+        path = self.path(name)
+        if not (path in self.folders or os.path.isdir(path)):
+            self.note("folder", name)
             return False
         self.variables["OLDPWD"], self.cwd = [self.cwd], path
         return True

@@ -19,23 +19,12 @@ MOST_MATCHES, MOST_WILD_FOLDERS = 10_000, 2
 LONGEST_EDITED = 4096  # Trimming and replacing try every cut of a value.
 _NAME = re.compile(r"\$([A-Za-z_]\w*|[\d@*#?$!-])", re.ASCII)
 _PARAMETER = re.compile(
-    r"([#!](?=[\w@*]))?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|##?|%%?|//?|\^\^?|,,?|:|$)(.*)", re.S
+    r"(#(?=[\w@*])|!(?=[\w@*#]))?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|##?|%%?|//?|\^\^?|,,?|:|$)(.*)", re.S
 )
 _LITERAL = re.compile(r"""[^\\'"`$]+""")
 _RANGE = re.compile(r"(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.-?(\d{1,9}))?")
-_ESCAPES = {
-    "a": "\a",
-    "b": "\b",
-    "f": "\f",
-    "v": "\v",
-    "n": "\n",
-    "t": "\t",
-    "r": "\r",
-    "e": "\x1b",
-    "\\": "\\",
-    "'": "'",
-    '"': '"',
-}
+_INERT = re.compile(r"[\w./:,=+@%-]*")  # Most words, in which nothing expands.
+_ESCAPES = dict(zip("abfvntre\\'\"", "\a\b\f\v\n\t\r\x1b\\'\"", strict=True))
 
 
 class Piece(NamedTuple):
@@ -63,12 +52,15 @@ class Expander:
         self._state, self._output_of = state, output_of
 
     def fields(self, word: str) -> list[str]:
+        self._state.budget.spend()
+        if word and _INERT.fullmatch(word):
+            return [word]
         split = (field for each in self._braces(word) for field in self._split(self._pieces(self._tilde(each))))
         return [match for field in split for match in self._matches(field)]
 
     def text(self, word: str) -> str:
         """As in an assignment: one value, with no splitting."""
-        return _joined(self._pieces(self._tilde(word)))
+        return word if _INERT.fullmatch(word) else _joined(self._pieces(self._tilde(word)))
 
     def document(self, body: str) -> str:
         return _joined(self._pieces(body, escapable="$`\\\n"))
@@ -83,12 +75,11 @@ class Expander:
         return re.sub(r"^([A-Za-z_]\w*=)?~(?=/|$)", r'\1"$HOME"', word)
 
     def _braces(self, word: str) -> Iterator[str]:
-        self._state.budget.spend()
-        position = 0
-        while "{" in word and position < len(word):
+        position = 0 if "{" in word else len(word)
+        while position < len(word):
             if word[position] == "{":
                 inside, rest = lexer.partition(word[position + 1 :], "}")
-                choices = _choices(inside) if rest is not None and "{" not in inside.replace("${", "") else None
+                choices = self._choices(inside) if rest is not None and "{" not in inside.replace("${", "") else None
                 if choices:
                     for choice in choices:
                         yield from self._braces(f"{word[:position]}{choice}{rest}")
@@ -96,6 +87,21 @@ class Expander:
                 self._state.budget.spend(len(inside) // 20)
             position = lexer.after(word, position)
         yield word
+
+    def _choices(self, inside: str) -> list[str]:
+        if ends := _RANGE.fullmatch(inside):
+            first, last, width = int(ends[1]), int(ends[2]), len(ends[1]) if ends[1].startswith("0") else 0
+            sign = 1 if first <= last else -1
+            numbers = range(first, last + sign, sign * (int(ends[3] or 1) or 1))
+            self._state.budget.spend(len(numbers))
+            return [str(number).zfill(width) for number in numbers]
+        choices: list[str] = []
+        rest: str | None = inside
+        while rest is not None:
+            self._state.budget.spend(1 + len(rest) // 1000)
+            choice, rest = lexer.partition(rest, ",")
+            choices.append(choice)
+        return choices if len(choices) > 1 else []
 
     def _pieces(self, text: str, escapable: str = "") -> Iterator[Piece]:
         """`escapable` is given between double quotes and in a here-document."""
@@ -121,7 +127,7 @@ class Expander:
         values: list[str] | Iterator[Piece]
         if part.startswith(("$((", "$[")):
             result = self.number(part[3:-2] if part[1] == "(" else part[2:-1])
-            values = [unknown("sum") if result is None else str(result)]
+            values = [self._state.unknown("sum", part) if result is None else str(result)]
         elif part.startswith(("$(", "`")):
             values = [self._output_of(part[2:-1] if part[0] == "$" else part[1:-1]).rstrip("\n")]
         else:
@@ -140,8 +146,10 @@ class Expander:
             return [unknown(inside)]
         lead, name, index, sign, operand = match.groups()
         if lead == "!":
-            if index or not is_known(state.value(name)):
-                return [unknown(name)]
+            if not is_known(state.values(name)) or index not in (None, "@"):
+                return [state.unknown(name, inside)]
+            if index:
+                return [str(number) for number in range(len(state.values(name) or ()))]
             name = state.value(name)
         whole = name if name in ("@", "*") else index if index in ("@", "*") else ""
         values = state.values(name) if whole else self._item(name, index)
@@ -160,7 +168,7 @@ class Expander:
             values = [state.when_unset(name)]
         values = values or []
         if lead == "#":
-            return [str(len(values if whole else values[0])) if is_known(values) else unknown(name)]
+            return [str(len(values if whole else values[0])) if is_known(values) else unknown(f"length-of-{name}")]
         if sign == ":" and whole:
             values = self._slice(state.arguments if name == whole else values, operand)
         elif sign and sign[-1] not in "-=?":
@@ -168,10 +176,15 @@ class Expander:
         return [(state.values("IFS") or [" "])[0][:1].join(values)] if whole == "*" and quoted else values
 
     def _item(self, name: str, index: str | None) -> list[str] | None:
-        values, position = self._state.values(name), self.number(index) if index else 0
-        if values and (position is None or (position and not is_known(values))):
-            return [unknown(name)]
-        return (values or [])[position:][:1] or None
+        values = self._state.values(name) or []
+        if not index:
+            return values[:1] or None
+        key = self.text(index)
+        position = calculate(key, self._state)
+        # What is not known may be several items, or a whole associative array.
+        if values and (position is None or (key != "0" and not is_known(values))):
+            return [self._state.unknown(f"item-of-{name}", key)]
+        return values[position:][:1] or None
 
     def _operand(self, operand: str, quoted: bool) -> Iterator[Piece]:
         yield Piece("", quoted)
@@ -183,14 +196,14 @@ class Expander:
         start, length = lexer.partition(operand, ":")
         first, count = self.number(start), len(items) if length is None else self.number(length)
         if first is None or count is None:
-            return [unknown("slice")]
+            return [self._state.unknown("slice", repr((items, operand)))]
         return items[first:][:count] if first >= -len(items) else []
 
     def _edited(self, value: str, sign: str, operand: str) -> str:
         written, replacement = lexer.partition(operand, "/") if sign[0] == "/" else (operand, "")
         pattern = self.pattern(written)
         if not is_known([value, pattern]) or len(value) > LONGEST_EDITED:
-            return unknown("edited")
+            return self._state.unknown("edited", repr((value, sign, operand)))
         if sign == ":":
             return "".join(self._slice(list(value), operand))
         if sign[0] in "^,":
@@ -207,7 +220,7 @@ class Expander:
 
     def _replaced(self, value: str, pattern: str, replacement: str, every: bool) -> str:
         if pattern[:1] in ("#", "%") or re.search(r"[*?[]", pattern) or "&" in replacement:
-            return unknown("edited")
+            return self._state.unknown("edited", repr((value, pattern, replacement)))
         return value.replace(pattern, replacement, -1 if every else 1) if pattern else value
 
     def _split(self, pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
@@ -232,24 +245,10 @@ class Expander:
         if is_known(text) and any(not piece.quoted and glob.has_magic(piece.text) for piece in field):
             self._state.budget.spend(100)
             if sum(map(glob.has_magic, text.split("/"))) > MOST_WILD_FOLDERS:
-                return [unknown("files")]
+                return [self._state.unknown("files", text)]
             if os.path.isdir(self._state.cwd):
                 return sorted(islice(glob.iglob(_pattern(field), root_dir=self._state.cwd), MOST_MATCHES)) or [text]
         return [text]
-
-
-def _choices(inside: str) -> Iterator[str] | None:
-    if ends := _RANGE.fullmatch(inside):
-        first, last = int(ends[1]), int(ends[2])
-        width = len(ends[1]) if ends[1].startswith("0") else 0
-        sign = 1 if first <= last else -1
-        return (str(number).zfill(width) for number in range(first, last + sign, sign * (int(ends[3] or 1) or 1)))
-    choices: list[str] = []
-    rest: str | None = inside
-    while rest is not None:
-        choice, rest = lexer.partition(rest, ",")
-        choices.append(choice)
-    return iter(choices) if len(choices) > 1 else None
 
 
 def _joined(pieces: Iterator[Piece]) -> str:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from dsdoctor.reading import slurm
-from dsdoctor.reading.shell import environments
+from dsdoctor.knowledge.launchers import FRONT_ENDS, PROGRAMS
+from dsdoctor.reading.launchers import PYTHON
+from dsdoctor.reading.shell import environments, slurm
 from dsdoctor.reading.shell.state import State
-from dsdoctor.unknowns import unknown, whole_number
+from dsdoctor.unknowns import is_known, unknown, whole_number
 
-PYTHON = re.compile(r"python[\d.]*")
-STARTS_A_JOB = re.compile(r"python[\d.]*|deepspeed|ds|torchrun|accelerate|llamafactory-cli|axolotl|trl|bash|sh")
+STARTERS = (*PROGRAMS, *FRONT_ENDS, "bash", "sh")
 # Each with its options that take a value in the next word.
 TRANSPARENT = {
     "command": "", "exec": "-a", "nohup": "", "setsid": "", "time": "-f -o", "nice": "-n", "stdbuf": "-i -o -e",
@@ -25,6 +23,8 @@ TAKE_ONE_OPERAND = ("timeout", "taskset")
 MPI = ("mpirun", "mpiexec", "mpiexec.hydra")
 OTHER_ENVIRONMENTS = ("singularity", "apptainer", "docker", "podman", "uv", "poetry", "pixi", "sudo", "ssh", "shifter")
 PROFILERS = ("nsys", "ncu", "py-spy", "strace")
+WRAPPERS = {*TRANSPARENT, "env", "srun", *MPI, *environments.CONDAS, *OTHER_ENVIRONMENTS, *PROFILERS, "dsdoctor"}
+DEBUGPY_SWITCHES = ("--wait-for-client", "--log-to-stderr")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,10 @@ class Unwrapped:
     hides_environment: str = ""  # How it gives the command one that we cannot see.
 
 
+def is_wrapper(words: list[str]) -> bool:
+    return os.path.basename(words[0]) in WRAPPERS or _is_debugpy(words)
+
+
 def unwrap(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped | None:
     """If it is a wrapper, the command inside. `state` becomes that command's."""
     name, rest = os.path.basename(words[0]), words[1:]
@@ -55,10 +59,16 @@ def unwrap(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped | No
         while rest and rest[0].startswith("-"):
             rest = rest[2 if rest[0] in TRANSPARENT[name].split() else 1 :]
         return Unwrapped(rest[name in TAKE_ONE_OPERAND :], wrapping)
-    special: dict[str, Callable[[list[str], Wrapping, State], Unwrapped]] = {"env": _env, "srun": _srun}
-    if name in special:
-        return special[name](words, wrapping, state)
-    start = next((at for at, word in enumerate(words) if at and STARTS_A_JOB.fullmatch(os.path.basename(word))), None)
+    if name == "env":
+        return _env(words, wrapping, state)
+    if name == "srun":
+        return _srun(words, wrapping, state)
+    if _is_debugpy(words):
+        rest = words[3:]
+        while rest and rest[0].startswith("--"):
+            rest = rest[1 if rest[0] in DEBUGPY_SWITCHES else 2 :]
+        return Unwrapped([words[0], *rest], wrapping)
+    start = next((at for at, word in enumerate(words) if at and _starts_a_job(word)), None)
     if start is None:
         return None
     own, inner = words[:start], words[start:]
@@ -75,17 +85,13 @@ def unwrap(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped | No
     return Unwrapped(inner, wrapping) if name in PROFILERS or own[:2] == ["dsdoctor", "run"] else None
 
 
-def is_wrapper(name: str) -> bool:
-    return name in (
-        *TRANSPARENT,
-        "env",
-        "srun",
-        *MPI,
-        *environments.CONDAS,
-        *OTHER_ENVIRONMENTS,
-        *PROFILERS,
-        "dsdoctor",
-    )
+def _is_debugpy(words: list[str]) -> bool:
+    return words[1:3] == ["-m", "debugpy"] and bool(PYTHON.fullmatch(os.path.basename(words[0])))
+
+
+def _starts_a_job(word: str) -> bool:
+    name = os.path.basename(word)
+    return name in STARTERS or bool(PYTHON.fullmatch(name))
 
 
 def _value_after(words: list[str], *flags: str) -> str:
@@ -99,7 +105,10 @@ def _env(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped:
         if flag in ("-u", "--unset", "-C", "--chdir"):
             value = value if equals else "".join(rest[:1])
             rest = rest[not equals :]
-            state.unset(value) if "u" in flag else state.change_folder(value)
+            if "u" in flag:
+                state.unset(value)
+            else:
+                state.change_folder(value)
         elif flag in ("-", "-i", "--ignore-environment"):
             state.exported.clear()
         elif not flag.startswith("-"):
@@ -110,8 +119,8 @@ def _env(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped:
 def _srun(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped:
     options, inner = slurm.split_options(words[1:])
     # `srun $SRUN_ARGS python ...`, where those are not known.
-    start = next((at for at, word in enumerate(inner) if "⟪" not in word[:1] and not word.startswith("-")), 0)
-    if start and STARTS_A_JOB.fullmatch(os.path.basename(inner[start])):
+    start = next((at for at, word in enumerate(inner) if is_known(word[:1]) and not word.startswith("-")), 0)
+    if start and _starts_a_job(inner[start]):
         inner, options = inner[start:], {"nodes": "", "ntasks": "", **options}
     allocation = wrapping.allocation or slurm.allocate(options, state)
     nodes, tasks = slurm.shape(options, wrapping.allocation)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from dsdoctor.reading.files import Files
 from dsdoctor.reading.launchers import parse_command
 
 SETTINGS = re.compile(r"(?<![\w./-])[\w./-]{1,200}(?:\.json|\.ya?ml|hostfile)\b")
+MOST_FILES = 100
 
 
 def files_at_risk(words: list[str], files: Files) -> Iterator[str]:
@@ -24,8 +26,14 @@ def files_at_risk(words: list[str], files: Files) -> Iterator[str]:
         yield from (word for word in words[1:] if edits_in_place and os.path.isfile(files.path(word)))
     elif command.launcher == "python" and not any(word.startswith(("--deepspeed", "--ds_")) for word in words):
         try:
-            source = files.read(command.script, "Python file")
-        except (OSError, ValueError, UsageError):
-            source = " ".join(words)
-        if re.search(r"dump\(|\.write", source):
-            yield from SETTINGS.findall(f"{' '.join(words)} {source}")[:100]
+            writes, named = _writes_and_names(files.read(command.script, "Python file"))
+        except (OSError, UsageError):
+            writes, named = _writes_and_names(" ".join(words))
+        if writes:
+            yield from [*SETTINGS.findall(" ".join(words)), *named][:MOST_FILES]
+
+
+@functools.lru_cache(4)  # A loop runs the same program many times.
+def _writes_and_names(source: str) -> tuple[bool, list[str]]:
+    writes = "dump(" in source or ".write" in source
+    return writes, SETTINGS.findall(source)[:MOST_FILES] if writes else []

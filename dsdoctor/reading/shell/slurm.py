@@ -47,7 +47,7 @@ def split_options(words: list[str]) -> tuple[dict[str, str], list[str]]:
             name, value = SHORT.get(word[1:2], word[1:2]), word[2:].removeprefix("=")
             takes_next = not value and word[1:2] not in SHORT_SWITCHES
         if takes_next:
-            value, position = "".join(words[position:][:1]), position + 1
+            value, position = "".join(words[position : position + 1]), position + 1
         options[name] = value
     return options, words[position:]
 

@@ -1,0 +1,58 @@
+"""A script's statements, as tree-sitter finds them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tree_sitter import Node, Parser
+
+# People comment out a block with a here-document that has no command, which tree-sitter does not take.
+_BARE_DOCUMENT = re.compile(r"""(?<!\\\n)^(?=[ \t]*<<-? *["']?\w+["']?[ \t]*$)""", re.M)
+_ESCAPED_BLANK = re.compile(rb"(\\\\)|\\[ \t]")  # It takes one for a blank.
+# It has a grammar of its own for the inside of `[ ]`, which refuses some that bash takes.
+_INSIDE_A_TEST = re.compile(rb"""(?<=\[ )(?:"[^"\n]*"|'[^'\n]*'|\\.|[^\n"'\\;&|()`]){1,200}?(?= \](?:[\s;]|$))""")
+
+
+@functools.cache
+def _parser() -> Parser:
+    import tree_sitter
+    import tree_sitter_bash
+
+    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+
+
+class Script:
+    def __init__(self, text: str, file: str = "") -> None:
+        """`file` is empty for text that is not a file's."""
+        self.file = file
+        text = _BARE_DOCUMENT.sub(": ", text.rstrip().removesuffix("\\"))  # A last backslash continues nothing.
+        self._source = text.encode(errors="surrogateescape") + b"\n"
+        # A stand-in of the same length is parsed, and a statement's words are then taken from the source.
+        stand_in = _ESCAPED_BLANK.sub(lambda found: found[1] or b"__", self._source)
+        self.root = _parser().parse(stand_in).root_node
+        if self.root.has_error:
+            self.root = _parser().parse(_INSIDE_A_TEST.sub(lambda found: b"_" * len(found[0]), stand_in)).root_node
+
+    def text(self, node: Node | None) -> str:
+        return self._slice(node.start_byte, node.end_byte) if node else ""
+
+    def between(self, first: Node, last: Node) -> str:
+        return self._slice(first.end_byte, last.start_byte)
+
+    def after(self, child: Node, parent: Node) -> str:
+        return self._slice(child.end_byte, parent.end_byte)
+
+    def _slice(self, start: int, end: int) -> str:
+        return self._source[start:end].decode(errors="surrogateescape")
+
+
+def children(node: Node, *kinds: str) -> list[Node]:
+    return [each for each in node.children if each.type in kinds]
+
+
+def child(node: Node, *kinds: str) -> Node:
+    """Where a faulty script lacks it, the last stands in."""
+    return next((each for each in node.children if each.type in kinds), node.children[-1])
