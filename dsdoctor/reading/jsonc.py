@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 DEEPEST = 64
+_DECODER = json.JSONDecoder(strict=False)
 _TOKEN = re.compile(
     r"(?P<gap>[\s\ufeff]+|//[^\r\n]*|/\*.*?\*/)|[{}\[\]:,]"
     r'|(?P<plain>"(?:[^"\\\r\n]|\\[^\r\n])*"|-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null)',
@@ -87,7 +88,7 @@ class _Parser:
         if not (self.token and self.token["plain"] and (token := self._take())):
             raise self.expected("a value")
         try:
-            return Node(*token.span(), json.loads(token[0], strict=False))
+            return Node(*token.span(), _DECODER.decode(token[0]))
         except ValueError as error:
             raise Malformed(getattr(error, "msg", "a number is too long"), self._text, token.start()) from None
 

@@ -11,6 +11,7 @@ from dsdoctor.unknowns import is_known
 
 Declared = tuple[list[str], dict[str, Any]]
 ACTIONS = ("store", "append", "store_true", "store_false", "count")
+MOST_WORDS = 2000  # argparse takes quadratic time.
 
 
 class _Refused(Exception):
@@ -38,15 +39,18 @@ def copy_of(flags: list[str], given: dict[str | None, Any]) -> Declared | None:
 
 def refusal_of(declared: Sequence[Declared], words: Sequence[str], abbreviates: bool) -> str:
     """Not of flags that it lacks, which have findings of their own."""
+    if len(words) > MOST_WORDS:
+        return ""
+    are_known = is_known(words)
     mirror = _Mirror(add_help=False, allow_abbrev=abbreviates, conflict_handler="resolve")
     try:
         for flags, options in declared:
             is_the_launchers = any("rank" in flag for flag in flags)
-            dropped = ("type", "choices") * (not is_known(words)) + ("required",) * is_the_launchers
+            dropped = ("type", "choices") * (not are_known) + ("required",) * is_the_launchers
             mirror.add_argument(*flags, **{name: value for name, value in options.items() if name not in dropped})
         extra = mirror.parse_known_args(words)[1]
     except _Refused as refusal:
         return str(refusal).partition(" (choose from")[0]
     except (TypeError, ValueError, argparse.ArgumentError):
         return ""
-    return f"unrecognized argument {extra[0]!r}" if extra and is_known(words) else ""
+    return f"unrecognized argument {extra[0]!r}" if extra and are_known else ""
