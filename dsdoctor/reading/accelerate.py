@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dsdoctor.job import Location, Remark
+from dsdoctor.job import Location, Remark, lookup
+from dsdoctor.phrases import listing
 from dsdoctor.reading.config import key_lines
 from dsdoctor.reading.files import Files, why_unreadable
 from dsdoctor.reading.options import as_number
@@ -20,6 +22,8 @@ BELONG_IN_THE_CONFIG = (
     "gradient_accumulation_steps", "gradient_clipping", "zero_stage", "offload_optimizer_device",
     "offload_param_device", "offload_param_nvme_path", "offload_optimizer_nvme_path", "zero3_save_16bit_model",
 )  # fmt: skip
+ONLY_UNDER_DEEPSPEED_CONFIG = (*BELONG_IN_THE_CONFIG, "deepspeed_config_file", "deepspeed_hostfile", "zero3_init_flag")
+PRECISIONS = ("no", "fp8", "fp16", "bf16")
 
 
 @dataclass
@@ -78,7 +82,7 @@ def read_settings(flags: Mapping[str, str], env: Mapping[str, str], files: Files
     name = flags.get("config_file", default if files.exists(default) and "cpu" not in flags else None)
     settings = Settings()
     if name is not None:
-        _read_file(name, files, settings)
+        _read_file(name, files, settings, flags)
     settings.values.update(flags)
     for flag in KINDS.keys() & flags.keys():
         settings.values["distributed_type"] = KINDS[flag]
@@ -96,7 +100,7 @@ def read_settings(flags: Mapping[str, str], env: Mapping[str, str], files: Files
     return settings
 
 
-def _read_file(name: str, files: Files, settings: Settings) -> None:
+def _read_file(name: str, files: Files, settings: Settings, flags: Mapping[str, str]) -> None:
     settings.location, settings.is_complete = files.location(name), False
     try:
         text = files.read(name, "YAML file") if is_known(name) else name
@@ -119,7 +123,29 @@ def _read_file(name: str, files: Files, settings: Settings) -> None:
     settings.values = {str(key): value for key, value in merged.items() if isinstance(value, str | int | float | None)}
     if settings.values.get("distributed_type") is False:  # YAML's reading of NO.
         settings.values["distributed_type"] = "NO"
+    if isinstance(precision := settings.values.get("mixed_precision"), str):
+        settings.values["mixed_precision"] = precision.lower()
+    for key, text in _wrong_settings(data, flags):
+        settings.fault(text, key)
     settings.is_complete = True
+
+
+def _wrong_settings(data: Mapping[Any, Any], flags: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each key, with what is wrong. The slips of those who write the file themselves."""
+    kind, precision, devices = (data.get(key) for key in ("distributed_type", "mixed_precision", "gpu_ids"))
+    if isinstance(kind, str) and not re.fullmatch(r"[A-Z_]+", kind):
+        yield "distributed_type", f"distributed_type is {kind!r}, not a name in capitals such as DEEPSPEED"
+    for key in (key for key in ONLY_UNDER_DEEPSPEED_CONFIG if key in data):
+        yield key, f"{key} must be indented under deepspeed_config"
+    if kind != "DEEPSPEED":
+        return
+    is_used = "mixed_precision" not in flags and not lookup(data, "deepspeed_config.deepspeed_config_file")
+    if is_used and precision is False:
+        yield "mixed_precision", "mixed_precision reads as false; write 'no', with the quotes"
+    elif is_used and precision is not None and str(precision).lower() not in PRECISIONS:
+        yield "mixed_precision", f"mixed_precision is not one of {listing(PRECISIONS)}"
+    if "gpu_ids" not in flags and not isinstance(devices, str | None):
+        yield "gpu_ids", "gpu_ids must be text, such as '0' or '0,1', with the quotes"
 
 
 def config_from(settings: Settings) -> tuple[dict[str, Any], dict[str, int]]:

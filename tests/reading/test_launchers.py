@@ -83,6 +83,31 @@ def test_a_number_that_the_launcher_cannot_use(project, command, said):
     assert said in refusal.text
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "line", "said"),
+    [
+        ("DEEPSPEED", "deepspeed", 1, "in capitals"),
+        ("bf16", "no", 3, "with the quotes"),
+        ("bf16", "bfloat16", 3, "not one of"),
+        ("  zero_stage", "zero_stage", 5, "indented under deepspeed_config"),
+        ("mixed_precision: bf16", "gpu_ids: [0, 1]", 3, "must be text"),
+    ],
+)
+def test_a_slip_in_accelerates_yaml(project, old, new, line, said):
+    project.write("a.yaml", YAML.replace(old, new))
+    (refusal,) = project.job("accelerate launch --config_file a.yaml trainer.py").launch.refusals
+    assert (said in refusal.text, refusal.location.line) == (True, line)
+
+
+def test_what_accelerate_forgives_in_its_yaml(project):
+    project.write("a.yaml", YAML.replace("bf16", "BF16"))
+    job = project.job("accelerate launch --config_file a.yaml trainer.py")
+    assert (job.launch.refusals, job.config.get("bf16.enabled")) == ((), True)
+    project.write("a.yaml", YAML.replace("bf16", "no") + "gpu_ids: 0\n")
+    flags = "--mixed_precision bf16 --gpu_ids 0"
+    assert project.job(f"accelerate launch --config_file a.yaml {flags} trainer.py").launch.refusals == ()
+
+
 def test_settings_in_json_may_be_indented_with_tabs(project):
     project.write("a.json", json.dumps(yaml.safe_load(YAML), indent="\t"))
     job = project.job("accelerate launch --config_file a.json trainer.py")
