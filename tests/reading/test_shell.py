@@ -88,6 +88,7 @@ def test_any_text_is_read_or_refused(shared_project, pieces):
         "case a in a) X=1;& b) X=${X}2;;& c) X=no;; *) X=${X}3;; esac",
         "((A = 2, X = A * 4))",
         "X=1; unset -f X",
+        "X=$'a\\0b'$(echo -e 'c\\0d')",
         "<<COMMENT\ndeepspeed old.py\nCOMMENT\nX=1",
         "cat > c.json <<EOF && X=1\n{}\nEOF",
         "(mkdir -p made/inner); [ -d made ] && cd made/inner && X=${PWD##*/}",

@@ -99,7 +99,7 @@ class Shell:
                 self._control.subshell(lambda: self.run_text(text))
         finally:
             self._substitutions -= 1
-        return "".join(printed)
+        return "".join(printed).replace("\0", "")
 
     def _simple_command(self, text: str) -> Truth:
         succeeded: Truth = True

@@ -28,8 +28,8 @@ class Script:
     def __init__(self, text: str, file: str = "") -> None:
         """`file` is empty for text that is not a file's."""
         self.file = file
-        text = _BARE_DOCUMENT.sub(": ", text.rstrip().removesuffix("\\"))  # A last backslash continues nothing.
-        self._source = text.encode(errors="surrogateescape") + b"\n"
+        text = text.replace("\0", "").rstrip().removesuffix("\\")  # A last backslash continues nothing.
+        self._source = _BARE_DOCUMENT.sub(": ", text).encode(errors="surrogateescape") + b"\n"
         # A stand-in of the same length is parsed, and a statement's words are then taken from the source.
         stand_in = _ESCAPED_BLANK.sub(lambda found: found[1] or b"__", self._source)
         self.root = _parser().parse(stand_in).root_node

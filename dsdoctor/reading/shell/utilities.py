@@ -75,7 +75,7 @@ def _output(words: list[str], state: State) -> str | None:
             return (os.path.dirname(path.rstrip("/")) or ("/" if path.startswith("/") else ".")) + "\n"
         case ["basename", path, *suffix] if not path.startswith("-"):
             return os.path.basename(path.rstrip("/")).removesuffix("".join(suffix)) + "\n"
-        case ["realpath", path] | ["readlink", "-f", path] if "\0" not in path:
+        case ["realpath", path] | ["readlink", "-f", path]:
             return os.path.realpath(os.path.join(state.cwd, path)) + "\n"
         case ["expr", *terms] if all(re.fullmatch(r"-?\d+|[-+*/%()]", term) for term in terms):
             result = calculate(" ".join(terms), state)

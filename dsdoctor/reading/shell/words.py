@@ -121,7 +121,7 @@ class Expander:
             elif part[0] == '"':
                 yield from [Piece("", True)] if part == '""' else self._pieces(part[1:-1], '$`"\\\n')
             else:
-                yield Piece(unescape(part[2:-1]) if part[0] == "$" else part[1:-1], True)
+                yield Piece(unescape(part[2:-1]).partition("\0")[0] if part[0] == "$" else part[1:-1], True)
 
     def _expansion(self, part: str, quoted: bool) -> Iterator[Piece]:
         values: list[str] | Iterator[Piece]
