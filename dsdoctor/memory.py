@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dsdoctor.facts import Facts, Model
+from dsdoctor.job import Config, Job
 from dsdoctor.knowledge.config import OFFLOADS, offload_device, precision, stage
 from dsdoctor.ranks import ranks_per_node, used_devices, world_size
 
+ADAM_STATE = 8  # Bytes for each parameter.
 MODES = ((0, "", ""), (1, "", ""), (2, "", ""), (2, "cpu", ""), (3, "", ""), (3, "cpu", ""), (3, "cpu", "cpu"))
 
 
@@ -52,21 +54,24 @@ def estimates(facts: Facts) -> tuple[Estimate, ...]:
     return tuple(_estimate(facts, model, mode, mode == own) for mode in modes)
 
 
+def _is_fp32(config: Config | None) -> bool:
+    """With "auto", or with no config, it may be half precision."""
+    return bool(config and config.filled and precision(config.filled) == "fp32" and "auto" not in str(config.written))
+
+
+def _may_lack_adam(job: Job) -> bool:
+    """Where the config names no optimizer, the Trainer's and accelerate's is Adam, and a script's may be any."""
+    if not job.config:
+        return False
+    kind = job.config.get("optimizer.type")
+    return job.framework == "script" if kind is None else "adam" not in str(kind).lower()
+
+
 def _estimate(facts: Facts, model: Model, mode: tuple[int, str, str], is_the_jobs: bool) -> Estimate:
     job, (level, optimizer_on, weights_on) = facts.job, mode
     local = ranks_per_node(facts) or 1
     world = world_size(facts) or local
-    # With "auto", or with no config, it may be half precision.
-    is_full = (
-        job.config
-        and job.config.filled
-        and precision(job.config.filled) == "fp32"
-        and "auto" not in str(job.config.written)
-    )
-    width = 4 if is_full else 2
-    is_adam = (
-        not job.config or "adam" in str(job.config.get("optimizer.type", "adam" * (job.framework != "script"))).lower()
-    )
+    width, master = (4, 0) if _is_fp32(job.config) else (2, 4)  # Bytes for a weight, and for its 32-bit copy.
 
     def totals(gradients: int, optimizer: int, gathered: int) -> tuple[int, int]:
         """Per rank: on its device, and offloaded to its host."""
@@ -78,10 +83,10 @@ def _estimate(facts: Facts, model: Model, mode: tuple[int, str, str], is_the_job
         device, host = (sum(size for size, place in parts if place == where) for where in ("", "cpu"))
         return int(device * model.parameters) + gathered * (level == 3), int(host * model.parameters)
 
-    master = 4 * (not is_full)
     # As in DeepSpeed's estimators, gradients are reckoned in 32 bits.
-    usual = totals(4, master + 8, 4 * model.largest_tensor)
-    least = totals(0, 0, 0) if job.trains_part else totals(width, master + 8 * is_adam, 0)
+    usual = totals(4, master + ADAM_STATE, 4 * model.largest_tensor)
+    least_state = master + (0 if _may_lack_adam(job) else ADAM_STATE)
+    least = totals(0, 0, 0) if job.trains_part else totals(width, least_state, 0)
     on_cpu = facts.deepspeed and facts.deepspeed.accelerator == "cpu" and not (job.elsewhere or job.is_static)
     (per_gpu, per_host), (least_per_gpu, least_per_host) = (
         (0, (device + host) * local) if on_cpu else (device, host * local) for device, host in (usual, least)

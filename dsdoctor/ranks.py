@@ -23,8 +23,7 @@ def ranks_per_node(facts: Facts) -> int | None:
         return min(job.ranks, gpus or job.ranks)
     if job.is_static or job.elsewhere or (launch and not launch.one_per_device):
         return None
-    counts_slots = launch and launch.launcher == "deepspeed" and facts.deepspeed
-    devices = gpus or (facts.deepspeed.slots if counts_slots and facts.deepspeed else None)
+    devices = gpus or (facts.deepspeed.slots if facts.deepspeed and launch and launch.launcher == "deepspeed" else None)
     return devices and max(1, devices - (launch.excluded if launch else 0))
 
 
