@@ -1,4 +1,6 @@
+import ast
 import textwrap
+from unittest.mock import Mock
 
 import pytest
 from jobs import CONFIG, TRAIN, TRAINER
@@ -84,11 +86,13 @@ def test_a_script_in_another_encoding_is_read(project):
     assert project.job("deepspeed main.py").config.written == CONFIG
 
 
-def test_launches_that_share_a_script_each_get_their_own_values(project):
+def test_launches_that_share_a_script_parse_it_once_and_each_get_their_own_values(project, monkeypatch):
+    monkeypatch.setattr(ast, "parse", parse := Mock(wraps=ast.parse))
     project.write("pkg.py", HEAD + "deepspeed.initialize(config={'zero_optimization': {'stage': args.stage}})")
     project.write("main.py", "import pkg")
     plans = project.plans(text="for n in 1 2 3; do deepspeed main.py --stage $n; done")
     assert [plan.job.config.get("zero_optimization.stage") for plan in plans] == [1, 2, 3]
+    assert parse.call_count == 2
 
 
 def test_loader_workers(project):
