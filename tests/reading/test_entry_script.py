@@ -1,4 +1,6 @@
+import ast
 import textwrap
+from unittest.mock import Mock
 
 import pytest
 from jobs import CONFIG, TRAIN, TRAINER
@@ -76,6 +78,21 @@ def test_the_projects_own_modules_are_followed(project):
     project.write("pkg/__init__.py", "")
     project.write("pkg/loop.py", "import transformers\ndef train():\n    transformers.Trainer()")
     assert read(project, "from pkg.loop import train\ntrain()", head="").framework == "trainer"
+
+
+def test_a_script_in_another_encoding_is_read(project):
+    source = "# coding: gbk\n# 训练\nimport deepspeed\ndeepspeed.initialize(config='ds.json')"
+    (project.folder / "main.py").write_bytes(source.encode("gbk"))
+    assert project.job("deepspeed main.py").config.written == CONFIG
+
+
+def test_launches_that_share_a_script_parse_it_once_and_each_get_their_own_values(project, monkeypatch):
+    monkeypatch.setattr(ast, "parse", parse := Mock(wraps=ast.parse))
+    project.write("pkg.py", HEAD + "deepspeed.initialize(config={'zero_optimization': {'stage': args.stage}})")
+    project.write("main.py", "import pkg")
+    plans = project.plans(text="for n in 1 2 3; do deepspeed main.py --stage $n; done")
+    assert [plan.job.config.get("zero_optimization.stage") for plan in plans] == [1, 2, 3]
+    assert parse.call_count == 2
 
 
 def test_loader_workers(project):
