@@ -75,6 +75,14 @@ def steps_without_a_compiler(lab):
     return works(lab, ["env", "CXX=/bin/false", f"TORCH_EXTENSIONS_DIR={lab.folder}/empty", *lab.job("step")])
 
 
+def built(lab):
+    result = lab.build_ops("--ops", "cpu_adam", "--no-cache", timeout=1200)
+    if result.status == 2 and "DS_ACCELERATOR" not in lab.env:  # With a CUDA torch, it asks which machine is meant.
+        lab.env["DS_ACCELERATOR"] = "cpu"
+        return built(lab)
+    return result
+
+
 def compare(lab):
     """Each of dsdoctor's answers, with the real outcome."""
     training = lab.check("--deep", timeout=1200)
@@ -82,7 +90,7 @@ def compare(lab):
     ops = lab.check("--deep", "--ops", "cpu_adam", timeout=1200) if training.status else training
     yield ops, works(lab, lab.job("step"))
     yield training, trains(lab)
-    yield lab.build_ops("--ops", "cpu_adam", "--no-cache", timeout=1200), steps_without_a_compiler(lab)
+    yield built(lab), steps_without_a_compiler(lab)
 
 
 def agrees(result, real):
@@ -101,7 +109,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             compared = list(compare(install(pair, Path(folder))))
         for result, _ in compared:
-            print(repr(result), *(fix["commands"] for fix in result.findings[0]["fixes"]), sep="\n", file=sys.stderr)
+            print(repr(result), file=sys.stderr)
         print("| " + " | ".join([*pair[:3], *(cell(*each) for each in compared)]) + " |", flush=True)
         wrong += sum(not agrees(*each) for each in compared)
     return bool(wrong)

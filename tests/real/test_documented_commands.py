@@ -13,7 +13,7 @@ from lab import DATA, DSDOCTOR
 ACROSS_NODES = "--hostfile|--slurm"
 WITH_CUDA = "build-ops --arch"
 DOWNLOADS = "install(?!.*--emit)"
-SLOW = "smoke|--deep$|build-ops --ops all"
+SLOW = "smoke|--deep$|build-ops (--ops all|--wheel)"
 # Each of the others must exit 0.
 EXPECTED = {
     r"explain (?!ops\.)": (1, "toolchain.cxx-missing"),
@@ -57,11 +57,12 @@ def assert_does_as_documented(place, line, wrapper=(), **options):
 
 def test_on_one_machine(cached):
     lab = furnish(cached)
-    lab.warm_cache()
     lab.must(["sh", "-c", "dsdoctor check --format json | tee yesterday.json > today.json"])
     elsewhere = matching("|".join((ACROSS_NODES, WITH_CUDA, DOWNLOADS, SLOW)))
-    # `vscode` writes the file that a later `check` reads, so the order is the manual's.
-    for line in (line for line in manual.commands() if line not in elsewhere):
+    # `vscode` writes the file that a later `check` reads, so the order is the manual's. But `run` is to find its ops.
+    for line in sorted(
+        (line for line in manual.commands() if line not in elsewhere), key=lambda line: "--remove" in line
+    ):
         assert_does_as_documented(lab, line)
     (example,) = manual.blocks(manual.ROOT / "docs/python.md", "python")
     lab.must([sys.executable, "-c", f"{example}\nassert report.verdict is dsdoctor.Verdict.READY"])
@@ -70,7 +71,8 @@ def test_on_one_machine(cached):
 @pytest.mark.thorough
 @pytest.mark.parametrize("line", [line for line in matching(SLOW) if line not in matching(ACROSS_NODES)])
 def test_those_that_compile_or_train(cached, line):
-    cached.warm_cache()
+    if "smoke" in line:
+        cached.build_ops().assert_ready()
     assert_does_as_documented(furnish(cached), line, timeout=1500)
 
 

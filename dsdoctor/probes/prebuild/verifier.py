@@ -31,10 +31,14 @@ class Verifier:
 
 @contextlib.contextmanager
 def triton_hidden_without_a_gpu() -> Iterator[None]:
-    """Many releases cannot be imported on a build node if triton is installed, because they then ask for the GPU."""
+    """Many releases cannot be imported on a build node if triton is installed, because they then ask for the GPU.
+
+    A job on the CPU would fail in the same way, so for that nothing is hidden.
+    """
     import torch
 
-    hidden = not torch.cuda.is_available() and sys.modules.setdefault("triton", None) is None  # type: ignore[arg-type]
+    is_for_gpus = (torch.version.cuda or torch.version.hip) and os.environ.get("DS_ACCELERATOR") != "cpu"
+    hidden = is_for_gpus and not torch.cuda.is_available() and sys.modules.setdefault("triton", None) is None  # type: ignore[arg-type]
     try:
         yield
     finally:
