@@ -7,17 +7,10 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from dsdoctor.job import Launch
-from dsdoctor.knowledge.launchers import DEFAULT_PORT, FLAGS, PORT_FLAG, RANKS_FLAG
+from dsdoctor.knowledge.launchers import ABOUT_NODES, ABOUT_RANKS, DEFAULT_PORT, FLAGS, port_flag, ranks_flag
 from dsdoctor.reading.launch import Started
 from dsdoctor.reading.launchers import full_flag
 from dsdoctor.unknowns import is_known
-
-ABOUT_NODES = (
-    "hostfile", "num_nodes", "nnodes", "node_rank", "master_addr", "launcher", "launcher_args", "force_multi", "no_ssh",
-    "rdzv_backend", "rdzv_endpoint", "rdzv_id", "rdzv_conf", "num_machines", "machine_rank", "main_process_ip",
-    "deepspeed_hostfile", "deepspeed_multinode_launcher", "include", "exclude",
-)  # fmt: skip
-ABOUT_RANKS = ("num_gpus", "num_accelerators", "nproc_per_node", "num_processes")
 
 
 @dataclass
@@ -86,11 +79,11 @@ def _scale(local: Local, started: Started, ranks: int) -> None:
         local.drop("include", "exclude")
         if len(chosen) >= ranks:
             return local.set("--include", "localhost:" + ",".join(map(str, chosen[:ranks])))
-    local.set(RANKS_FLAG.get(local.launcher, "--nproc_per_node"), ranks)
+    local.set(ranks_flag(local.launcher), ranks)
 
 
 def _choose_port(local: Local, launch: Launch, taken: Collection[int | None]) -> None:
-    flag = PORT_FLAG.get(local.launcher, "--master_port")
+    flag = port_flag(local.launcher)
     names = {local.name_of(words) for words in local.flags}
     if "standalone" in names or ("rdzv_backend" in names and launch.flags["rdzv_backend"] != "static"):
         return  # It finds a free port, or shares a store.

@@ -42,6 +42,8 @@ HAS_SHM_COMM_FROM = "0.14.2"
 AVOIDS_PRIVATE_TORCH_NAMES_FROM = "0.14.4"  # Those of torch.distributed.elastic.
 # Earlier releases do not ask whether the device has the precision.
 REFUSES_PRECISION_FROM = {"fp16": "0.13.0", "bf16": "0.16.0"}
+# To a script's parser, by `add_config_arguments`.
+ADDED_BY_DEEPSPEED = ("--deepspeed", "--deepspeed_config", "--deepscale", "--deepscale_config")
 SPARSE_ATTENTION_NEEDS = "torch 1.x and triton 1.0.0"
 JIT_CACHE_VARIABLE, TRITON_CACHE_VARIABLE = "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR"
 # torch is built for numpy 1 before the first, and imports what only an old setuptools has before the second.

@@ -18,6 +18,7 @@ MODULES = {
 MAIN_MODULES = {launcher: module for module, launcher in reversed(MODULES.items())}  # The first of each.
 # Programs that start their own ranks and run the Hugging Face Trainer.
 FRONT_ENDS = ("llamafactory-cli", "lmf", "axolotl", "trl", "swift", "xtuner")
+TRAINS_NOTHING = ("export", "preprocess", "merge-lora", "env", "vllm-serve")  # Their other commands.
 # The package and the files that declare each launcher's flags.
 SOURCES = {
     "deepspeed": ("deepspeed", "launcher/runner.py"),
@@ -72,8 +73,12 @@ OFTEN_MISPLACED = (
     "num_gpus", "num_nodes", "master_port", "master_addr", "include", "exclude", "hostfile", "nproc_per_node", "nnodes",
     "node_rank", "num_processes", "num_machines", "main_process_port",
 )  # fmt: skip
-RANKS_FLAG = {"deepspeed": "--num_gpus", "accelerate": "--num_processes"}
-PORT_FLAG = {"accelerate": "--main_process_port"}
+ABOUT_NODES = (
+    "hostfile", "num_nodes", "nnodes", "node_rank", "master_addr", "launcher", "launcher_args", "force_multi", "no_ssh",
+    "rdzv_backend", "rdzv_endpoint", "rdzv_id", "rdzv_conf", "num_machines", "machine_rank", "main_process_ip",
+    "deepspeed_hostfile", "deepspeed_multinode_launcher", "include", "exclude",
+)  # fmt: skip
+ABOUT_RANKS = ("num_gpus", "num_accelerators", "nproc_per_node", "num_processes")
 DASHES_RANK_FLAG_FROM = "2"  # The release of torch whose launcher passes --local-rank in place of --local_rank.
 # The deepspeed launcher does not compare included slots with the devices in these releases.
 SLOTS_UNCHECKED = ("0.15.2", "0.19.7")
@@ -92,11 +97,11 @@ def package_of(program: str) -> str:
 
 
 def ranks_flag(launcher: str) -> str:
-    return RANKS_FLAG.get(launcher, "--nproc_per_node")
+    return {"deepspeed": "--num_gpus", "accelerate": "--num_processes"}.get(launcher, "--nproc_per_node")
 
 
 def port_flag(launcher: str) -> str:
-    return PORT_FLAG.get(launcher, "--master_port")
+    return "--main_process_port" if launcher == "accelerate" else "--master_port"
 
 
 def uses_pdsh(flags: Mapping[str, str]) -> bool:

@@ -10,20 +10,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dsdoctor.job import Location, Remark, lookup
+from dsdoctor.knowledge.accelerate import BELONG_IN_THE_CONFIG, KINDS, ONLY_UNDER_DEEPSPEED_CONFIG, PRECISIONS
 from dsdoctor.phrases import listing
 from dsdoctor.reading.config import key_lines
 from dsdoctor.reading.files import Files, why_unreadable
 from dsdoctor.reading.options import as_number
 from dsdoctor.unknowns import is_known
-
-KINDS = {"use_deepspeed": "DEEPSPEED", "multi_gpu": "MULTI_GPU", "use_fsdp": "FSDP", "cpu": "NO"}
-# With deepspeed_config_file, accelerate raises on these, in a message that calls them ignored.
-BELONG_IN_THE_CONFIG = (
-    "gradient_accumulation_steps", "gradient_clipping", "zero_stage", "offload_optimizer_device",
-    "offload_param_device", "offload_param_nvme_path", "offload_optimizer_nvme_path", "zero3_save_16bit_model",
-)  # fmt: skip
-ONLY_UNDER_DEEPSPEED_CONFIG = (*BELONG_IN_THE_CONFIG, "deepspeed_config_file", "deepspeed_hostfile", "zero3_init_flag")
-PRECISIONS = ("no", "fp8", "fp16", "bf16")
 
 
 @dataclass

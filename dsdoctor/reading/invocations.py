@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Location
-from dsdoctor.knowledge.launchers import FRONT_ENDS
+from dsdoctor.knowledge.launchers import FRONT_ENDS, TRAINS_NOTHING
 from dsdoctor.reading.files import Files, why_unreadable
 from dsdoctor.reading.launchers import Command, parse_command
 from dsdoctor.reading.shell import slurm
@@ -21,7 +21,6 @@ from dsdoctor.reading.shell.wrappers import Wrapping
 from dsdoctor.redact import Redactor
 
 MOST_LAUNCHES = 32
-TRAINS_NOTHING = ("export", "preprocess", "merge-lora", "env", "vllm-serve")  # After a front end.
 
 
 class Found(NamedTuple):

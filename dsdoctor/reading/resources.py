@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from dsdoctor.job import Hostfile, Launch, Remark
-from dsdoctor.knowledge.launchers import DEFAULT_PORT, NUMBERS, PORT_FLAG, RANK_VARIABLES
+from dsdoctor.knowledge.launchers import DEFAULT_PORT, NUMBERS, RANK_VARIABLES, port_flag
 from dsdoctor.reading.accelerate import Settings
 from dsdoctor.reading.hostfile import is_this_machine
 from dsdoctor.unknowns import is_known, whole_number
@@ -28,7 +28,7 @@ def wrong_number(launch: Launch) -> str:
         value = launch.flags.get(name, "0")
         if is_known(value) and whole_number(value) is None:
             return f"--{name} is {value!r}, not a number{EMPTY_VARIABLE}"
-    flag = PORT_FLAG.get(launch.launcher, "--master_port")
+    flag = port_flag(launch.launcher)
     port = whole_number(launch.flags.get(flag[2:])) or 0
     is_used = "standalone" not in launch.flags and "rdzv_endpoint" not in launch.flags
     return f"{flag} is {port}, and ports end at {HIGHEST_PORT}" if is_used and port > HIGHEST_PORT else ""

@@ -73,21 +73,17 @@ def fetch_conda_prefix(wanted: CondaPrefix, runner: Runner, journal: Journal) ->
 
 def _channel(runner: Runner) -> str:
     """The user's mirror of conda-forge, if .condarc names one."""
-    from dsdoctor.reading.accelerate import read_yaml
+    import yaml
 
+    file = runner.env.get("CONDARC") or os.path.join(runner.env.get("HOME", "/"), ".condarc")
     try:
-        settings = (
-            read_yaml(procfs.read(runner.env.get("CONDARC") or os.path.join(runner.env.get("HOME", "/"), ".condarc")))[
-                0
-            ]
-            or {}
-        )
+        settings = yaml.safe_load(procfs.read(file)) or {}
         mirror = (
             runner.env.get("CONDA_CHANNEL_ALIAS")
             or settings.get("custom_channels", {}).get("conda-forge")
             or settings.get("channel_alias")
         )
-    except (ValueError, AttributeError):
+    except (yaml.YAMLError, ValueError, AttributeError):
         mirror = None
     return f"{str(mirror).rstrip('/')}/conda-forge" if mirror else "conda-forge"
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dsdoctor.job import Location
+from dsdoctor.knowledge.deepspeed import ADDED_BY_DEEPSPEED
 from dsdoctor.reading.entry.mirror import Declared, copy_of, refusal_of
 from dsdoctor.reading.entry.module import Call, Module
 from dsdoctor.reading.entry.values import UNKNOWN, Imported, Resolver, is_plain
 from dsdoctor.reading.options import Options, normalized
 
-ADDED_BY_DEEPSPEED = ("--deepspeed", "--deepspeed_config", "--deepscale", "--deepscale_config")
 GROUPS = ("add_argument_group", "add_mutually_exclusive_group")
 METHODS = ("add_argument", "parse_args", "error", "exit", "print_help", "print_usage", "set_defaults", *GROUPS)
 OTHER_KINDS = {"hydra.main": "hydra", "click.command": "click"}
