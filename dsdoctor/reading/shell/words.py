@@ -23,6 +23,7 @@ _PARAMETER = re.compile(
 )
 _LITERAL = re.compile(r"""[^\\'"`$]+""")
 _RANGE = re.compile(r"(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.-?(\d{1,9}))?")
+_LETTERS = re.compile(r"([A-Za-z])\.\.([A-Za-z])(?:\.\.-?(\d{1,9}))?")
 _INERT = re.compile(r"[\w./:,=+@%-]*")  # Most words, in which nothing expands.
 _ESCAPES = dict(zip("abfvntre\\'\"", "\a\b\f\v\n\t\r\x1b\\'\"", strict=True))
 
@@ -45,6 +46,20 @@ def unescape(text: str) -> str:
         return chr(min(number, 0x10FFFF)) if code[0] in "uU" else os.fsdecode(bytes([number]))
 
     return re.sub(r"\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{1,4}|U[0-9a-fA-F]{1,8}|[^89])", character, text)
+
+
+def _between_braces(word: str, opening: int) -> tuple[list[str], int]:
+    """The parts between its own commas, and where the word goes on. No parts if it is never closed."""
+    parts, depth, start, position = [], 0, opening + 1, opening
+    while position < len(word):
+        depth += {"{": 1, "}": -1}.get(word[position], 0)
+        if depth == 0 or (depth == 1 and word[position] == ","):
+            parts.append(word[start:position])
+            start = position + 1
+        if depth == 0:
+            return parts, start
+        position = lexer.after(word, position)
+    return [], position
 
 
 class Expander:
@@ -78,30 +93,24 @@ class Expander:
         position = 0 if "{" in word else len(word)
         while position < len(word):
             if word[position] == "{":
-                inside, rest = lexer.partition(word[position + 1 :], "}")
-                choices = self._choices(inside) if rest is not None and "{" not in inside.replace("${", "") else None
-                if choices:
+                parts, end = _between_braces(word, position)
+                self._state.budget.spend((end - position) // 20)
+                if choices := self._range(parts[0]) if len(parts) == 1 else parts:
                     for choice in choices:
-                        yield from self._braces(f"{word[:position]}{choice}{rest}")
+                        yield from self._braces(f"{word[:position]}{choice}{word[end:]}")
                     return
-                self._state.budget.spend(len(inside) // 20)
             position = lexer.after(word, position)
         yield word
 
-    def _choices(self, inside: str) -> list[str]:
-        if ends := _RANGE.fullmatch(inside):
-            first, last, width = int(ends[1]), int(ends[2]), len(ends[1]) if ends[1].startswith("0") else 0
-            sign = 1 if first <= last else -1
-            numbers = range(first, last + sign, sign * (int(ends[3] or 1) or 1))
-            self._state.budget.spend(len(numbers))
-            return [str(number).zfill(width) for number in numbers]
-        choices: list[str] = []
-        rest: str | None = inside
-        while rest is not None:
-            self._state.budget.spend(1 + len(rest) // 1000)
-            choice, rest = lexer.partition(rest, ",")
-            choices.append(choice)
-        return choices if len(choices) > 1 else []
+    def _range(self, inside: str) -> list[str]:
+        if not (ends := _RANGE.fullmatch(inside) or _LETTERS.fullmatch(inside)):
+            return []
+        are_letters = ends.re is _LETTERS
+        first, last = (ord(end) if are_letters else int(end) for end in ends.group(1, 2))
+        sign, width = 1 if first <= last else -1, len(ends[1]) if ends[1].startswith("0") else 0
+        numbers = range(first, last + sign, sign * (int(ends[3] or 1) or 1))
+        self._state.budget.spend(len(numbers))
+        return [chr(number) if are_letters else str(number).zfill(width) for number in numbers]
 
     def _pieces(self, text: str, escapable: str = "") -> Iterator[Piece]:
         """`escapable` is given between double quotes and in a here-document."""
