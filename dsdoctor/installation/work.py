@@ -7,7 +7,9 @@ import json
 import os
 import tempfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 from dsdoctor import actions, env_file, locations
 from dsdoctor.advice import with_fixes
@@ -35,6 +37,7 @@ from dsdoctor.smoketest.api import smoke
 from dsdoctor.versions import between, major_minor
 
 PYTHON_DOWNLOAD = 40 << 20
+IMPORTED_BY_A_FIRST_STEP = "torch._dynamo, torch._inductor.compile_fx, networkx"
 ANY_ARCH = "8.0"  # For trying the toolchain, where no GPU was named. Every toolkit that we know has it.
 
 
@@ -153,8 +156,7 @@ class Installation:
             prepared.add(self._start_venv, f"make a venv at {self.new_venv}, from {self.facts.target.python}")
         if build == "cpu" and "+" not in str(change.resolution.versions.get("torch", "+")):
             step.why += "\nNo index has its CPU build, so PyPI's is used, which runs on the CPU too."
-        prepared.add(change.make, *change.lines, download=change.download)
-        prepared.add(self._write_bytecode)
+        prepared.add(partial(self._make, change), *change.lines, download=change.download)
         return prepared
 
     def _start_venv(self, runner: Runner, journal: Journal) -> None:
@@ -162,14 +164,16 @@ class Installation:
         journal.guard([self.new_venv])
         self._make_venv(self.new_venv, runner)
 
-    def _write_bytecode(self, runner: Runner, _: Journal) -> None:
+    def _make(self, change: packages.Change, runner: Runner, journal: Journal) -> None:
+        with ThreadPoolExecutor(1) as pool:  # Building DeepSpeed takes one core.
+            change.make(runner, journal, lambda: pool.submit(self._write_bytecode, runner, IMPORTED_BY_A_FIRST_STEP))
+            self._write_bytecode(runner, "deepspeed, deepspeed.launcher.launch, torch.utils.cpp_extension")
+
+    def _write_bytecode(self, runner: Runner, modules: str) -> None:
         """uv writes none, nor do probes, which would then compile all that they import each time."""
-        with contextlib.suppress(Obstacle):  # The check that follows says why.
-            replace(runner, cwd="/").run(
-                [self._python, "-c", "import deepspeed, torch.utils.cpp_extension"],
-                {"PYTHONDONTWRITEBYTECODE": ""},
-                quiet=True,
-            )
+        with contextlib.suppress(Obstacle):  # The check that follows says why, if it matters.
+            command = [self._python, "-c", f"import {modules}"]
+            replace(runner, cwd="/").run(command, {"PYTHONDONTWRITEBYTECODE": ""}, quiet=True)
 
     def _variables(self) -> Prepared:
         env, wanted = self.session.env, list[actions.Action]()

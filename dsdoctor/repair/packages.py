@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
@@ -47,7 +47,7 @@ class Change:
         sizes = [self.resolution.sizes.get(name) for name, version in self.resolution.versions.items() if version]
         return None if None in sizes else sum(filter(None, sizes))
 
-    def make(self, runner: Runner, journal: Journal) -> None:
+    def make(self, runner: Runner, journal: Journal, before_deepspeed: Callable[[], object] = lambda: None) -> None:
         versions, installer = self.resolution.versions, _installer(self.kind, self.environment, runner)
         journal.guard_packages(self.environment, [str(canonicalize_name(name)) for name in versions])
         if self.kind == "conda":
@@ -62,6 +62,7 @@ class Change:
             installer.remove(gone)
         if pins:
             installer.install(pins, self.index)
+        before_deepspeed()
         if builds_deepspeed:
             self._build_deepspeed(installer, str(versions["deepspeed"]))
 
