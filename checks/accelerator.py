@@ -33,6 +33,21 @@ def choice(facts: Facts, job: Job, torch: Torch, deepspeed: DeepSpeed) -> Iterat
         yield ok(f"ROCm {torch.hip} as cuda ({why})" if torch.hip and name == "cuda" else f"{name} ({why})")
 
 
+@check("accelerator.cpu-count", "accelerator.numactl-missing", on_node=True)
+def cpu_count(job: Job, deepspeed: DeepSpeed) -> Iterator[Finding]:
+    """On the CPU accelerator, DeepSpeed can count its devices."""
+    launch = job.launch
+    if deepspeed.slots == 0 and job.trains:
+        # Ranks seldom ask, and nor does a launcher that has a hostfile.
+        asks = launch.launcher == "deepspeed" and not job.hostfile if launch else not job.is_described
+        summary = (
+            f"DeepSpeed {deepspeed.version} counts CPU devices with numactl, which is missing or fails here, "
+            f"so {'its launcher stops' if asks else 'a job that asks for that count stops'}."
+        )
+        values = {"ranks": str((launch and launch.ranks_per_node) or 1)}
+        yield problem(fail_if(asks), "accelerator.numactl-missing", summary, values=values)
+
+
 @check("accelerator.gpu-access", *NO_GPU_CAUSES, on_node=True)
 def gpu_access(facts: Facts, job: Job, torch: Torch, machine: Machine) -> Iterator[Finding]:
     """Where the machine has GPUs, torch reaches them; if not, the cause."""

@@ -24,7 +24,7 @@ def ranks_per_node(facts: Facts) -> int | None:
     if job.is_static or job.elsewhere or (launch and not launch.one_per_device):
         return None
     devices = gpus or (facts.deepspeed.slots if facts.deepspeed and launch and launch.launcher == "deepspeed" else None)
-    return devices and max(1, devices - (launch.excluded if launch else 0))
+    return max(1, devices - (launch.excluded if launch else 0)) if devices else None
 
 
 def world_size(facts: Facts) -> int | None:

@@ -16,6 +16,7 @@ from ._fixes import by_choice, manual, safe
 from ._pip import torch_for_gpus, upgrade_deepspeed
 from ._precompiling import precompile
 from ._shared import USE_THE_CPU
+from ._system_packages import system_packages
 
 
 def _is_amd(here: Situation) -> bool:
@@ -216,3 +217,13 @@ def socket_interface(here: Situation) -> Iterator[Fix]:
         "ip -brief address",
         export(variable, "INTERFACE"),
     )
+
+
+@recipe("accelerator.numactl-missing")
+def numactl_missing(here: Situation) -> Iterator[Fix | None]:
+    """On the CPU, DeepSpeed takes each NUMA node for a device, and asks numactl for them.
+
+    Releases before 0.16 stop if that program is missing or fails, unless LOCAL_SIZE gives the number.
+    """
+    yield safe("Give the number of ranks on this machine", export("LOCAL_SIZE", here["ranks"] or "1"))
+    yield system_packages(here, "numactl", "numactl", "numactl")

@@ -95,7 +95,7 @@ class DeepSpeed:
     has_gpu: bool = False
     bf16: bool | None = None
     fp16: bool | None = None
-    slots: int | None = None  # The devices that its launcher counts on the CPU accelerator.
+    slots: int | None = None  # The devices that its launcher counts on the CPU accelerator; 0 if it cannot.
     creates_triton_cache: bool = False
 
 

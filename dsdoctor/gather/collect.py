@@ -226,4 +226,4 @@ def _is_reusable(stack: dict[str, Any], is_static: bool) -> bool:
     failures = [op["failures"] for op in stack.get("ops", ())]
     failures += (each["failure"] for each in stack["companions"].values())
     failures += map(stack.get("config_trial", {}).get, ("failure", "rejections"))
-    return not any(failures) and not stack["torch"]["numpy_failure"]
+    return not any(failures) and stack["deepspeed"]["slots"] != 0 and not stack["torch"]["numpy_failure"]

@@ -70,7 +70,7 @@ INCOMPATIBILITIES = (
     Incompatibility("torch", "2.14", None, "0", "0.19.5"),  # C++17.
     Incompatibility("torch", "0", "2.5", "0.17.5", "0.17.6"),
     Incompatibility("torch", "0", "2.4", "0.18.7", "0.19.8"),
-    Incompatibility("torch", "0", "2", "0.15.3", None),
+    Incompatibility("torch", "0", "2.3", "0.15.3", "0.15.4"),  # torch.compiler.is_compiling.
     Incompatibility("triton", "3.2", None, "0.10.0", "0.16.4"),  # Only where no GPU is visible.
     Incompatibility("python", "3.14", None, "0", "0.18.6"),
     Incompatibility("python", "0", "3.10", "0.19.2", "0.19.3"),

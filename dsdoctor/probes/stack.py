@@ -109,7 +109,7 @@ def report_deepspeed(deepspeed: Any, scratch: str) -> bool:
             "has_gpu": has_gpu,
             "bf16": attempt("bf16", lambda: bool(accelerator.is_bf16_supported()))[0],
             "fp16": attempt("fp16", lambda: bool(accelerator.is_fp16_supported()))[0],
-            "slots": attempt("slots", accelerator.device_count)[0] if accelerator._name == "cpu" else None,
+            "slots": (attempt("slots", accelerator.device_count)[0] or 0) if accelerator._name == "cpu" else None,
             "creates_triton_cache": any(name.startswith("triton_") for name in os.listdir(scratch)),
         }
     )

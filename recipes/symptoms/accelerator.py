@@ -103,6 +103,12 @@ SYMPTOMS = [
         weight=Weight.LAST_RESORT,
         explains=["log.cuda-error", "log.nccl-error"],
     ),
+    symptom(
+        "accelerator.numactl-missing",
+        "DeepSpeed counts CPU devices with numactl, which is missing or fails.",
+        "No such file or directory: 'numactl'",
+        "Command '['numactl', '--hardware']' returned non-zero",
+    ),
     symptom("log.cuda-error", "CUDA failed: {error}.", "CUDA error: {error:[^.]*}", weight=Weight.UNEXPLAINED),
     symptom(
         "cuda.out-of-memory",

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from jobs import TRAIN
 from machines import BASE, MACHINES, advice, problems, report_on, skipped
 
 GPU_0, GPU_1 = BASE["devices"]["visible"]
@@ -144,3 +145,13 @@ def test_rocm_gets_no_advice_for_another_vendor():
     for report in reports:
         said = json.dumps([each for each in report.to_json()["findings"] if each["status"] == "fail"]).lower()
         assert report.verdict == "blocked" and not any(word in said for word in ("cuda", "nvidia", "nvcc"))
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [(TRAIN, "fail"), (TRAIN.replace("deepspeed --num_gpus", "torchrun --nproc_per_node"), "warn")],
+)
+def test_a_cpu_accelerator_that_cannot_count_stops_only_deepspeeds_launcher(project, command, status):
+    for slots, expected in ((0, status), (1, None)):
+        report = project.judged(command, facts={"deepspeed": {"accelerator": "cpu", "slots": slots}})
+        assert problems(report).get("accelerator.numactl-missing") == expected

@@ -188,3 +188,16 @@ def test_a_package_of_condas_is_changed_with_conda(old):
     old.assert_job_fails(saying="FieldInfo")
     assert_cured(old, network=True)
     assert "conda" in str(old.fix("--dry-run", "--ops", "cpu_adam", network=True).findings[0]["fixes"][0])
+
+
+@thorough
+def test_an_older_launcher_on_the_cpu_without_numactl(cpu):
+    cpu.make_writable(cpu.prefix)
+    cpu.use_index(network=True)
+    cpu.must([cpu.python, "-m", "pip", "install", "--no-deps", "deepspeed==0.15.4"], network=True)
+    cpu.remove(*glob.glob("/usr/bin/numactl"))
+    cpu.with_job(warm=False).assert_command_fails(TRAIN, saying="numactl")
+    cpu.check().assert_blocked_by("accelerator.numactl-missing", "0.15.4")
+    cpu.check_job(TRAIN).assert_blocked_by("accelerator.numactl-missing")
+    cpu.fix("--yes", "--", *shlex.split(TRAIN)).assert_ready()
+    cpu.must([*SOURCED, *shlex.split(TRAIN)], timeout=900)
