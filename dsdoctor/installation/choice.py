@@ -183,7 +183,7 @@ def _nearest(version: str, workable: Sequence[str]) -> str:
 
 
 def _deepspeed_for(torch: str, host: Host) -> str:
-    return next((each for each in deepspeed.releases_tried_with(torch) if not _breaks(each, torch, host)), "")
+    return next((each for each in deepspeed.LATEST_PATCHES if not _breaks(each, torch, host)), "")
 
 
 def _choose_deepspeed(wishes: Wishes, host: Host, torch: str) -> tuple[str, bool, str]:

@@ -97,11 +97,6 @@ def first_to_accept(package: str, version: str) -> str:
     return OLDEST_SUPPORTED if None in fixes else max([OLDEST_SUPPORTED, *filter(None, fixes)], key=numbers)
 
 
-def releases_tried_with(torch: str) -> list[str]:
-    """Newest first. What later ones need of a torch before 2.4 is not known."""
-    return [each for each in LATEST_PATCHES if between(torch, "2.4") or between(each, before="0.17")]
-
-
 def needs_numpy_1(deepspeed: str, torch: str) -> bool:
     return between(torch, before=TORCH_TAKES_NUMPY_2_FROM) or bool(incompatibilities(deepspeed, "numpy", "2"))
 

@@ -70,7 +70,7 @@ def test_a_uv_environment_without_pip_gets_uv_commands():
     (fix,) = RECIPES["deps.deepspeed-missing"].function(
         Situation(python="/e/python", uv="/bin/uv", versions={"torch": "1.13.1"})
     )
-    assert fix.commands == ("/bin/uv pip install --python /e/python 'deepspeed>=0.9.2,<0.15.3'",)
+    assert fix.commands == ("/bin/uv pip install --python /e/python 'deepspeed>=0.9.2'",)
 
 
 def test_a_system_python_is_never_ours_to_change_outside_a_container():
