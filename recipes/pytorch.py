@@ -44,6 +44,8 @@ def torch_missing(here: Situation) -> Iterator[Fix]:
     yield Fix(
         torch.title + (", then DeepSpeed" if deepspeed else ""), (*venv, *torch.commands, *deepspeed), torch.safety
     )
+    if here.gpu_vendor != "amd":
+        yield manual("Let dsdoctor choose a stack that fits, and prove it", "dsdoctor install --venv deepspeed-venv")
 
 
 def _rocm_torch(here: Situation) -> Fix:
