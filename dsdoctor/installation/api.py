@@ -14,10 +14,10 @@ from dsdoctor.installation.choice import Host, Wishes, choose
 from dsdoctor.installation.survey import find_python, has_gpus, host_of, survey
 from dsdoctor.installation.work import Installation, fetch_python, not_installed
 from dsdoctor.knowledge import pytorch
-from dsdoctor.knowledge.cuda import arch_list as format_architectures
+from dsdoctor.knowledge.cuda import arch_list
 from dsdoctor.knowledge.deepspeed import KNOWN_OPS
 from dsdoctor.plan import StrPath, names_in
-from dsdoctor.prebuilt.options import arch_list
+from dsdoctor.prebuilt.options import parse_arch
 from dsdoctor.repair.api import refuse_other_systems
 from dsdoctor.repair.processes import Runner
 from dsdoctor.repair.report import RepairReport
@@ -60,7 +60,7 @@ def install(
             return not_installed(survey(base, runner.env, (), timeout), session)
         new_venv = folder if folder and _is_yet_to_be_made(folder) else None
         facts = survey(base if new_venv else target, runner.env, (), timeout)
-        architectures = "" if arch is None else arch_list(arch)
+        architectures = "" if arch is None else parse_arch(arch)
         host = host_of(facts, wishes, architectures, is_fresh=bool(new_venv))
         architectures = architectures or runner.env.get("TORCH_CUDA_ARCH_LIST", "") * (
             host.uses_gpus and not has_gpus(facts)
@@ -102,12 +102,12 @@ def emit_install(
     wishes, names, architectures = (
         Wishes(torch, deepspeed, accelerator, cuda),
         _op_names(ops),
-        "" if arch is None else arch_list(arch),
+        "" if arch is None else parse_arch(arch),
     )
     target = choose_target(None if python is None else os.fspath(python), os.environ, working_folder())
     host = host_of(survey(target, os.environ, (), DEFAULT_TIMEOUT), wishes, architectures, is_fresh=True)
     version = emit.DOCKER_PYTHON if kind == "dockerfile" else host.python if python else ""
-    architectures = architectures or format_architectures(host.gpus)
+    architectures = architectures or arch_list(host.gpus)
     if names and host.uses_gpus and not architectures:
         raise UsageError("which GPUs are the ops for? Add --arch, such as --arch 8.0,9.0")
     choice = choose(wishes, replace(host, python=version, glibc=""))

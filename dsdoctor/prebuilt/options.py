@@ -30,10 +30,10 @@ class Options:
             _refuse_unusable_folder(self.wheel)
 
     def variables(self) -> dict[str, str]:
-        return {} if self.arch is None else {"DS_ACCELERATOR": "cuda", "TORCH_CUDA_ARCH_LIST": arch_list(self.arch)}
+        return {} if self.arch is None else {"DS_ACCELERATOR": "cuda", "TORCH_CUDA_ARCH_LIST": parse_arch(self.arch)}
 
 
-def arch_list(given: str) -> str:
+def parse_arch(given: str) -> str:
     """As TORCH_CUDA_ARCH_LIST wants it, from 8.0, 80, sm_80 or a100, each perhaps with +PTX."""
     entries = []
     for entry in re.findall(r"[^\s,;]+", given) or [given]:

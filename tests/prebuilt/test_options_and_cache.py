@@ -13,7 +13,7 @@ from dsdoctor import UsageError
 from dsdoctor.cli import main
 from dsdoctor.prebuilt import cache
 from dsdoctor.prebuilt.install import Delivery
-from dsdoctor.prebuilt.options import arch_list, default_jobs
+from dsdoctor.prebuilt.options import default_jobs, parse_arch
 from dsdoctor.prebuilt.wheel import local_version
 from dsdoctor.probes.machine import cgroup_cores
 from dsdoctor.probes.prebuild import store
@@ -30,17 +30,17 @@ GIB = 1 << 30
     ],
 )
 def test_arch_list(given, expected):
-    assert arch_list(given) == expected
+    assert parse_arch(given) == expected
 
 
 @given(st.text("0189.+,; _aPTXsm$", max_size=12))
 def test_any_arch_list_is_refused_or_comes_out_in_torchs_form(text):
     try:
-        parsed = arch_list(text)
+        parsed = parse_arch(text)
     except UsageError as error:
         assert "--arch" in str(error)
     else:
-        assert arch_list(parsed) == parsed and set(parsed) <= set("0189.a;+PTX")
+        assert parse_arch(parsed) == parsed and set(parsed) <= set("0189.a;+PTX")
 
 
 @pytest.mark.parametrize(
