@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from dsdoctor.facts import DeepSpeed, Facts, Job, Machine, Torch
-from dsdoctor.findings import Finding, fail, ok, warn
+from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
+from dsdoctor.knowledge.config import stage
+from dsdoctor.knowledge.deepspeed import BREAKS_ZERO_ON_GLOO
 from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
-from dsdoctor.versions import numbers
+from dsdoctor.ranks import world_size
+from dsdoctor.versions import between, numbers
 
 from ._causes import NO_GPU_CAUSES
 
@@ -38,6 +41,17 @@ def backend(facts: Facts, job: Job, torch: Torch, deepspeed: DeepSpeed) -> Itera
             yield ok(f"NCCL {loaded or torch.nccl}")
     else:
         yield ok({"nccl": "RCCL", "ccl": "oneCCL"}.get(name, name))
+
+
+@check("accelerator.gather", "deps.zero-on-gloo", on_node=True)
+def gather(facts: Facts, job: Job, deepspeed: DeepSpeed) -> Iterator[Finding]:
+    """On the CPU, this DeepSpeed can gather the weights after a step. No probe has two ranks to try that with."""
+    if not (job.trains and deepspeed.backend == "gloo" and between(deepspeed.version, *BREAKS_ZERO_ON_GLOO)):
+        return
+    ranks, has_zero = world_size(facts), None if job.settings is None else stage(job.settings) in (1, 2)
+    if ranks != 1 and has_zero is not False:
+        summary = f"DeepSpeed {deepspeed.version} fails the first step of ZeRO-1 or ZeRO-2 on several CPU ranks."
+        yield problem(fail_if(not job.is_described or (ranks and has_zero)), "deps.zero-on-gloo", summary)
 
 
 @check("accelerator.interface", "nccl.socket-interface", on_node=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dsdoctor.findings import Fix
 from dsdoctor.knowledge import pytorch
 from dsdoctor.knowledge.deepspeed import (
+    BREAKS_ZERO_ON_GLOO,
     HAS_CPU_FALLBACK_FROM,
     OLD_SETUPTOOLS,
     TORCH_TAKES_NUMPY_2_FROM,
@@ -171,3 +172,12 @@ def fractional_bucket_size(here: Situation) -> Iterator[Fix]:
     number.
     """
     yield install(here, "Install a transformers that fills in a whole number", SOUND_TRANSFORMERS)
+
+
+@recipe("deps.zero-on-gloo")
+def zero_on_gloo(here: Situation) -> Iterator[Fix]:
+    """This DeepSpeed cannot train with ZeRO-1 or ZeRO-2 on several CPU ranks.
+
+    It keeps the flat copy of the weights in torch's autograd graph, so gloo may not write into it after a step.
+    """
+    yield upgrade_deepspeed(here, "that has this mended", BREAKS_ZERO_ON_GLOO[1])

@@ -21,8 +21,9 @@ KNOWN_OPS = (
     "transformer_inference", "utils",
 )  # fmt: skip
 
+# The last of each minor release, and the last for Python 3.8.
 LATEST_PATCHES = (
-    "0.20.4", "0.19.9", "0.18.9", "0.17.6", "0.16.9", "0.15.4", "0.15.2", "0.14.5", "0.13.5", "0.12.6", "0.11.2",
+    "0.20.4", "0.19.9", "0.19.1", "0.18.9", "0.17.6", "0.16.9", "0.15.4", "0.14.5", "0.13.5", "0.12.6", "0.11.2",
     "0.10.3", "0.9.5",
 )  # fmt: skip
 _BUILD_VARIABLES = {"async_io": "AIO", "dc": "DEEP_COMPILE"}
@@ -44,6 +45,8 @@ AVOIDS_PRIVATE_TORCH_NAMES_FROM = "0.14.4"  # Those of torch.distributed.elastic
 REFUSES_PRECISION_FROM = {"fp16": "0.13.0", "bf16": "0.16.0"}
 # To a script's parser, by `add_config_arguments`.
 ADDED_BY_DEEPSPEED = ("--deepspeed", "--deepspeed_config", "--deepscale", "--deepscale_config")
+# In these, ZeRO-1 and ZeRO-2 keep their flat buffer in the autograd graph, and gloo cannot gather into it.
+BREAKS_ZERO_ON_GLOO = ("0.18.7", "0.19.0")
 SPARSE_ATTENTION_NEEDS = "torch 1.x and triton 1.0.0"
 JIT_CACHE_VARIABLE, TRITON_CACHE_VARIABLE = "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR"
 # torch is built for numpy 1 before the first, and imports what only an old setuptools has before the second.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import json
 import re
 import shutil
@@ -228,6 +227,4 @@ def for_wheels(environment: Environment, runner: Runner, prefers_uv: bool) -> In
         return Uv([uv], environment, runner)
     if between(pip, "22.2"):  # The first that can say what it would do.
         return Pip([environment.python, "-m", "pip"], environment, runner)
-    if importlib.util.find_spec("pip"):
-        return Pip([sys.executable, "-m", "pip", "--python", environment.python], environment, runner)
-    raise Obstacle(f"there is no uv, and {environment.python} has no pip of 22.2 or later")
+    return Pip([sys.executable, "-m", "pip", "--python", environment.python], environment, runner)

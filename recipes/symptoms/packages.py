@@ -214,6 +214,12 @@ SYMPTOMS = [
         asks_torch="yes",
     ),
     symptom(
+        "deps.zero-on-gloo",
+        "This DeepSpeed fails the first step of ZeRO-1 or ZeRO-2 on several CPU ranks.",
+        "Output 0 of Split{:\\w*} is a view and is being modified inplace",
+        when=[beneath(r" in all_gather_into_tensor_dp_groups:")],
+    ),
+    symptom(
         "deps.triton-mismatch",
         "The installed triton is not the one that the job's packages were made for.",
         "from 'triton{:['.]}",

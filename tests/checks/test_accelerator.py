@@ -155,3 +155,15 @@ def test_a_cpu_accelerator_that_cannot_count_stops_only_deepspeeds_launcher(proj
     for slots, expected in ((0, status), (1, None)):
         report = project.judged(command, facts={"deepspeed": {"accelerator": "cpu", "slots": slots}})
         assert problems(report).get("accelerator.numactl-missing") == expected
+
+
+@pytest.mark.parametrize(
+    ("version", "ranks", "stage", "status"),
+    [("0.18.9", 2, 2, "fail"), ("0.18.7", 2, 1, "fail"), ("0.18.9", 1, 2, None), ("0.18.9", 2, 3, None),
+     ("0.18.6", 2, 2, None), ("0.19.0", 2, 2, None)],
+)  # fmt: skip
+def test_releases_whose_zero_cannot_gather_over_gloo(project, version, ranks, stage, status):
+    project.write("ds.json", {"train_micro_batch_size_per_gpu": 1, "zero_optimization": {"stage": stage}})
+    on_cpu = {"deepspeed": {"accelerator": "cpu", "backend": "gloo", "version": version}}
+    report = project.judged(TRAIN.replace("2", str(ranks)), facts=on_cpu)
+    assert problems(report).get("deps.zero-on-gloo") == status

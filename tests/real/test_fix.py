@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 import stacks
-from jobs import TRAIN
+from jobs import CONFIG, TRAIN
 from lab import DSDOCTOR, SOURCED
 
 thorough = pytest.mark.thorough
@@ -201,3 +201,17 @@ def test_an_older_launcher_on_the_cpu_without_numactl(cpu):
     cpu.check_job(TRAIN).assert_blocked_by("accelerator.numactl-missing")
     cpu.fix("--yes", "--", *shlex.split(TRAIN)).assert_ready()
     cpu.must([*SOURCED, *shlex.split(TRAIN)], timeout=900)
+
+
+@thorough
+def test_a_release_whose_zero_cannot_gather_over_gloo(cpu):
+    cpu.make_writable(cpu.prefix)
+    cpu.use_index(network=True)
+    cpu.must([cpu.python, "-m", "pip", "install", "--no-deps", "deepspeed==0.18.9"], network=True)
+    optimizer = {"type": "AdamW", "params": {"torch_adam": True}}
+    cpu.with_job(warm=False).write("ds.json", {**CONFIG, "optimizer": optimizer, "zero_optimization": {"stage": 2}})
+    failed = cpu.run(["sh", "-c", f"{TRAIN} > job.log 2>&1"])
+    assert failed.returncode and "deps.zero-on-gloo" in cpu.run([DSDOCTOR, "explain", "job.log"]).stdout
+    cpu.check().assert_blocked_by("deps.zero-on-gloo", "0.18.9")
+    cpu.fix("--yes", "--", *shlex.split(TRAIN), network=True).assert_ready()
+    cpu.must(shlex.split(TRAIN), timeout=900)
