@@ -53,7 +53,15 @@ def diagnose_import_crash(facts: Facts, event: Interruption) -> Finding:
 
 
 def known_python_error(facts: Facts, failure: Failure) -> Finding | None:
-    rules = (_loader_conflict, _telling_message, _missing_module, _another_package, _version_skew, _damage)
+    rules = (
+        _loader_conflict,
+        _telling_message,
+        _missing_module,
+        _another_package,
+        _version_skew,
+        _damage,
+        _unfit_python,
+    )
     return next(filter(None, (rule(facts, failure) for rule in rules)), None)
 
 
@@ -208,3 +216,12 @@ def _damage(facts: Facts, failure: Failure) -> Finding | None:
     package = (owner[1] or owner[2]) if owner else failure.step.removeprefix("import ")
     summary = f"The installation of {package} is damaged: {_said(failure)}."
     return fail("deps.install-damaged", summary, failure.evidence, values={"package": package})
+
+
+def _unfit_python(facts: Facts, failure: Failure) -> Finding | None:
+    """A change in the language can break DeepSpeed's own code with any message."""
+    is_unfit = incompatibilities(_version(facts, "deepspeed"), "python", _version(facts, "python"))
+    if not (is_unfit and failure.step == "import deepspeed" and "/deepspeed/" in failure.origin):
+        return None
+    id, claim = version_conflict(facts, "python")
+    return fail(id, f"{claim}: {_said(failure)}.", failure.evidence)

@@ -121,3 +121,17 @@ def test_transformers_skew_warns():
     }
     report = report_on(unmet_requirements=[unmet])
     assert problems(report) == {"deps.hf-version-skew": "warn"} and advice(report).endswith("'deepspeed>=0.17'")
+
+
+@pytest.mark.parametrize(
+    ("python", "cause"), [("3.14.0", "python.version-unsupported"), ("3.13.1", "deps.import-failed")]
+)
+def test_any_error_in_deepspeeds_own_import_on_a_python_that_it_predates(python, cause):
+    failure = {
+        "step": "import deepspeed",
+        "message": "ValueError: not found in this layer",
+        "origin": "/e/deepspeed/a.py",
+    }
+    installed = {"installed": {"deepspeed": {"version": "0.18.4"}}}
+    report = report_on(import_failure=failure, python={"version": python}, packages=installed, deepspeed=None, ops=None)
+    assert report.cause.id == cause

@@ -78,11 +78,17 @@ def test_deepspeed_that_asks_triton_about_a_gpu_that_is_not_there(cuda):
     cuda.assert_job_fails(saying="Found no NVIDIA driver")
     result = cuda.check(*CPU_ADAM)
     result.assert_blocked_by("deps.triton-no-driver", "0.16.9")
-    cuda.wrapper = ["env", "DS_ACCELERATOR=cpu"]  # Ops for a job here would be of no use.
-    cuda.assert_job_fails(saying="driver")
-    cuda.build_ops(*CPU_ADAM).assert_blocked_by("deps.triton-no-driver")
-    cuda.wrapper = []
     cuda.assert_first_fix_works(result, *CPU_ADAM)
+
+
+@pytest.mark.thorough
+def test_no_ops_are_built_for_a_cpu_job_that_triton_would_stop(middle):
+    middle.make_writable(middle.prefix)
+    middle.use_index(network=True)
+    middle.must([middle.python, "-m", "pip", "install", "--no-deps", "deepspeed==0.16.3"], network=True)
+    middle.env["DS_ACCELERATOR"] = "cpu"
+    middle.assert_job_fails(saying="0 active drivers")
+    middle.build_ops(*CPU_ADAM).assert_blocked_by("deps.triton-no-driver")
 
 
 @pytest.mark.parametrize("package", ["hjson", "typing-extensions"])
