@@ -83,7 +83,7 @@ def test_deepspeed_that_asks_triton_about_a_gpu_that_is_not_there(cuda):
 
 @pytest.mark.thorough
 def test_no_ops_are_built_for_a_cpu_job_that_triton_would_stop(middle):
-    middle.make_writable(middle.prefix)
+    middle.pip("uninstall", "deepspeed")  # Its setup.py would import this one.
     middle.use_index(network=True)
     middle.must([middle.python, "-m", "pip", "install", "--no-deps", "deepspeed==0.16.3"], network=True)
     middle.env["DS_ACCELERATOR"] = "cpu"
