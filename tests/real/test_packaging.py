@@ -95,7 +95,7 @@ def test_a_plugin_adds_a_check_a_fix_and_a_symptom(cpu, wheel):
     program = install("uv", OLDEST, wheel, cpu.folder / "tool")
     plugin = shutil.copytree(EXAMPLES / "plugin", cpu.folder / "plugin")
     must(UV, "pip", "install", "--python", program.resolve().with_name("python"), plugin)
-    cpu.env["TORCH_EXTENSIONS_DIR"] = "/archive/jit"
+    cpu.env["TORCH_EXTENSIONS_DIR"] = str(cpu.folder / "archive/jit")
     job = ["--python", cpu.python, "--ops", "cpu_adam", "--format", "json"]
     found = Result(cpu.run([program, "check", "--only", "site", *job]))
     found.assert_blocked_by("site.cache-on-archive", "/archive/jit")

@@ -1,4 +1,4 @@
-"""An example plugin, for a cluster whose compute nodes may not write to /archive."""
+"""An example plugin, for a cluster whose compute nodes may not write to the folders named archive."""
 
 from collections.abc import Iterator, Mapping
 
@@ -19,7 +19,7 @@ refused = symptom(PROBLEM, "The job tried to write {path}, on the archive.", "ar
 def archive(variables: Mapping[str, str]) -> Iterator[Finding]:
     """The JIT cache is not on the archive."""
     path = variables.get(CACHE, "")
-    if path.startswith("/archive/"):
+    if "/archive/" in path:
         yield fail(PROBLEM, f"{CACHE} is {path}, on the archive.", values={"path": path})
     else:
         yield ok("JIT cache off the archive")
@@ -27,6 +27,6 @@ def archive(variables: Mapping[str, str]) -> Iterator[Finding]:
 
 @recipe(PROBLEM)
 def cache_on_archive(here: Situation) -> Iterator[Fix]:
-    """Compute nodes can read /archive but not write to it, so ops cannot be compiled there."""
+    """Compute nodes can read the archive but not write to it, so ops cannot be compiled there."""
     unset = Command(f"unset {CACHE}", SetVariable(CACHE, None))
     yield Fix(f"Use torch's own cache, not {here['path'] or 'the archive'}", (unset,), Safety.SAFE)
