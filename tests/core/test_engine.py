@@ -25,8 +25,9 @@ def with_plugin(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(tmp_path)
         registry = Registry(list(builtin_registry().checks), dict(builtin_registry().recipes))
         registry.add("site_plugin")
+        report = report_on(registry=registry)
         sys.modules.pop("site_plugin", None)
-        return report_on(registry=registry)
+        return report
 
     return load
 
@@ -58,6 +59,16 @@ def test_a_broken_plugin_is_reported_and_the_rest_run(with_plugin, source):
     report = with_plugin(source)
     assert problems(report) == {"dsdoctor.plugin-broken": "warn"}
     assert report.findings[1:] == report_on().findings
+
+
+def test_a_package_of_recipes_is_imported_only_when_a_fix_is_needed(with_plugin, tmp_path):
+    (tmp_path / "fixes").mkdir()
+    (tmp_path / "fixes/broken.py").write_text("1 / 0")
+    package = f"HOLDS, __path__ = 'recipes', [{str(tmp_path / 'fixes')!r}]\n"
+    assert problems(with_plugin(package)) == {}
+    report = with_plugin(f"{package}@check('site.x', 'site.y')\ndef x(machine): yield fail('site.y', 'No.')")
+    assert problems(report) == {"site.y": "fail", "dsdoctor.plugin-broken": "warn"}
+    assert "ZeroDivisionError" in str(report.findings)
 
 
 def test_a_broken_check_of_ours_is_not_a_pass():
