@@ -83,9 +83,9 @@ def test_deepspeed_that_asks_triton_about_a_gpu_that_is_not_there(cuda):
 
 @pytest.mark.thorough
 def test_no_ops_are_built_for_a_cpu_job_that_triton_would_stop(middle):
-    middle.pip("uninstall", "deepspeed")  # Its setup.py would import this one.
     middle.use_index(network=True)
-    middle.must([middle.python, "-m", "pip", "install", "--no-deps", "deepspeed==0.16.3"], network=True)
+    isolated = ["--use-pep517", "--no-deps"]  # Beside this triton, its setup.py would fail in the same way.
+    middle.must([middle.python, "-m", "pip", "install", *isolated, "deepspeed==0.16.3"], network=True)
     middle.env["DS_ACCELERATOR"] = "cpu"
     middle.assert_job_fails(saying="0 active drivers")
     middle.build_ops(*CPU_ADAM).assert_blocked_by("deps.triton-no-driver")
