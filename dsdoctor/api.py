@@ -11,7 +11,7 @@ from dsdoctor import env_file
 from dsdoctor.defaults import DEFAULT_TIMEOUT
 from dsdoctor.errors import UsageError
 from dsdoctor.gather.collect import Collection, Settings
-from dsdoctor.plan import JobOptions, StrPath, job_for, make_plans, names_in
+from dsdoctor.plan import JobOptions, Plan, StrPath, job_for, make_plans, names_in
 from dsdoctor.selection import Selection
 from dsdoctor.target import working_folder
 
@@ -71,14 +71,18 @@ def check(
             if on_nodes := check_nodes(plan, bool(job.get("slurm")), settings, selection, strict):
                 reports.append(on_nodes)
                 continue
-        facts, registry = observe(Collection(plan, settings), selection)
-        from dsdoctor.engine import judge
-
-        reports.append(judge(facts, registry, plan.redactor, selection, strict))
+        reports.append(check_here(plan, settings, selection, strict))
     report = reports[0].joined_with(reports[1:])
     if raise_on_blocked:
         report.raise_unless_ready()
     return report
+
+
+def check_here(plan: Plan, settings: Settings, selection: Selection, strict: bool = False) -> Report:
+    facts, registry = observe(Collection(plan, settings), selection)
+    from dsdoctor.engine import judge
+
+    return judge(facts, registry, plan.redactor, selection, strict)
 
 
 def observe(collection: Collection, selection: Selection | None = None) -> tuple[Facts, Registry]:

@@ -146,6 +146,7 @@ class Collection(contextlib.ExitStack):
             **ops_request(self._job, self._deepspeed_version()),
             "config": config_request(self._job),
             "static": self._job.is_static,
+            "runs_elsewhere": bool(self._job.elsewhere),
             "deep": self._settings.deep,
             "data_dir": self._site.data_dir,
         }

@@ -81,6 +81,7 @@ def install(
             if not (found or path):
                 return not_installed(facts, session)
             facts = found or survey(Target(str(path), "conda-forge", runner.cwd), runner.env, (), timeout)
+        session.pinned = ("torch", "deepspeed") if wishes.deepspeed else ("torch",)
         return Installation(session, facts, choice, new_venv, names, architectures, host.uses_gpus, timeout).run()
 
 

@@ -13,14 +13,16 @@ from functools import partial
 
 from dsdoctor import actions, env_file, locations
 from dsdoctor.advice import with_fixes
-from dsdoctor.api import check
+from dsdoctor.api import check_here
 from dsdoctor.engine import with_causes_in_output
 from dsdoctor.facts import Facts
 from dsdoctor.findings import fail, unexplained
+from dsdoctor.gather.collect import Settings
 from dsdoctor.installation.choice import Choice
 from dsdoctor.installation.survey import has_gpus
 from dsdoctor.knowledge import pytorch
 from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM, HAS_SHM_COMM_FROM, JIT_HONOURS_ARCH_LIST_FROM
+from dsdoctor.plan import job_for, make_plans
 from dsdoctor.plugins import load_plugins
 from dsdoctor.redact import Redactor
 from dsdoctor.repair import packages
@@ -32,6 +34,7 @@ from dsdoctor.repair.report import RepairReport
 from dsdoctor.repair.session import Session, workplace_of
 from dsdoctor.repair.steps import Prepared, Step, Workplace, build_ops, prepare
 from dsdoctor.report import Report, Verdict
+from dsdoctor.selection import Selection
 from dsdoctor.situation import situation_of
 from dsdoctor.smoketest.api import smoke
 from dsdoctor.versions import between, major_minor
@@ -212,19 +215,15 @@ class Installation:
 
     def _check(self, env: Mapping[str, str]) -> Report:
         self.session.say("Checking...")
-        variables = dict(env)
-        if self._can_train_here:
-            return check(
-                self.ops or None, python=self._python, env=variables, cwd=self.session.runner.cwd, timeout=self.timeout
-            )
-        if self.uses_gpus:
-            variables.setdefault("TORCH_CUDA_ARCH_LIST", ANY_ARCH)
-        ops = self.ops or [
-            "fused_adam"
-            if self.uses_gpus and between(self.choice.deepspeed, JIT_HONOURS_ARCH_LIST_FROM)
-            else "cpu_adam"
-        ]
-        return check(ops, python=self._python, env=variables, cwd=self.session.runner.cwd, timeout=self.timeout)
+        job, variables = job_for(self.ops), dict(env)
+        if not self._can_train_here:
+            tries_nvcc = self.uses_gpus and between(self.choice.deepspeed, JIT_HONOURS_ARCH_LIST_FROM)
+            job = job_for(self.ops or ["fused_adam" if tries_nvcc else "cpu_adam"])
+            if self.uses_gpus:
+                job = replace(job, elsewhere="on a machine with GPUs")
+                variables.setdefault("TORCH_CUDA_ARCH_LIST", ANY_ARCH)
+        (plan,) = make_plans(job, {}, self._python, variables, self.session.runner.cwd)
+        return check_here(plan, Settings(self.timeout), Selection())
 
     def _smoke(self, checked: Report) -> Report:
         """With an optimizer whose op is built, or else with torch's."""

@@ -8,7 +8,7 @@ import gc
 import importlib
 import os
 import sys
-from typing import Any
+from typing import Any, Iterator
 
 from . import channel, inputs
 from .isolation import Forked, attempt
@@ -30,7 +30,8 @@ def run(request: dict[str, Any]) -> None:
         for name in (() if request["static"] else COMPANIONS)
         if importlib.import_module("importlib.util").find_spec(name)
     }
-    deepspeed = import_or_report("deepspeed") if request["has_deepspeed"] else None
+    with triton_hidden_without_a_gpu() if request["runs_elsewhere"] else contextlib.nullcontext():
+        deepspeed = import_or_report("deepspeed") if request["has_deepspeed"] else None
     channel.emit(shadows_used=watch.finish())
     if deepspeed is not None and report_deepspeed(deepspeed, scratch):
         trial = request["config"] and Forked("config", functools.partial(_try_config, request["config"]), scratch)
@@ -66,6 +67,23 @@ def import_or_report(name: str) -> Any:
     if failure:
         channel.emit(import_failure=failure)
     return module
+
+
+@contextlib.contextmanager
+def triton_hidden_without_a_gpu() -> Iterator[None]:
+    """Many releases cannot be imported on a login node if triton is installed, because they then ask for the GPU.
+
+    A job on the CPU would fail in the same way, so for that nothing is hidden.
+    """
+    import torch
+
+    is_for_gpus = (torch.version.cuda or torch.version.hip) and os.environ.get("DS_ACCELERATOR") != "cpu"
+    hidden = is_for_gpus and not torch.cuda.is_available() and sys.modules.setdefault("triton", None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if hidden:
+            del sys.modules["triton"]
 
 
 def import_torch() -> Any:

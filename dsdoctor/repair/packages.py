@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -64,18 +66,21 @@ class Change:
             installer.install(pins, self.index)
         before_deepspeed()
         if builds_deepspeed:
-            self._build_deepspeed(installer, str(versions["deepspeed"]))
+            self._build_deepspeed(installer, runner, str(versions["deepspeed"]))
 
-    def _build_deepspeed(self, installer: Installer, version: str) -> None:
-        """Beside torch, and not from a wheel cached for another. With a GPU in sight, setup.py would want nvcc."""
+    def _build_deepspeed(self, installer: Installer, runner: Runner, version: str) -> None:
+        """Beside torch, and not from a wheel cached for another.
+
+        setup.py imports DeepSpeed. With a GPU in sight that would want nvcc, and with none, triton may raise.
+        """
         present = self.environment.versions()
         can_build = between(present.get("setuptools", ""), "70.1") or {"setuptools", "wheel"} <= present.keys()
         flags = ["--no-cache-dir", *["--no-build-isolation"] * can_build]
-        installer.install(
-            [f"deepspeed=={version}"],
-            flags=flags,
-            variables={"CUDA_VISIBLE_DEVICES": "", "PYTHONDONTWRITEBYTECODE": ""},
-        )
+        with tempfile.TemporaryDirectory() as first:
+            Path(first, "triton.py").write_text("raise ImportError")
+            path = os.pathsep.join(filter(None, [first, runner.env.get("PYTHONPATH")]))
+            variables = {"CUDA_VISIBLE_DEVICES": "", "PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": path}
+            installer.install([f"deepspeed=={version}"], flags=flags, variables=variables)
 
 
 def _installer(kind: str, environment: Environment, runner: Runner) -> Installer:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
@@ -32,6 +32,7 @@ class Session(ExitStack):
     runner: Runner
     agree: Agree
     steps: list[Step] = field(default_factory=list)
+    pinned: Collection[str] = ()  # Packages whose version no cure may change.
     _journal: Journal | None = None
 
     def __post_init__(self) -> None:
@@ -131,7 +132,8 @@ class Session(ExitStack):
         self, report: Report, spent: set[tuple[Action, ...]], agreed: Mapping[tuple[Action, ...], Prepared]
     ) -> Iterator[tuple[tuple[Action, ...], tuple[Finding, Prepared]]]:
         """For each fault, the least invasive cure that can be taken."""
-        place, planned = workplace_of(report.facts, replace(self.runner, env=self.env)), set()
+        place = replace(workplace_of(report.facts, replace(self.runner, env=self.env)), pinned=self.pinned)
+        planned = set()
         for finding in _curable(report):
             for fix in finding.fixes:
                 wanted = fix.actions

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -59,7 +59,7 @@ class Workplace:
     environment: Environment | None  # None if the interpreter does not start.
     runner: Runner
     is_ours_to_change: bool = True
-    prefers_uv: bool = False
+    pinned: Collection[str] = ()  # Packages whose version no step may change.
 
     def changeable(self) -> Environment:
         if self.environment is None or not self.is_ours_to_change:
@@ -113,9 +113,7 @@ def _prepare(prepared: Prepared, action: Action, place: Workplace) -> None:
         case actions.Link(path, targets):
             prepared.add(lambda _, journal: _link(path, targets, journal))
         case actions.Packages():
-            change_of_packages = packages.resolve(action, place.changeable(), place.runner, place.prefers_uv)
-            if not change_of_packages.resolution.versions:
-                raise Obstacle("what is installed already meets that")
+            change_of_packages = _resolved(action, place)
             prepared.add(change_of_packages.make, *change_of_packages.lines, download=change_of_packages.download)
         case actions.CondaPrefix(prefix, specs):
             change = f"use {prefix}" if toolchains.is_fetched(prefix) else f"fetch {listing(specs, 8)} into {prefix}"
@@ -138,6 +136,16 @@ def _prepare(prepared: Prepared, action: Action, place: Workplace) -> None:
             target = place.changeable()
             change = f"build {listing(ops) or 'the ops'} into the installed DeepSpeed"
             prepared.add(lambda runner, journal: build_ops(action, target, runner, journal), change)
+
+
+def _resolved(wanted: actions.Packages, place: Workplace) -> packages.Change:
+    change = packages.resolve(wanted, place.changeable(), place.runner)
+    if not change.resolution.versions:
+        raise Obstacle("what is installed already meets that")
+    for name, version in change.resolution.versions.items():
+        if name in place.pinned and version != change.before.get(name, version):
+            raise Obstacle(f"{name} is to stay at {change.before[name]}")
+    return change
 
 
 def _add_line(prepared: Prepared, line: str) -> None:

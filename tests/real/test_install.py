@@ -89,6 +89,18 @@ def test_cuda_with_the_machines_own_toolkit_hidden(lab, torch, cuda):
 
 
 @thorough
+@pytest.mark.parametrize(
+    ("machine", "keeps_triton"), [(("--accelerator", "cpu"), False), (("--cuda", "12.4", "--arch", "9.0"), True)]
+)
+def test_a_pinned_deepspeed_that_triton_stops_without_a_gpu(lab, machine, keeps_triton):
+    with_uv(lab)
+    result = install(lab, "--torch", "2.6.0", "--deepspeed", "0.16.3", *machine)
+    result.assert_ready()
+    assert result.report["facts"]["deepspeed"]["version"] == "0.16.3"
+    assert bool(list(lab.workdir.glob("环境/lib/*/site-packages/triton-*"))) == keeps_triton
+
+
+@thorough
 @pytest.mark.parametrize("kind", ["sh", "requirements"])
 def test_an_emitted_plan_gives_a_job_that_trains(lab, kind):
     lab.env.update(PYTHON=lab.base_python, PIP_RETRIES="0")

@@ -14,7 +14,7 @@ from .graph import Build, Graph
 from .op_cache import OpCache
 from .plan import Plan, make_plan
 from .selection import Candidate
-from .verifier import Verifier, triton_hidden_without_a_gpu
+from .verifier import Verifier
 
 
 def run(request: dict[str, Any]) -> None:
@@ -25,7 +25,7 @@ def run(request: dict[str, Any]) -> None:
     torch = stack.import_torch()
     if torch is None:
         return
-    with triton_hidden_without_a_gpu():
+    with stack.triton_hidden_without_a_gpu():
         deepspeed = stack.import_or_report("deepspeed")
     classes = builders.list_or_report() if deepspeed and stack.report_deepspeed(deepspeed, scratch) else None
     if classes is None:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import os
 import re
 import sys
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, Iterator
+from typing import Any
 
 from .. import builders, exercise
 from ..isolation import Forked, attempt
+from ..stack import triton_hidden_without_a_gpu
 
 Outcome = Any  # A proof and no failure, or no proof and a failure.
 
@@ -27,23 +27,6 @@ class Verifier:
     def verify(self, **job: Any) -> Outcome:
         self._connection.send(job)
         return self._connection.recv()
-
-
-@contextlib.contextmanager
-def triton_hidden_without_a_gpu() -> Iterator[None]:
-    """Many releases cannot be imported on a build node if triton is installed, because they then ask for the GPU.
-
-    A job on the CPU would fail in the same way, so for that nothing is hidden.
-    """
-    import torch
-
-    is_for_gpus = (torch.version.cuda or torch.version.hip) and os.environ.get("DS_ACCELERATOR") != "cpu"
-    hidden = is_for_gpus and not torch.cuda.is_available() and sys.modules.setdefault("triton", None) is None  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        if hidden:
-            del sys.modules["triton"]
 
 
 def _serve(jobs: Connection, scratch: str) -> None:
