@@ -107,7 +107,8 @@ def _loader_conflict(facts: Facts, failure: Failure) -> Finding | None:
 def _telling_message(facts: Facts, failure: Failure) -> Finding | None:
     message, evidence = failure.message, failure.evidence
     deepspeed = f"DeepSpeed {_version(facts, 'deepspeed')}"
-    if re.search(r"DS_ACCELERATOR|_Accelerator requires", message):
+    loops_on_it = "RecursionError" in message and "in is_current_accelerator_supported" in failure.output
+    if loops_on_it or re.search(r"DS_ACCELERATOR|_Accelerator requires", message):
         value = facts.variables.get("DS_ACCELERATOR")
         return fail("accelerator.invalid", f"DS_ACCELERATOR={value!r} is refused: {_said(failure)}.", evidence)
     if "0 active drivers" in message:

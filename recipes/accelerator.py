@@ -57,6 +57,7 @@ def invalid(here: Situation) -> Iterator[Fix]:
     """DeepSpeed refuses the value of DS_ACCELERATOR, and so does not import.
 
     The variable names an accelerator that this release does not have, or one whose packages are not installed.
+    DeepSpeed 0.12.4 to 0.12.6 fail even on `cuda`.
     """
     yield safe("Let DeepSpeed detect the accelerator", unset("DS_ACCELERATOR"))
 

@@ -94,7 +94,7 @@ class Collection(contextlib.ExitStack):
             name.startswith(("nvidia-cuda-runtime", "pytorch-cuda")) for name in installed
         )
         if self._job.elsewhere and self._job.wants_gpus and is_for_cuda:
-            self._env = {"DS_ACCELERATOR": "cuda", **self._env}
+            self._env = deepspeed.choosing("cuda", self._deepspeed_version()) | self._env
 
     def _start(
         self, probe: str, in_target: bool = False, unset: tuple[str, ...] = (), timeout: float = 0, **request: Any

@@ -21,7 +21,7 @@ from dsdoctor.gather.collect import Settings
 from dsdoctor.installation.choice import Choice
 from dsdoctor.installation.survey import has_gpus
 from dsdoctor.knowledge import pytorch
-from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM, HAS_SHM_COMM_FROM, JIT_HONOURS_ARCH_LIST_FROM
+from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM, HAS_SHM_COMM_FROM, choosing
 from dsdoctor.plan import job_for, make_plans
 from dsdoctor.plugins import load_plugins
 from dsdoctor.redact import Redactor
@@ -41,7 +41,6 @@ from dsdoctor.versions import between, major_minor
 
 PYTHON_DOWNLOAD = 40 << 20
 IMPORTED_BY_A_FIRST_STEP = "torch._dynamo, torch._inductor.compile_fx, networkx"
-ANY_ARCH = "8.0"  # For trying the toolchain, where no GPU was named. Every toolkit that we know has it.
 
 
 def fetch_python(version: str, session: Session) -> str | None:
@@ -54,7 +53,7 @@ def fetch_python(version: str, session: Session) -> str | None:
 
 
 def not_installed(facts: Facts, session: Session) -> RepairReport:
-    failed = next((step for step in session.steps if step.reason), None)
+    failed = next((step for step in reversed(session.steps) if step.reason), None)
     summary = (
         f"Could not {failed.title[0].lower()}{failed.title[1:]}: {failed.reason}."
         if failed
@@ -111,12 +110,13 @@ class Installation:
         if shown and not (session.ask(shown) and all(map(session.take, plan))):
             return not_installed(self.facts, session)
         report = session.cure(self._check)
+        if building and is_asked:
+            session.steps.remove(building.step)  # It comes after the cures, if at all.
         if building and not report.cause and any(op.source != "prebuilt" for op in report.ops if op.name in self.ops):
+            session.steps += [building.step] * is_asked
             if not ((is_asked or session.ask([building.step])) and session.take(building)):
                 return not_installed(report.facts, session)
             report = self._check(session.env)
-        elif building and is_asked and not report.cause:
-            session.steps.remove(building.step)
         if report.cause or not self._can_train_here:
             why = (
                 "no GPU" if self.uses_gpus else f"no GPU, and DeepSpeed {self.choice.deepspeed} cannot train on the CPU"
@@ -183,11 +183,10 @@ class Installation:
         folder = os.path.dirname(self._python)
         if folder not in env.get("PATH", "").split(":"):
             wanted.append(actions.AddToPath("PATH", folder))
-        settings = (
-            {"DS_ACCELERATOR": "cuda", "TORCH_CUDA_ARCH_LIST": self.arch}
-            if self.uses_gpus
-            else {"DS_ACCELERATOR": "cpu"}
-        )
+        if self.uses_gpus:
+            settings = {**choosing("cuda", self.choice.deepspeed), "TORCH_CUDA_ARCH_LIST": self.arch}
+        else:
+            settings = choosing("cpu" * self._can_train_here, self.choice.deepspeed)
         if self.uses_gpus != has_gpus(self.facts):  # DeepSpeed would pick the other.
             wanted += (
                 actions.SetVariable(name, value) for name, value in settings.items() if value and env.get(name) != value
@@ -215,14 +214,12 @@ class Installation:
 
     def _check(self, env: Mapping[str, str]) -> Report:
         self.session.say("Checking...")
-        job, variables = job_for(self.ops), dict(env)
-        if not self._can_train_here:
-            tries_nvcc = self.uses_gpus and between(self.choice.deepspeed, JIT_HONOURS_ARCH_LIST_FROM)
-            job = job_for(self.ops or ["fused_adam" if tries_nvcc else "cpu_adam"])
-            if self.uses_gpus:
-                job = replace(job, elsewhere="on a machine with GPUs")
-                variables.setdefault("TORCH_CUDA_ARCH_LIST", ANY_ARCH)
-        (plan,) = make_plans(job, {}, self._python, variables, self.session.runner.cwd)
+        names = self.ops if self._can_train_here else self.ops or ("fused_adam" if self.uses_gpus else "cpu_adam",)
+        # Some releases compare nvcc with torch only for cpu_adam, unless the op is built ahead of time.
+        job = job_for((*names, "cpu_adam") if names and self.uses_gpus else names)
+        if self.uses_gpus and not self._can_train_here:
+            job = replace(job, elsewhere="on a machine with GPUs")
+        (plan,) = make_plans(job, {}, self._python, dict(env), self.session.runner.cwd)
         return check_here(plan, Settings(self.timeout), Selection())
 
     def _smoke(self, checked: Report) -> Report:

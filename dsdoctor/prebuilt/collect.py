@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from dsdoctor import locations
 from dsdoctor.errors import UsageError
 from dsdoctor.gather.collect import Collection, Settings
+from dsdoctor.knowledge.deepspeed import choosing
 from dsdoctor.plan import Plan
 from dsdoctor.prebuilt.distribution import Distribution, HandoverError
 from dsdoctor.prebuilt.options import Options, default_jobs
@@ -81,6 +82,9 @@ class Building(_PackageWork):
 
     def _build(self, handover: dict[str, Any]) -> Delivery | None:
         options = self._options
+        if options.arch is not None:
+            others = {name: value for name, value in self._env.items() if name != "DS_ACCELERATOR"}
+            self._env = others | choosing("cuda", self._deepspeed_version())
         request = {
             **self._stack_request(),
             "keeps_all": not (self._job.ops or self._job.all_ops),

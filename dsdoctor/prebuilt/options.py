@@ -30,7 +30,7 @@ class Options:
             _refuse_unusable_folder(self.wheel)
 
     def variables(self) -> dict[str, str]:
-        return {} if self.arch is None else {"DS_ACCELERATOR": "cuda", "TORCH_CUDA_ARCH_LIST": parse_arch(self.arch)}
+        return {} if self.arch is None else {"TORCH_CUDA_ARCH_LIST": parse_arch(self.arch)}
 
 
 def parse_arch(given: str) -> str:

@@ -9,7 +9,7 @@ import shutil
 import sys
 from typing import Any
 
-from . import builders, channel, exercise, inputs, other_toolchain, tools, trial
+from . import absent_gpu, builders, channel, exercise, inputs, other_toolchain, tools, trial
 from .build_file import BuildFile
 from .isolation import Forked, attempt
 
@@ -52,7 +52,10 @@ class _Examination:
         other_toolchain.report(self._request, toolchain, built_by_torch, self._write_build_file, self._ninja)
 
     def _write_build_file(self, name: str, root: str) -> trial.Failures:
-        return builders.write_build_file(self._classes[name], root, self._request["spare_ninja"])
+        plan = functools.partial(builders.write_build_file, self._classes[name], root, self._request["spare_ninja"])
+        if self._request["runs_elsewhere"]:
+            return absent_gpu.planned_for_its_node(plan, self._ops[name]["jit_folder"])
+        return plan()
 
     def _plan(self, name: str) -> None:
         if name in self._ops:

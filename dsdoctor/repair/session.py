@@ -101,7 +101,7 @@ class Session(ExitStack):
 
     def cure(self, examine: Examine, report: Report | None = None) -> Report:
         """The last report. A step that does not cure its finding is rolled back, and the next cure is tried."""
-        reports = [report or examine(self.env)]
+        reports, earlier = [report or examine(self.env)], len(self.steps)
         spent: set[tuple[Action, ...]] = set()
         agreed: dict[tuple[Action, ...], Prepared] = {}
         for _ in range(MOST_STEPS):
@@ -125,7 +125,7 @@ class Session(ExitStack):
         else:
             return reports[-1]
         if not plan:
-            self.steps = [step for step in self.steps if step.outcome != "planned"]
+            self.steps[earlier:] = [step for step in self.steps[earlier:] if step.outcome != "planned"]
         return reports[-1]
 
     def _plan(

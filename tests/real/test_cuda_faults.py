@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 import stacks
+from jobs import CONFIG, TRAIN
 from lab import DATA
 
 FUSED_ADAM = ("--ops", "fused_adam")
@@ -82,6 +83,22 @@ def test_no_usable_architecture_list(cuda, listed, cause):
     cuda.env["TORCH_CUDA_ARCH_LIST"] = listed
     cuda.assert_job_fails("fused_adam")
     cuda.check(*FUSED_ADAM).assert_blocked_by(cause, "TORCH_CUDA_ARCH_LIST")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("stack", "version"), [("cuda", "0.20.4"), ("middle", "0.16.9")])
+def test_on_a_login_node_the_toolkit_is_tried_without_an_architecture_list(request, stack, version):
+    lab = request.getfixturevalue(stack).with_job(warm=False)
+    if version != "0.20.4":
+        lab.pip("install", "--no-deps", f"deepspeed=={version}")
+    del lab.env["TORCH_CUDA_ARCH_LIST"], lab.env["DS_ACCELERATOR"]
+    lab.write("ds.json", {**CONFIG, "zero_optimization": {"stage": 2}})
+    lab.write("job.sbatch", f"#!/bin/sh\n#SBATCH --gpus 2\nsrun {TRAIN}")
+    result = lab.check("--script", "job.sbatch")
+    result.assert_ready()
+    assert result.op("fused_adam")["state"] == "should build"
+    lab.remove(stacks.TOOLKITS[stack] / "include/cusparse.h")
+    lab.check("--script", "job.sbatch").assert_blocked_by("cuda.headers-missing", "cusparse.h")
 
 
 @pytest.mark.thorough

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+import stacks
 from jobs import TRAIN
 from lab import DSDOCTOR, SOURCED, Result
 
@@ -98,6 +99,22 @@ def test_a_pinned_deepspeed_that_triton_stops_without_a_gpu(lab, machine, keeps_
     result.assert_ready()
     assert result.report["facts"]["deepspeed"]["version"] == "0.16.3"
     assert bool(list(lab.workdir.glob("环境/lib/*/site-packages/triton-*"))) == keeps_triton
+
+
+@thorough
+@pytest.mark.parametrize(("torch", "deepspeed", "cuda"), [("2.1.2", "0.12.6", "12.1"), ("2.5.1", "0.14.5", "12.4")])
+def test_an_older_pair_for_gpus_beside_a_toolkit_of_another_cuda(lab, torch, deepspeed, cuda):
+    with_uv(lab)
+    lab.env["CUDA_HOME"] = str(stacks.TOOLKIT)
+    pins = ("--torch", torch, "--deepspeed", deepspeed, "--cuda", cuda, "--arch", "a100")
+    result = install(lab, *pins, "--ops", "fused_adam")
+    result.assert_ready()
+    assert (result.report["steps"][-1]["title"], result.op("fused_adam")["source"]) == ("Build the ops", "prebuilt")
+    lab.assert_job_works("fused_adam")
+    if deepspeed == "0.12.6":
+        lab.env["DS_ACCELERATOR"] = "cuda"
+        lab.assert_job_fails("fused_adam", saying="RecursionError")
+        lab.check("--ops", "fused_adam").assert_blocked_by("accelerator.invalid")
 
 
 @thorough

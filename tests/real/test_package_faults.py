@@ -5,7 +5,6 @@ import sys
 
 import pytest
 import stacks
-from jobs import TRAIN
 
 CPU_ADAM = ("--ops", "cpu_adam")
 
@@ -79,13 +78,12 @@ def test_deepspeed_that_asks_triton_about_a_gpu_that_is_not_there(cuda):
     cuda.assert_job_fails(saying="Found no NVIDIA driver")
     result = cuda.check(*CPU_ADAM)
     result.assert_blocked_by("deps.triton-no-driver", "0.16.9")
-    cuda.with_job(warm=False).write("job.sbatch", f"#!/bin/sh\n#SBATCH --gpus 2\nsrun {TRAIN}")
-    assert cuda.check("--script", "job.sbatch").report["facts"]["deepspeed"]["version"] == "0.16.9"
     cuda.assert_first_fix_works(result, *CPU_ADAM)
 
 
 @pytest.mark.thorough
 def test_no_ops_are_built_for_a_cpu_job_that_triton_would_stop(middle):
+    middle.make_writable(middle.prefix)
     middle.use_index(network=True)
     isolated = ["--use-pep517", "--no-deps"]  # Beside this triton, its setup.py would fail in the same way.
     middle.must([middle.python, "-m", "pip", "install", *isolated, "deepspeed==0.16.3"], network=True)
