@@ -10,7 +10,7 @@ from dsdoctor.knowledge.deepspeed import SPARSE_ATTENTION_NEEDS
 from dsdoctor.phrases import first_line
 from dsdoctor.versions import major
 
-from ._cuda_errors import diagnose_cuda, toolkit_faults
+from ._cuda_errors import CUDA_HEADER, diagnose_cuda, toolkit_faults
 from ._import_errors import known_python_error, version_conflict
 from ._load_errors import diagnose_load
 
@@ -19,7 +19,7 @@ BUILD_PROBLEMS = (
     "ops.library-missing", "ops.prebuild-unsupported", "ops.sparse-attn-unsupported", "system.disk-full",
     "toolchain.compiler-killed", "toolchain.cxx-missing", "toolchain.gcc-too-old", "toolchain.linker-missing",
     "toolchain.ninja-missing", "toolchain.openmp-missing", "toolchain.path-unsafe", "toolchain.python-headers-missing",
-    "toolchain.system-headers-missing", "torch.cpu-only-build", "torch.too-new",
+    "toolchain.system-headers-missing", "torch.cpu-only-build", "torch.too-new", "accelerator.no-gpu",
 )  # fmt: skip
 
 MISSING_HEADER = re.compile(
@@ -202,6 +202,9 @@ def _missing_header(facts: Facts, op: Op, failure: Failure) -> Finding | None:
         return _no_python_header(facts, header, evidence)
     if header == "libaio.h":
         return fail("ops.libaio-missing", "libaio's development files are missing: there is no libaio.h.", evidence)
+    if CUDA_HEADER.search(failure.text) and facts.deepspeed and not (facts.deepspeed.has_gpu or op.uses_toolkit):
+        summary = f"With no GPU visible, DeepSpeed's JIT builds {op.name} without the CUDA headers that it includes."
+        return fail("accelerator.no-gpu", summary, evidence, values={"of_an_op": "yes"})
     if header == "omp.h":
         return fail("toolchain.openmp-missing", f"{compiler.path} has no omp.h, OpenMP's header.", evidence)
     if header.startswith(("torch/", "ATen/", "c10/", "pybind11/")):

@@ -10,7 +10,7 @@ from dsdoctor.phrases import first_line
 from ._import_errors import OLD_LIBSTDCXX, known_python_error
 
 LOAD_PROBLEMS = (
-    "cuda.no-kernel-image", "ops.built-for-other-torch", "ops.crashes", "ops.illegal-instruction",
+    "accelerator.no-gpu", "cuda.no-kernel-image", "ops.built-for-other-torch", "ops.crashes", "ops.illegal-instruction",
     "ops.library-damaged", "ops.load-failed", "ops.wrong-results", "toolchain.libstdcxx-too-old",
 )  # fmt: skip
 
@@ -63,6 +63,9 @@ def diagnose_load(facts: Facts, op: Op, failure: Failure) -> Finding:
             evidence,
             values=values,
         )
+    if "Failed to create cublas handle" in message and facts.deepspeed and not facts.deepspeed.has_gpu:
+        summary = f"{subject} was built with CUDA, and does not run without a GPU."
+        return fail("accelerator.no-gpu", summary, evidence, values={"of_an_op": "yes"})
     if "no kernel image" in message and facts.torch and facts.torch.cuda:
         return fail("cuda.no-kernel-image", f"{subject} holds no code for this GPU.", evidence, values=values)
     if "failed to map segment" in message and op.source == "cached":

@@ -10,7 +10,9 @@ from dsdoctor.job import Job
 from dsdoctor.plugins import JOB_AREAS, Check
 
 # About the machine, although the checks that find them are not.
-HARDWARE_PROBLEMS = ("cuda.arch-list-missing", "deps.triton-no-driver", "driver.hangs", "ops.illegal-instruction")
+HARDWARE_PROBLEMS = (
+    "accelerator.no-gpu", "cuda.arch-list-missing", "deps.triton-no-driver", "driver.hangs", "ops.illegal-instruction",
+)  # fmt: skip
 
 
 def applies(check: Check, facts: Facts) -> bool:

@@ -74,7 +74,8 @@ def no_gpu(here: Situation) -> Iterator[Fix | None]:
         yield USE_THE_CPU
     else:
         yield by_choice(upgrade_deepspeed(here, "that can train on the CPU", HAS_CPU_FALLBACK_FROM))
-    yield safe("If the job will run elsewhere, judge only its ops here", recheck(replace(here, ops=("cpu_adam",))))
+    if not here["of_an_op"]:
+        yield safe("If the job will run elsewhere, judge only its ops here", recheck(replace(here, ops=("cpu_adam",))))
 
 
 @recipe("accelerator.cpu-fallback")

@@ -124,7 +124,7 @@ class Installation:
             return RepairReport.of(
                 report, session, report.headline + f" Not proved with smoke: there is {why}." * (not report.cause)
             )
-        return RepairReport.of(self._smoke(report), session)
+        return RepairReport.of(session.cure(partial(self._smoke, report)), session)
 
     def _environment(self, prefix: str) -> Environment:
         assert self.facts.python
@@ -222,7 +222,7 @@ class Installation:
         (plan,) = make_plans(job, {}, self._python, dict(env), self.session.runner.cwd)
         return check_here(plan, Settings(self.timeout), Selection())
 
-    def _smoke(self, checked: Report) -> Report:
+    def _smoke(self, checked: Report, env: Mapping[str, str]) -> Report:
         """With an optimizer whose op is built, or else with torch's."""
         self.session.say("Training a tiny model...")
         built = {op.name for op in checked.ops if op.source == "prebuilt"}
@@ -239,9 +239,7 @@ class Installation:
             json.dump(config, file)
             file.flush()
             ranks = None if self.uses_gpus else 2
-            proved = smoke(
-                python=self._python, env=self.session.env, cwd=self.session.runner.cwd, config=file.name, ranks=ranks
-            )
+            proved = smoke(python=self._python, env=env, cwd=self.session.runner.cwd, config=file.name, ranks=ranks)
         if proved.cause:
             return proved
         findings = (*checked.findings, *(each for each in proved.findings if each.area == "smoke"))

@@ -114,13 +114,14 @@ def nccl_can_avoid_shm(nccl: str, cuda: str, driver_cuda: str) -> bool:
 
 def compiler_wheels(version: str) -> list[str]:
     """PyPI's packages, from CUDA 13, that make a toolkit of the libraries that come with torch."""
-    return [f"nvidia-{name}=={version}.*" for name in ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl")]
+    names = ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl", "cuda-profiler-api")
+    return [f"nvidia-{name}=={version}.*" for name in names]
 
 
 def conda_toolkit(version: str) -> list[str]:
-    """conda-forge's packages, from CUDA 12, for all that torch's headers include."""
+    """conda-forge's packages, from CUDA 12, for all that torch and DeepSpeed include."""
     libraries = (f"lib{name}-dev" for name in ("cusparse", "cublas", "cusolver", "curand"))
-    return [f"cuda-version={version}", "cuda-nvcc", "cuda-cudart-dev", *libraries]
+    return [f"cuda-version={version}", "cuda-nvcc", "cuda-cudart-dev", "cuda-profiler-api", *libraries]
 
 
 def devel_image(version: str) -> str:

@@ -1,8 +1,9 @@
-"""On a login node, a builder that asks for the GPUs' architecture is given one, so that its toolchain can be tried."""
+"""On a login node, builders are shown a GPU, so that the commands that are tried are those of the job's node."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import re
 import types
@@ -11,28 +12,28 @@ from typing import Any, Callable, Iterator
 from .builders import replaced
 from .trial import Failures
 
-ASKS_FOR_GPUS = re.compile(r"in (compute_capability_args|_get_cuda_arch_flags)\n")
 EVERY_TOOLKIT_HAS = (8, 0)
 
 
 def planned_for_its_node(plan: Callable[[], Failures], jit_folder: str) -> Failures:
     import torch
 
-    failures = plan()
-    if torch.cuda.is_available() or not any(ASKS_FOR_GPUS.search(each["output"]) for each in failures):
-        return failures
+    has_toolkit = torch.version.cuda and importlib.import_module("torch.utils.cpp_extension").CUDA_HOME
+    if torch.cuda.is_available() or not has_toolkit:
+        return plan()
     with _standing_in(torch.cuda, _capability(jit_folder)):
-        with_a_gpu = plan()
-    needs_a_real_one = any(each["origin"] == torch.cuda.__file__ for each in with_a_gpu)
-    return failures if needs_a_real_one else with_a_gpu
+        failures = plan()
+    needs_a_real_one = any(each["origin"] == torch.cuda.__file__ for each in failures)
+    return plan() if needs_a_real_one else failures
 
 
 def _capability(jit_folder: str) -> tuple[int, int]:
-    """That of the job's last build, which then still counts as cached."""
+    """That of the job's last build, which then still counts as cached, or else the first that the user lists."""
+    found = None
     with contextlib.suppress(OSError), open(os.path.join(jit_folder, "build.ninja"), errors="replace") as file:
-        if built_for := re.search(r"code=sm_(\d+)(\d)", file.read()):
-            return int(built_for[1]), int(built_for[2])
-    return EVERY_TOOLKIT_HAS
+        found = re.search(r"code=sm_(\d+)(\d)", file.read())
+    found = found or re.search(r"(\d+)\.(\d)", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+    return (int(found[1]), int(found[2])) if found else EVERY_TOOLKIT_HAS
 
 
 @contextlib.contextmanager

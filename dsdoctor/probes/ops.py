@@ -53,7 +53,7 @@ class _Examination:
 
     def _write_build_file(self, name: str, root: str) -> trial.Failures:
         plan = functools.partial(builders.write_build_file, self._classes[name], root, self._request["spare_ninja"])
-        if self._request["runs_elsewhere"]:
+        if self._request["runs_elsewhere"] and builders.is_for_cuda(self._classes[name]):
             return absent_gpu.planned_for_its_node(plan, self._ops[name]["jit_folder"])
         return plan()
 

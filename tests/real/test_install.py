@@ -112,9 +112,24 @@ def test_an_older_pair_for_gpus_beside_a_toolkit_of_another_cuda(lab, torch, dee
     assert (result.report["steps"][-1]["title"], result.op("fused_adam")["source"]) == ("Build the ops", "prebuilt")
     lab.assert_job_works("fused_adam")
     if deepspeed == "0.12.6":
+        lab.assert_job_fails(saying="cuda_fp16.h")
+        lab.check("--ops", "cpu_adam").assert_blocked_by("accelerator.no-gpu")
+        install(lab, *pins, "--ops", "cpu_adam").assert_ready()
+        lab.assert_job_fails("step", saying="cublas")
+        lab.check("--ops", "cpu_adam").assert_blocked_by("accelerator.no-gpu", "prebuilt")
         lab.env["DS_ACCELERATOR"] = "cuda"
         lab.assert_job_fails("fused_adam", saying="RecursionError")
         lab.check("--ops", "fused_adam").assert_blocked_by("accelerator.invalid")
+
+
+@thorough
+def test_a_fault_that_only_smoke_meets_is_cured_too(lab):
+    with_uv(lab)
+    lab.script("numactl", "exit 1")
+    result = install(lab, "--torch", "2.3.1", "--deepspeed", "0.14.2", "--accelerator", "cpu", "--ops", "cpu_adam")
+    result.assert_ready()
+    assert result.report["facts"]["smoke"]["ranks"] == 2
+    assert "LOCAL_SIZE" in (lab.workdir / "dsdoctor.env").read_text()
 
 
 @thorough
