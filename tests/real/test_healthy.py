@@ -36,6 +36,7 @@ def test_2023_stack_with_a_cuda_13_toolkit(old):
     assert old.check(*CPU_ADAM, "--deep").op("cpu_adam")["state"] == "loaded, numbers match torch"
 
 
+@pytest.mark.thorough
 def test_cuda_build_without_a_gpu_past_a_leftover_lock(cuda):
     (cuda.cache / "fused_adam").mkdir(parents=True)
     cuda.must(["touch", "-d", "2 days ago", cuda.cache / "fused_adam/lock"])

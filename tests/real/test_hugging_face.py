@@ -19,6 +19,7 @@ def lab(hf):
     return hf
 
 
+@pytest.mark.thorough
 def test_the_zero3_sample_trains_once_bfloat16_is_renamed(lab):
     lab.write("ds.json", SAMPLE)
     lab.assert_command_fails(f"{COMMAND} --use_cpu", "`bfloat16.enabled` not found in kwargs")
