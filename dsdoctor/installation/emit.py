@@ -47,13 +47,32 @@ def _build_variables(choice: Choice, ops: Sequence[str], arch: str) -> str:
     return "".join(f"{name}={quote(value)} " for name, value in variables.items())
 
 
-def _pip_lines(python: str, choice: Choice, ops: Sequence[str], arch: str) -> tuple[str, str]:
+def _build_deepspeed(pip: str, choice: Choice, ops: Sequence[str], arch: str) -> list[str]:
+    """Commands for one shell. With ops it is forced, or pip would keep an installed DeepSpeed that lacks them."""
+    wanted = ["--force-reinstall", "--no-deps", f"deepspeed=={choice.deepspeed}"] if ops else _with_pins(choice)
+    command = f"{_build_variables(choice, ops, arch)}{pip} install {join([*NO_ISOLATION, *wanted])}"
+    if not choice.cuda or deepspeed.BUILT_BESIDE_TRITON.intersection(ops):
+        return [command]
+    # setup.py imports DeepSpeed, and with no GPU in sight triton may then raise.
+    return [
+        "NO_TRITON=$(mktemp -d)",
+        "echo 'raise ImportError' > \"$NO_TRITON/triton.py\"",
+        f'PYTHONPATH="$NO_TRITON${{PYTHONPATH:+:$PYTHONPATH}}" {command}',
+        'rm -r "$NO_TRITON"',
+    ]
+
+
+def _with_pins(choice: Choice) -> list[str]:
+    return [f"deepspeed=={choice.deepspeed}", *(each for each in _torch(choice)[0] if each != "wheel")]
+
+
+def _steps(python: str, choice: Choice, ops: Sequence[str], arch: str) -> Iterator[list[str]]:
+    pip = f"{python} -m pip"
     requirements, flags = _torch(choice)
-    last = join([*NO_ISOLATION, f"deepspeed=={choice.deepspeed}", *(each for each in requirements if each != "wheel")])
-    return (
-        f"{python} -m pip install {join([*flags, *requirements])}",
-        f"{_build_variables(choice, ops, arch)}{python} -m pip install {last}",
-    )
+    yield [f"{pip} install {join([*flags, *requirements])}"]
+    yield _build_deepspeed(pip, choice, ops, arch)
+    if ops:
+        yield [f"{pip} install {join(_with_pins(choice))}"]
 
 
 def _script(choice: Choice, ops: Sequence[str], arch: str, venv: str | None) -> Iterator[str]:
@@ -70,7 +89,8 @@ def _script(choice: Choice, ops: Sequence[str], arch: str, venv: str | None) -> 
         )
     if choice.cuda:
         yield from _toolkit(choice.cuda)
-    yield from _pip_lines('"$PYTHON"', choice, ops, arch)
+    for step in _steps('"$PYTHON"', choice, ops, arch):
+        yield from step
 
 
 def _toolkit(version: str) -> Iterator[str]:
@@ -99,14 +119,13 @@ def _dockerfile(choice: Choice, ops: Sequence[str], arch: str) -> Iterator[str]:
     yield from ("RUN python3 -m venv /opt/venv", "ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1")
     if ops:
         yield "# CPU ops are built for the processor that builds the image."
-    yield from (f"RUN {line}" for line in _pip_lines("python", choice, ops, arch))
+    yield from ("RUN " + " \\\n && ".join(step) for step in _steps("python", choice, ops, arch))
 
 
 def _requirements(choice: Choice, ops: Sequence[str], arch: str) -> Iterator[str]:
     requirements, flags = _torch(choice)
     if ops:
         yield "# To build the ops too, install this file, and then:"
-        again = join([*NO_ISOLATION, "--force-reinstall", "--no-deps", f"deepspeed=={choice.deepspeed}"])
-        yield f"#   {_build_variables(choice, ops, arch)}pip install {again}"
+        yield from (f"#   {command}" for command in _build_deepspeed("pip", choice, ops, arch))
     yield from [" ".join(flags)] if flags else []
     yield from (*requirements, f"deepspeed=={choice.deepspeed}")

@@ -47,6 +47,7 @@ REFUSES_PRECISION_FROM = {"fp16": "0.13.0", "bf16": "0.16.0"}
 ADDED_BY_DEEPSPEED = ("--deepspeed", "--deepspeed_config", "--deepscale", "--deepscale_config")
 # In these, ZeRO-1 and ZeRO-2 keep their flat buffer in the autograd graph, and gloo cannot gather into it.
 BREAKS_ZERO_ON_GLOO = ("0.18.7", "0.19.0")
+BUILT_BESIDE_TRITON = frozenset({"fp_quantizer", "sparse_attn"})  # Their builders refuse without it.
 SPARSE_ATTENTION_NEEDS = "torch 1.x and triton 1.0.0"
 JIT_CACHE_VARIABLE, TRITON_CACHE_VARIABLE = "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR"
 # torch is built for numpy 1 before the first, and imports what only an old setuptools has before the second.

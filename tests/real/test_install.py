@@ -1,6 +1,7 @@
 """`dsdoctor install`, from this machine's package index."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -141,3 +142,22 @@ def test_an_emitted_plan_gives_a_job_that_trains(lab, kind):
     lab.must(["sh", "-c", steps], timeout=1500, network=True)
     lab.put_first_on_path(lab.workdir / "环境/bin")
     lab.with_job(warm=False).must(shlex.split(TRAIN), timeout=1500)
+
+
+@thorough
+def test_emitted_plans_for_gpus_run_over_an_earlier_install_with_no_gpu_in_sight(lab):
+    lab.env.update(PYTHON=lab.base_python, PIP_RETRIES="0", CUDA_HOME=str(stacks.TOOLKITS["middle"]))
+    pins = ("--venv", "环境", "--torch", "2.6.0", "--deepspeed", "0.16.3", "--cuda", "12.4", "--arch", "a100")
+
+    def emitted(kind, *ops):
+        return lab.must([DSDOCTOR, "install", "--emit", kind, *pins, *ops])
+
+    def built_by(script):
+        lab.must(["sh", "-ec", script], timeout=1500, network=True)
+        return {each.name.split("_op.")[0] for each in lab.workdir.glob("环境/lib/*/*/deepspeed/ops/**/*.so")}
+
+    assert not built_by(emitted("sh"))
+    assert not built_by(f"环境/bin/pip uninstall -y deepspeed\n{emitted('sh')}")
+    assert built_by(emitted("sh", "--ops", "fused_adam")) == {"fused_adam"}
+    afterwards = re.findall(r"^#   (.*)", emitted("requirements", "--ops", "fused_lamb"), re.MULTILINE)
+    assert built_by("\n".join([". 环境/bin/activate", *afterwards])) == {"fused_lamb"}

@@ -83,9 +83,16 @@ def test_an_emitted_script_installs_in_order_with_the_right_flags(tmp_path):
         (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / "bin" / name).chmod(0o755)
     env = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin", "PYTHON": "python"}
-    _, torch, last = subprocess.check_output(["sh"], input=text, env=env, text=True).splitlines()
+    _, torch, build, its_needs = subprocess.check_output(["sh"], input=text, env=env, text=True).splitlines()
     assert "/whl/cu126 torch==2.13.0+cu126" in torch
-    assert last.startswith("18.0;9.0|-m pip install --no-build-isolation --no-cache-dir deepspeed==0.20.4")
+    forced = "--no-build-isolation --no-cache-dir --force-reinstall --no-deps"
+    assert build == f"18.0;9.0|-m pip install {forced} deepspeed==0.20.4"
+    assert its_needs.startswith("|-m pip install deepspeed==0.20.4 torch==2.13.0+cu126")
+
+
+@pytest.mark.parametrize(("op", "is_hidden"), [("fused_adam", True), ("fp_quantizer", False)])
+def test_an_emitted_build_hides_triton_unless_the_op_needs_it(op, is_hidden):
+    assert ("triton.py" in dsdoctor.emit_install("dockerfile", cuda="12.4", arch="a100", ops=op)) == is_hidden
 
 
 def test_emitted_requirements_and_dockerfile():
