@@ -59,6 +59,11 @@ class Choice:
         torch = [] if self.keeps_torch else [f"torch=={self.torch}", *self.companions]
         return [*torch, *self.others, *([] if self.keeps_deepspeed else [f"deepspeed=={self.deepspeed}"])]
 
+    def accelerator_variable(self, uses_gpus: bool) -> dict[str, str]:
+        """Empty where this DeepSpeed must not be told, or has no CPU accelerator to name."""
+        has_cpu = between(self.deepspeed, deepspeed.HAS_CPU_FALLBACK_FROM)
+        return deepspeed.choosing("cuda" if uses_gpus else "cpu" * has_cpu, self.deepspeed)
+
 
 def choose(wishes: Wishes, host: Host) -> Choice:
     """Raises `UsageError` for what cannot work, naming the nearest that does."""

@@ -38,11 +38,7 @@ def _build_variables(choice: Choice, ops: Sequence[str], arch: str) -> str:
     if not ops:
         return "CUDA_VISIBLE_DEVICES= " * bool(choice.cuda)  # With a GPU in sight, setup.py would want nvcc.
     variables = {deepspeed.build_variable(op): "1" for op in ops}
-    variables.update(
-        {"DS_ACCELERATOR": "cuda" if choice.cuda else "cpu"}
-        if between(choice.deepspeed, deepspeed.HAS_CPU_FALLBACK_FROM)
-        else {}
-    )
+    variables.update(choice.accelerator_variable(bool(choice.cuda)))
     variables.update({"TORCH_CUDA_ARCH_LIST": arch} if arch else {})
     return "".join(f"{name}={quote(value)} " for name, value in variables.items())
 

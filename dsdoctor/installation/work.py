@@ -21,7 +21,7 @@ from dsdoctor.gather.collect import Settings
 from dsdoctor.installation.choice import Choice
 from dsdoctor.installation.survey import has_gpus
 from dsdoctor.knowledge import pytorch
-from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM, HAS_SHM_COMM_FROM, choosing
+from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM, HAS_SHM_COMM_FROM
 from dsdoctor.plan import job_for, make_plans
 from dsdoctor.plugins import load_plugins
 from dsdoctor.redact import Redactor
@@ -183,10 +183,9 @@ class Installation:
         folder = os.path.dirname(self._python)
         if folder not in env.get("PATH", "").split(":"):
             wanted.append(actions.AddToPath("PATH", folder))
+        settings = self.choice.accelerator_variable(self.uses_gpus)
         if self.uses_gpus:
-            settings = {**choosing("cuda", self.choice.deepspeed), "TORCH_CUDA_ARCH_LIST": self.arch}
-        else:
-            settings = choosing("cpu" * self._can_train_here, self.choice.deepspeed)
+            settings["TORCH_CUDA_ARCH_LIST"] = self.arch
         if self.uses_gpus != has_gpus(self.facts):  # DeepSpeed would pick the other.
             wanted += (
                 actions.SetVariable(name, value) for name, value in settings.items() if value and env.get(name) != value
