@@ -4,6 +4,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("lab", "machines")
+collect_ignore = ["gpu"]  # `tests/run --gpu` names its files.
 
 
 @pytest.fixture(autouse=True)

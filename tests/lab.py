@@ -85,6 +85,8 @@ class Result:
 
 
 class Lab:
+    LOOPBACK_UP = "ip link set lo up"
+
     def __init__(self, stack, folder):
         self.folder, self.prefix, self.site = folder, stacks.ROOT / stack, stacks.site_packages(stack)
         self.stack, self.stack_python = stack, self.prefix / "bin" / "python"
@@ -170,7 +172,7 @@ class Lab:
         return subprocess.run(isolated, capture_output=True, text=True, timeout=timeout, start_new_session=True)
 
     def _isolated(self, command, network=False):
-        setup = self.setup if network else [*self.setup, "ip link set lo up"]
+        setup = self.setup if network else [*self.setup, self.LOOPBACK_UP]
         # A nested user namespace drops root's right to ignore permissions.
         drop = ["unshare", "--user", "--map-user=1000", "--map-group=1000"] if self.unprivileged else []
         env = ["env", "-i", *(f"{name}={value}" for name, value in self.env.items())]

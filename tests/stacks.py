@@ -178,20 +178,24 @@ def is_built(name):
     return (ROOT / f"{name}.done").exists()
 
 
-def build(names):
+def build(names, parts=PARTS):
     for name in names:
         if not is_built(name):
             print(f"building {ROOT / name}", flush=True)
             shutil.rmtree(ROOT / name, ignore_errors=True)
-            PARTS[name](ROOT / name)
+            parts[name](ROOT / name)
             (ROOT / f"{name}.done").touch()
 
 
-def main():
+def build_side_by_side(lanes, parts=PARTS):
     ROOT.mkdir(parents=True, exist_ok=True)
-    *side_by_side, last = LANES
     with ThreadPoolExecutor() as pool:
-        list(pool.map(build, side_by_side))
+        list(pool.map(lambda lane: build(lane, parts), lanes))
+
+
+def main():
+    *side_by_side, last = LANES
+    build_side_by_side(side_by_side)
     build([*last, *(ONLY_FOR_THOROUGH_TESTS if "--all" in sys.argv else ())])
 
 
