@@ -48,7 +48,9 @@ def diagnose_build(facts: Facts, op: Op) -> Iterator[Finding]:
     if op.source == "jit" and any(failure.step in ("builder", "preprocess") for failure in op.failures):
         found += _hidden_faults(facts, op, {finding.id for finding in found})
     explained = any(finding.id != "toolchain.ninja-missing" for finding in found)
-    if refusal and not (explained and op.name == "async_io"):
+    # A builder that tests for a library refuses for the same reason as its build then fails.
+    lacks_a_library = any(finding.id in ("ops.libaio-missing", "ops.library-missing") for finding in found)
+    if refusal and not lacks_a_library and not (explained and op.name == "async_io"):
         found.append(_refusal(facts, op, refusal))
     elif mysteries and not explained:
         found.append(_unexplained(op, mysteries[0]))

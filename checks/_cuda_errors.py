@@ -102,7 +102,8 @@ def _architectures(facts: Facts, toolkit: Toolkit, failure: Failure) -> Finding 
     in_arch_code = re.search(
         r"in (compute_capability_args|_get_cuda_arch_flags|_parse_cuda_arch_list)\n", failure.output
     )
-    no_device = re.search(r"found no CUDA devices|^IndexError|NVIDIA driver|No CUDA GPUs", failure.message)
+    cannot_start = failure.origin.endswith("torch/cuda/__init__.py")
+    no_device = cannot_start or re.search(r"found no CUDA devices|^IndexError", failure.message)
     if in_arch_code and no_device:
         if between(deepspeed, JIT_HONOURS_ARCH_LIST_FROM):
             why = "TORCH_CUDA_ARCH_LIST is not set"

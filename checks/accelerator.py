@@ -1,16 +1,14 @@
 """Which accelerator DeepSpeed picks, and why a machine's GPUs are not used."""
 
-import re
 from collections.abc import Iterator
 
 from dsdoctor.facts import DeepSpeed, Facts, Job, Machine, Torch
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
 from dsdoctor.phrases import first_line, listing
 from dsdoctor.plugins import check
-from dsdoctor.versions import major
 
 from ._causes import NO_GPU_CAUSES
-from ._visible_devices import first_unusable_entry
+from ._driver_errors import Cause, causes_of_no_gpu, mismatch
 
 
 @check("accelerator.choice", "accelerator.no-gpu", "accelerator.cpu-fallback", on_node=True)
@@ -56,18 +54,20 @@ def gpu_access(facts: Facts, job: Job, torch: Torch, machine: Machine) -> Iterat
         return
     if _torch_sees_a_gpu(facts):
         if facts.nvidia and facts.nvidia.library_mismatch:
-            yield warn("driver.library-mismatch", f"{_mismatch(machine)}; torch works, but NCCL may not.")
+            yield warn("driver.library-mismatch", f"{mismatch(machine)}; torch works, but NCCL may not.")
         return
-    if any(event.probe == "devices" for event in facts.interruptions):
-        return
+    if facts.interruptions and facts.devices is None and (torch.cuda or torch.hip):
+        return  # The GPUs were never tried.
     effect = "DeepSpeed falls back to the CPU" if accelerator == "cpu" else "torch has no GPU"
     failure = facts.devices.failure if facts.devices else None
-    causes = list(_causes(facts, torch, machine, failure.text if failure else ""))
+    causes = list(causes_of_no_gpu(facts, torch, machine))
     said = first_line(failure.message, 200) if failure else "torch finds none"
-    for id, why in causes or [("accelerator.cpu-fallback", said)]:
+    for id, why, values in causes or [Cause("accelerator.cpu-fallback", said)]:
         summary = f"{effect} although this machine has {gpus}: {why}."
-        follows = ["launch.include-visible-devices"] * (id == "cuda.visible-devices")
-        yield problem(fail_if(job.trains), id, summary, failure.evidence if failure else (), follows=follows)
+        follows = ["launch.include-visible-devices"] if id == "cuda.visible-devices" else []
+        yield problem(
+            fail_if(job.trains), id, summary, failure.evidence if failure else (), follows=follows, values=values
+        )
 
 
 def _gpus_present(facts: Facts) -> str:
@@ -83,28 +83,3 @@ def _gpus_present(facts: Facts) -> str:
 
 def _torch_sees_a_gpu(facts: Facts) -> bool:
     return bool(facts.devices and facts.devices.visible)
-
-
-def _mismatch(machine: Machine) -> str:
-    return f"The NVIDIA libraries do not match the loaded kernel module {machine.nvidia_module}".strip()
-
-
-def _causes(facts: Facts, torch: Torch, machine: Machine, error: str) -> Iterator[tuple[str, str]]:
-    nvidia = facts.nvidia
-    is_nvidia = bool(nvidia) or any(sign.vendor == "nvidia" for sign in machine.gpu_signs)
-    if not (torch.cuda or torch.hip) or (torch.cuda and not is_nvidia):
-        yield "torch.cpu-only-build", f"torch {torch.version} is built without {'CUDA' if is_nvidia else 'ROCm'}"
-    if not is_nvidia or torch.hip:
-        return
-    if (nvidia and nvidia.library_mismatch) or "Error 803" in error:
-        yield "driver.library-mismatch", "t" + _mismatch(machine)[1:]
-    elif re.search(r"driver .*too old|driver version is insufficient", error) or (
-        nvidia and 0 < major(nvidia.cuda) < major(torch.cuda)
-    ):
-        driver = f"driver {nvidia.driver} (CUDA {nvidia.cuda})" if nvidia and nvidia.cuda else "the driver"
-        yield "driver.too-old", f"{driver} is too old for torch's CUDA {torch.cuda}"
-    elif "Found no NVIDIA driver" in error or (not error and (not nvidia or nvidia.error)):
-        yield "driver.missing", "no NVIDIA driver is available here"
-    value = facts.variables.get("CUDA_VISIBLE_DEVICES")
-    if value is not None and (unusable := first_unusable_entry(value, nvidia)) and unusable.leaves_none:
-        yield "cuda.visible-devices", f"CUDA_VISIBLE_DEVICES={value!r} {unusable.reason}"

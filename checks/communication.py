@@ -8,7 +8,7 @@ from dsdoctor.knowledge.config import stage
 from dsdoctor.knowledge.deepspeed import BREAKS_ZERO_ON_GLOO
 from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
-from dsdoctor.ranks import world_size
+from dsdoctor.ranks import has_several_nodes, world_size
 from dsdoctor.versions import between, numbers
 
 from ._causes import NO_GPU_CAUSES
@@ -30,14 +30,11 @@ def backend(facts: Facts, job: Job, torch: Torch, deepspeed: DeepSpeed) -> Itera
     elif name == "nccl" and torch.cuda:
         loaded = facts.devices.nccl if facts.devices else ""
         if facts.devices and loaded and numbers(loaded)[:2] < numbers(torch.nccl)[:2]:
-            path = facts.devices.nccl_path
-            summary = f"torch was built with NCCL {torch.nccl}, but loads {loaded} from {path}."
-            yield warn(
-                "torch.cuda-libs-shadowed",
-                summary,
-                values={"variable": "LD_LIBRARY_PATH", "folders": path.rpartition("/")[0]},
-            )
-        else:
+            library = facts.devices.libraries["nccl"][0]
+            summary = f"torch was built with NCCL {torch.nccl}, but loads {loaded} from {library.path}."
+            values = {"variable": "LD_LIBRARY_PATH", "folders": library.folder or library.path.rpartition("/")[0]}
+            yield warn("torch.cuda-libs-shadowed", summary, follows=["torch.cuda-libs-shadowed"], values=values)
+        elif not (facts.devices and facts.devices.library_failure):
             yield ok(f"NCCL {loaded or torch.nccl}")
     else:
         yield ok({"nccl": "RCCL", "ccl": "oneCCL"}.get(name, name))
@@ -56,26 +53,14 @@ def gather(facts: Facts, job: Job, deepspeed: DeepSpeed) -> Iterator[Finding]:
 
 @check("accelerator.interface", "nccl.socket-interface", on_node=True)
 def interface(facts: Facts, job: Job, deepspeed: DeepSpeed, machine: Machine) -> Iterator[Finding]:
-    """A network interface named for NCCL or gloo exists."""
-    variable = f"{deepspeed.backend.upper()}_SOCKET_IFNAME"
-    value = facts.variables.get(variable)
-    if not job.trains or not value or not machine.interfaces or deepspeed.backend not in ("nccl", "gloo"):
+    """A network interface named for gloo exists. NCCL is asked itself."""
+    value = facts.variables.get("GLOO_SOCKET_IFNAME")
+    if not job.trains or not value or not machine.interfaces or deepspeed.backend != "gloo":
         return
-    if deepspeed.backend == "gloo":
-        # torch ignores a value of one character, and needs every name of a list.
-        usable = len(value) == 1 or set(value.rstrip(",").split(",")) <= set(machine.interfaces)
-    else:
-        usable = any(_nccl_accepts(value, name) for name in machine.interfaces)
-    if not usable:
-        summary = f"{variable}={value!r} does not fit this machine's interfaces: {listing(machine.interfaces, 8)}."
-        has_nodes = (job.launch and job.launch.nodes != 1) or (job.hostfile and len(job.hostfile.hosts) > 1)
-        values = {"variable": variable, "nodes": "several" * bool(has_nodes)}
+    # torch ignores a value of one character, and needs every name of a list.
+    if len(value) > 1 and not set(value.rstrip(",").split(",")) <= set(machine.interfaces):
+        summary = (
+            f"GLOO_SOCKET_IFNAME={value!r} does not fit this machine's interfaces: {listing(machine.interfaces, 8)}."
+        )
+        values = {"variable": "GLOO_SOCKET_IFNAME", "nodes": "several" if has_several_nodes(job) else ""}
         yield fail("nccl.socket-interface", summary, follows=NO_GPU_CAUSES, values=values)
-
-
-def _nccl_accepts(value: str, interface: str) -> bool:
-    """A list of prefixes. A leading ^ excludes them, and = makes them whole names."""
-    wanted = value.removeprefix("^")
-    names = [name.partition(":")[0] for name in wanted.removeprefix("=").split(",") if name]
-    listed = interface in names if wanted.startswith("=") else interface.startswith(tuple(names))
-    return listed != value.startswith("^")

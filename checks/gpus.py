@@ -1,42 +1,63 @@
-"""The GPUs that torch sees. The kernel that ran on each decides; NVML and tables only explain."""
+"""The job's GPUs. What ran on each decides; NVML and tables only explain."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from dsdoctor.facts import DeepSpeed, Device, Facts, Failure, Job, Torch
-from dsdoctor.findings import Finding, fail_if, ok, problem, warn
+from dsdoctor.facts import Cure, DeepSpeed, Device, Facts, Failure, Job, Torch
+from dsdoctor.findings import Finding, fail, fail_if, ok, problem, unexplained, warn
 from dsdoctor.knowledge.cuda import architecture, runs_on
 from dsdoctor.phrases import first_line, listing, size
 from dsdoctor.plugins import check
-from dsdoctor.ranks import used_devices
+from dsdoctor.ranks import has_several_nodes, used_devices, visible_devices
 
+from ._driver_errors import STEPS, bad_variable
 from ._visible_devices import first_unusable_entry
 
-# Our own probes' contexts, and a desktop, take less than both.
+# Our own probe's context, and a desktop, take less than both.
 OCCUPIED_SHARE, OCCUPIED_BYTES = 0.2, 2 << 30
-BUSY = re.compile(r"out of memory|busy or unavailable")
+BUSY = re.compile(r"out of memory|busy or unavailable|CUBLAS_STATUS_ALLOC_FAILED")
+ROOM_FOR_LIBRARIES = 1 << 30  # cuBLAS and NCCL have several ways of saying that they found less.
 
 
-@check("accelerator.kernels", "cuda.no-kernel-image", "accelerator.device-failed", "driver.too-old", on_node=True)
+@check(
+    "accelerator.kernels",
+    "cuda.no-kernel-image",
+    "accelerator.device-failed",
+    "accelerator.bad-variable",
+    "driver.too-old",
+    on_node=True,
+)
 def kernels(facts: Facts, job: Job, torch: Torch) -> Iterator[Finding]:
-    """A tiny kernel runs on every visible GPU."""
-    devices = used_devices(facts)
-    working = [device for device in devices if not device.failure]
+    """A tiny kernel runs on every GPU that the job uses."""
+    devices, cure = used_devices(facts), _cure(facts)
     causes: dict[tuple[str, str], list[Device]] = {}
+    if cure.unset and devices and (failure := devices[0].failure):
+        yield _with_bad_variable(facts, job, failure)
+        return
     for device in devices:
         if device.failure and not BUSY.search(device.failure.message):
             causes.setdefault(_cause(torch, device, device.failure), []).append(device)
     for (id, why), failed in causes.items():
-        summary = (
-            f"torch cannot run a kernel on GPU {listing(str(each.index) for each in failed)} ({failed[0].name}): {why}."
-        )
+        names = listing(_name(facts, each) for each in failed)
+        summary = f"torch cannot run a kernel on GPU {names} ({failed[0].name}): {why}."
         evidence = failed[0].failure.evidence if failed[0].failure else []
-        yield problem(fail_if(job.trains), id, summary, evidence, values={"working": _selection(facts, working)})
-    if working:
+        yield problem(fail_if(job.trains), id, summary, evidence, values=_without(facts, failed))
+    if working := [device for device in devices if not device.failure]:
         counts = Counter(f"{device.name} ({size(device.memory)})" for device in working)
         driver = f", driver {facts.nvidia.driver}" if facts.nvidia and facts.nvidia.driver and not torch.hip else ""
         yield ok(listing(f"{count} x {name}" for name, count in counts.items()) + driver)
+
+
+def _cure(facts: Facts) -> Cure:
+    return (facts.devices and facts.devices.cure) or Cure()
+
+
+def _with_bad_variable(facts: Facts, job: Job, failure: Failure) -> Finding:
+    cause = bad_variable(facts, _cure(facts), failure)
+    values = {**(cause.values or {}), "nodes": "several" if has_several_nodes(job) else ""}
+    summary = f"{cause.why[0].upper()}{cause.why[1:]}."
+    return problem(fail_if(job.trains), cause.id, summary, failure.evidence, values=values)
 
 
 def _cause(torch: Torch, device: Device, failure: Failure) -> tuple[str, str]:
@@ -51,35 +72,92 @@ def _cause(torch: Torch, device: Device, failure: Failure) -> tuple[str, str]:
     return "accelerator.device-failed", first_line(failure.message, 200)
 
 
-def _selection(facts: Facts, devices: list[Device]) -> str:
-    """The value for CUDA_VISIBLE_DEVICES that keeps these, within what the job was given."""
+def _name(facts: Facts, device: Device) -> str:
+    """As the user knows it: its entry of CUDA_VISIBLE_DEVICES, or else its number."""
     given = facts.variables.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    return ",".join(
-        given[each.index].strip() if given[0] and each.index < len(given) else str(each.index) for each in devices
-    )
+    return given[device.index].strip() if given[0] and device.index < len(given) else str(device.index)
+
+
+def _without(facts: Facts, unwanted: Collection[Device]) -> dict[str, str]:
+    """For the recipe: the GPUs that are left of those that the job was given, and how its launcher is told of them."""
+    left = [each for each in visible_devices(facts) if each not in unwanted and not each.failure]
+    launch = facts.job.launch
+    is_chosen_by_flags = launch and launch.launcher == "deepspeed" and launch.slots_from != "CUDA_VISIBLE_DEVICES"
+    return {
+        "working": ",".join(_name(facts, each) for each in left),
+        "launcher": "deepspeed" if launch and is_chosen_by_flags and (launch.slots or launch.excluded_slots) else "",
+    }
 
 
 @check("accelerator.occupancy", "accelerator.gpu-occupied", on_node=True)
 def occupancy(facts: Facts, job: Job) -> Iterator[Finding]:
-    """No other process holds much of a GPU's memory."""
-    devices, occupied = used_devices(facts), {}
-    for device in devices if job.trains else ():
+    """Each of the job's GPUs takes a rank, and no other process holds much of its memory."""
+    if not job.trains or _cure(facts).unset:
+        return
+    closed, crowded = {}, {}
+    for device in used_devices(facts):
         if device.failure and BUSY.search(device.failure.message):
-            occupied[device.index] = f"GPU {device.index} accepts no further process"
-        elif device.free is not None and device.memory - device.free > max(
-            OCCUPIED_BYTES, OCCUPIED_SHARE * device.memory
-        ):
-            occupied[device.index] = f"GPU {device.index} has {size(device.free)} of {size(device.memory)} free"
-    if occupied:
-        idle = [device for device in devices if device.index not in occupied and not device.failure]
+            closed[device] = f"GPU {_name(facts, device)} accepts no further process"
+        elif device.free is not None:
+            room = f"GPU {_name(facts, device)} has {size(device.free)} of {size(device.memory)} free"
+            if _libraries_lacked_room(facts):
+                closed[device] = f"{room}, too little to start a rank"
+            elif _is_crowded(device, device.free):
+                crowded[device] = room
+    if occupied := closed | crowded:
         summary = f"Other processes are using GPUs: {listing(occupied.values())}."
-        yield warn("accelerator.gpu-occupied", summary, occupied.values(), values={"working": _selection(facts, idle)})
+        values = _without(facts, occupied)
+        yield problem(fail_if(closed), "accelerator.gpu-occupied", summary, occupied.values(), values=values)
+
+
+def _is_crowded(device: Device, free: int) -> bool:
+    """Where the GPU shares the host's memory, the page cache counts as used."""
+    return not device.shares_host_memory and device.memory - free > max(OCCUPIED_BYTES, OCCUPIED_SHARE * device.memory)
+
+
+def _libraries_lacked_room(facts: Facts) -> bool:
+    """They were tried on the GPU that has the most."""
+    most = max((device.free or 0 for device in used_devices(facts)), default=0)
+    return bool(
+        facts.devices and facts.devices.library_failure and not facts.devices.cure and most < ROOM_FOR_LIBRARIES
+    )
+
+
+@check(
+    "accelerator.libraries",
+    "accelerator.bad-variable",
+    "accelerator.library-failed",
+    "nccl.socket-interface",
+    "torch.cuda-libs-shadowed",
+    on_node=True,
+)
+def libraries(facts: Facts, job: Job) -> Iterator[Finding]:
+    """cuBLAS multiplies matrices, and NCCL starts with the job's variables."""
+    failure, cure = facts.devices and facts.devices.library_failure, _cure(facts)
+    if not (facts.devices and failure and used_devices(facts)) or _libraries_lacked_room(facts):
+        return
+    if cure.unset == ("NCCL_SOCKET_IFNAME",):
+        value = facts.variables.get("NCCL_SOCKET_IFNAME")
+        interfaces = listing(facts.machine.interfaces if facts.machine else (), 8)
+        summary = f"NCCL_SOCKET_IFNAME={value!r} names no interface that is up and has an address, among {interfaces}."
+        values = {"variable": "NCCL_SOCKET_IFNAME", "nodes": "several" if has_several_nodes(job) else ""}
+        yield fail("nccl.socket-interface", summary, failure.evidence, values=values)
+    elif cure.unset:
+        yield _with_bad_variable(facts, job, failure)
+    elif cure.drop_folder:
+        rivals = listing(each.path for each in facts.devices.libraries[failure.step] if each.folder == cure.drop_folder)
+        summary = f"LD_LIBRARY_PATH makes torch load {rivals}, and then {STEPS[failure.step]}."
+        values = {"variable": "LD_LIBRARY_PATH", "folders": cure.drop_folder}
+        yield fail("torch.cuda-libs-shadowed", summary, failure.evidence, values=values)
+    else:
+        summary = f"The GPU runs kernels, but {STEPS[failure.step]}: {first_line(failure.message, 200)}."
+        yield unexplained(fail("accelerator.library-failed", summary, failure.evidence))
 
 
 @check("accelerator.visible-devices", "cuda.visible-devices", on_node=True)
-def visible_devices(facts: Facts, torch: Torch) -> Iterator[Finding]:
+def entries(facts: Facts, torch: Torch) -> Iterator[Finding]:
     """Every entry of CUDA_VISIBLE_DEVICES names a GPU."""
-    value, devices = facts.variables.get("CUDA_VISIBLE_DEVICES"), used_devices(facts)
+    value, devices = facts.variables.get("CUDA_VISIBLE_DEVICES"), visible_devices(facts)
     unusable = first_unusable_entry(value or "", facts.nvidia)
     if facts.job.launch and facts.job.launch.slots:
         return  # The launcher sets it, and its slots are judged with the launch.

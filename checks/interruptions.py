@@ -82,7 +82,7 @@ def _timeout(facts: Facts, event: Interruption) -> Finding:
         summary = f"{tool} did not finish {within} (stage: {event.stage})."
         return replace(problem(status, "toolchain.hangs", summary, evidence, values={"tool": tool}), area="toolchain")
     waits_on_driver = re.search(r'first\):\n  File "[^"]*/torch/cuda/', event.output)
-    if event.probe == "nvml" or waits_on_driver or (event.probe == "devices" and event.stage != "import torch"):
+    if event.on_gpu or waits_on_driver:
         summary = f"The GPU driver did not answer {within}."
         return replace(problem(status, "driver.hangs", summary, evidence), area="accelerator")
     if event.stage.startswith("import "):
@@ -102,7 +102,7 @@ def _crash(facts: Facts, event: Interruption) -> Finding:
         return replace(diagnose_import_crash(facts, event), area="packages")
     if event.op:
         return replace(diagnose_crash(event.op, event.detail, event.output), area="ops")
-    if event.probe == "devices" or event.stage == "choose the accelerator":
+    if event.probe == "devices" or (event.on_gpu and event.probe != "nvml"):
         summary = f"torch died with {event.detail} when it tried to {event.stage}."
         found = problem(
             fail_if(facts.job.trains or event.probe != "devices"), "accelerator.device-failed", summary, [event.output]

@@ -8,7 +8,7 @@ from dsdoctor.job import Launch
 from dsdoctor.knowledge.launchers import SLOTS_UNCHECKED, uses_pdsh
 from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
-from dsdoctor.ranks import used_devices
+from dsdoctor.ranks import visible_devices
 from dsdoctor.versions import between
 
 from ._causes import NO_GPU_CAUSES
@@ -24,12 +24,15 @@ from ._places import absence_is_final, led_by
 )
 def devices(facts: Facts, job: Job) -> Iterator[Finding]:
     """Every rank gets a device of its own, and there are as many as --min-gpus."""
-    launch, deepspeed, gpus = job.launch, facts.deepspeed, len(used_devices(facts))
+    launch, deepspeed, gpus = job.launch, facts.deepspeed, len(visible_devices(facts))
     if deepspeed is None:
         return
     if gpus < job.min_gpus:
         summary = f"--min-gpus asks for {job.min_gpus}, and the job can use {gpus or 'no'} GPU{'s' * (gpus != 1)}."
         yield fail("accelerator.too-few-gpus", summary, follows=NO_GPU_CAUSES)
+    if facts.smoke and not launch and not job.hostfile and not facts.cluster and 0 < gpus < (job.ranks or 0):
+        summary = f"--ranks asks for {job.ranks}, and this machine has {gpus} GPU{'s' * (gpus > 1)} for them."
+        yield fail("launch.too-many-ranks", summary, values={"launcher": "dsdoctor smoke", "ranks": str(gpus)})
     if not launch or launch.refusals:
         return
     physical = len(facts.nvidia.gpus) if facts.nvidia and deepspeed.accelerator == "cuda" else 0
@@ -37,7 +40,13 @@ def devices(facts: Facts, job: Job) -> Iterator[Finding]:
     is_named = launch.slots_from in ("--include", "CUDA_VISIBLE_DEVICES")
     is_checked = not between(deepspeed.version, *SLOTS_UNCHECKED) and not launch.hosts
     ranks = (launch.ranks_per_node or 0) if launch.launcher != "python" else 0
-    if is_named and counted and max(launch.slots) >= counted and (is_checked or physical):
+    if physical and launch.excluded_slots and not gpus and set(range(physical)) <= set(launch.excluded_slots):
+        summary = led_by(launch.location, f"--exclude leaves none of this machine's {physical} GPU slots.")
+        yield fail("launch.include-visible-devices", summary, at=launch.location)
+    elif is_checked and counted and max(launch.excluded_slots, default=0) >= counted:
+        summary = f"--exclude names slot {max(launch.excluded_slots)}, but the launcher counts {counted}, from 0."
+        yield fail("launch.include-visible-devices", led_by(launch.location, summary), at=launch.location)
+    elif is_named and counted and max(launch.slots) >= counted and (is_checked or physical):
         has = f"{counted} GPU{'s' * (counted > 1)}" if physical else f"{counted} slot{'s' * (counted > 1)} on the CPU"
         summary = f"{launch.slots_from} names slot {max(launch.slots)}, but the launcher counts {has}, from 0."
         values = {"launcher": "deepspeed", "ranks": str(min(len(launch.slots), physical or len(launch.slots)))}

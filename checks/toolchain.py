@@ -20,19 +20,22 @@ OPTIONAL = {
     "ops.prebuild-unsupported",
     "ops.sparse-attn-unsupported",
 }
+# The same holds for a header or library of the toolkit's, as long as other CUDA ops do without it.
+PART_OF_THE_TOOLKIT = {"cuda.headers-missing", "cuda.libs-not-linkable"}
 
 
 @check("toolchain.build", *BUILD_PROBLEMS, *CUDA_PROBLEMS, *LOAD_PROBLEMS)
 def build(facts: Facts, job: Job, ops: tuple[Op, ...]) -> Iterator[Finding]:
     """Each op loads or, with its builder's real commands, its sources preprocess and a tiny source builds and loads."""
     wording: dict[str, str] = {}
+    optional = OPTIONAL | PART_OF_THE_TOOLKIT if any(op.runs_nvcc and not op.failures for op in ops) else OPTIONAL
     for op in ops:
         for finding in diagnose_build(facts, op):
             if finding.id.startswith(("toolchain.", "cuda.", "ops.libaio-missing")):
                 # One cause, even if each op trips over it at another file.
                 finding = replace(finding, summary=wording.setdefault(finding.id, finding.summary))
             is_one_of_all = job.all_ops and op.name not in job.ops
-            if _was_only_kept(op) or (is_one_of_all and finding.id in OPTIONAL):
+            if _was_only_kept(op) or (is_one_of_all and finding.id in optional):
                 finding = replace(finding, status=Status.WARN)
             area = {"ops": "ops", "deps": "packages", "torch": "packages"}.get(finding.id.partition(".")[0], "")
             yield replace(finding, ops=(op.name,), area=area)

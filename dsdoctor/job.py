@@ -50,10 +50,11 @@ class Launch:
     nodes: int | None = 1
     ranks_per_node: int | None = None  # On the fullest node.
     ranks: int | None = None
-    one_per_device: bool = False  # The launcher counts the devices, less `excluded` of them.
-    excluded: int = 0
+    one_per_device: bool = False  # The launcher counts the devices, less `excluded_slots`.
+    excluded_slots: tuple[int, ...] = ()
     hosts: tuple[str, ...] = ()  # Those of a hostfile that it uses.
     slots: tuple[int, ...] = ()  # The devices that the deepspeed launcher gives this node's ranks.
+    named_slots: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # By host, where a filter picks them.
     slots_from: str = ""  # "--include", "--num_gpus", "CUDA_VISIBLE_DEVICES" or "hostfile".
     discards_visible_devices: str = ""  # The value of CUDA_VISIBLE_DEVICES that the launcher overrules.
     port: int | None = None  # That it listens on here.
@@ -64,6 +65,12 @@ class Launch:
     allocated_nodes: int | None = None  # By Slurm.
     # Why the launcher stops at once: its "arguments", its "filter", or its YAML: "accelerate", "accelerate-missing".
     refusals: tuple[Remark, ...] = ()
+
+
+def slots_on(launch: Launch | None, host: str, count: int) -> str:
+    """The devices that the deepspeed launcher gives that host's `count` ranks, as CUDA_VISIBLE_DEVICES lists them."""
+    named = launch.named_slots.get(host) if launch else None
+    return ",".join(map(str, named or range(count)))
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from dsdoctor.facts import Device, Facts
+from dsdoctor.facts import Device, Facts, Job
 
 
-def used_devices(facts: Facts) -> tuple[Device, ...]:
+def visible_devices(facts: Facts) -> tuple[Device, ...]:
     on_another = facts.deepspeed and facts.deepspeed.accelerator != "cuda"
     return facts.devices.visible if facts.devices and not on_another else ()
 
 
+def used_devices(facts: Facts) -> tuple[Device, ...]:
+    """Those that a rank will take. Only these were tried."""
+    return tuple(device for device in visible_devices(facts) if device.is_used)
+
+
 def ranks_per_node(facts: Facts) -> int | None:
-    job, launch, gpus = facts.job, facts.job.launch, len(used_devices(facts))
+    job, launch, gpus = facts.job, facts.job.launch, len(visible_devices(facts))
     if launch and launch.ranks_per_node:
         return launch.ranks_per_node
     if launch and launch.launcher == "python" and launch.ranks and launch.nodes == 1:
@@ -24,7 +29,14 @@ def ranks_per_node(facts: Facts) -> int | None:
     if job.is_static or job.elsewhere or (launch and not launch.one_per_device):
         return None
     devices = gpus or (facts.deepspeed.slots if facts.deepspeed and launch and launch.launcher == "deepspeed" else None)
-    return max(1, devices - (launch.excluded if launch else 0)) if devices else None
+    are_hidden = gpus and "CUDA_VISIBLE_DEVICES" in facts.variables
+    excluded = len(launch.excluded_slots) if launch and not are_hidden else 0
+    return max(1, devices - excluded) if devices else None
+
+
+def has_several_nodes(job: Job) -> bool:
+    """Or may have."""
+    return bool((job.launch and job.launch.nodes != 1) or (job.hostfile and len(job.hostfile.hosts) > 1))
 
 
 def world_size(facts: Facts) -> int | None:

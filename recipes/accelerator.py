@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from shlex import join
 
 from dsdoctor.findings import Fix
 from dsdoctor.knowledge.cuda import OLDEST_DRIVER, arch_list
@@ -11,7 +12,7 @@ from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 from dsdoctor.versions import between, major
 
-from ._commands import as_root, export, python, recheck, unset
+from ._commands import as_root, export, prepend, python, recheck, unset, without_folders
 from ._fixes import by_choice, manual, safe
 from ._pip import torch_for_gpus, upgrade_deepspeed
 from ._precompiling import precompile
@@ -48,8 +49,14 @@ def _give_gpus(here: Situation) -> Iterator[Fix]:
 
 
 def _only_working(here: Situation, title: str) -> Fix | None:
-    variable = "HIP_VISIBLE_DEVICES" if _is_amd(here) else "CUDA_VISIBLE_DEVICES"
-    return manual(title, export(variable, here["working"])) if here["working"] else None
+    if not here["working"]:
+        return None
+    if here["launcher"]:  # With the flags that this job has, it would discard the variable.
+        return manual(
+            f"{title}, in place of the launcher's present choice",
+            f"deepspeed {join(['--include', 'localhost:' + here['working']])} ...",
+        )
+    return manual(title, export("HIP_VISIBLE_DEVICES" if _is_amd(here) else "CUDA_VISIBLE_DEVICES", here["working"]))
 
 
 @recipe("accelerator.invalid")
@@ -99,15 +106,49 @@ def cpu_fallback(here: Situation) -> Iterator[Fix]:
 def device_failed(here: Situation) -> Iterator[Fix | None]:
     """A GPU is visible, but torch cannot start it or run a tiny kernel on it.
 
-    The cause is usually in the hardware or the driver, and the kernel's log names it.
+    The cause is usually in the hardware or the driver, and the kernel's log names it. On a machine with NVSwitch, such
+    as an HGX A100 or H100, error 802 means that the fabric manager is stopped or is not of the driver's version.
     """
+    if service := here["service"]:
+        yield manual(
+            f"Have the host's administrator start {service}, in the driver's own version",
+            join(["systemctl", "status", service]),
+            as_root(here, join(["systemctl", "enable", "--now", service])),
+        )
     yield _only_working(here, "Use only the GPUs that work")
     yield manual("Show the administrator what the driver says", _monitor(here), as_root(here, "dmesg --level=err,warn"))
 
 
+@recipe("accelerator.bad-variable")
+def bad_variable(here: Situation) -> Iterator[Fix]:
+    """A variable stops CUDA, cuBLAS or NCCL, which work without it.
+
+    Its value is mistyped, as with `expandable_segments:true` for `True`, or was copied from a machine with other
+    hardware, as with NCCL_NET=IB.
+    """
+    names = here.word("variables").split()
+    if here["nodes"]:
+        yield manual("Correct it, or do without it unless the other nodes need it", unset(*names))
+    else:
+        yield safe("Do without it", unset(*names))
+
+
+@recipe("accelerator.library-failed")
+def library_failed(here: Situation) -> Iterator[Fix]:
+    """The GPU runs kernels, but cuBLAS or NCCL fails on it, and none of the job's variables is the cause."""
+    yield manual(
+        "Have NCCL and cuBLAS say why",
+        f"NCCL_DEBUG=INFO CUBLASLT_LOG_LEVEL=1 dsdoctor smoke -v {join(['--python', here.python])}",
+    )
+    yield manual("See whether their packages are those that torch asks for", python(here, "-m", "pip", "check"))
+
+
 @recipe("accelerator.gpu-occupied")
 def gpu_occupied(here: Situation) -> Iterator[Fix | None]:
-    """Other processes hold GPU memory: another job, or ranks that outlived theirs."""
+    """Other processes hold GPU memory: another job, or ranks that outlived theirs.
+
+    It is a failure when a GPU of the job's is too full to start a rank, or is held in exclusive mode.
+    """
     yield _only_working(here, "Use only the idle GPUs")
     query = "--showpids" if _is_amd(here) else "--query-compute-apps=pid,name,used_memory --format=csv"
     yield manual("See whose processes they are", f"{_monitor(here)} {query}")
@@ -166,9 +207,25 @@ def driver_too_old(here: Situation) -> Iterator[Fix | None]:
 def library_mismatch(here: Situation) -> Iterator[Fix]:
     """NVIDIA's libraries and its loaded kernel module are of different versions.
 
-    The driver was upgraded and the machine has not been restarted since, so CUDA or NCCL cannot start.
+    Either the driver was upgraded and the machine has not been restarted since, or the job loads a libcuda.so.1 that is
+    not the driver's: the toolkit's stub, or the one in a container's /usr/local/cuda/compat. A reboot cures only the
+    first.
     """
-    if "wsl" in here.places:
+    if here["drop_folder"]:
+        yield safe(
+            "Let torch load the driver's own library", without_folders(here, "LD_LIBRARY_PATH", [here["drop_folder"]])
+        )
+    elif here["add_folder"]:
+        yield safe("Let torch load the driver's own library", prepend("LD_LIBRARY_PATH", here["add_folder"], last=True))
+    elif here["library"]:
+        yield manual(
+            "Find the libcuda.so.1 of the driver's version, and put its folder first on LD_LIBRARY_PATH",
+            "nvidia-smi --query-gpu=driver_version --format=csv",
+            "/sbin/ldconfig -p | grep libcuda.so",
+        )
+        if here.is_from_log:
+            yield manual("If nvidia-smi reports a mismatch too, reboot the host", as_root(here, "reboot"))
+    elif "wsl" in here.places:
         yield manual("Restart WSL, from Windows", "wsl --shutdown")
     else:
         yield manual("Reboot the host, once nobody's job is running on it", as_root(here, "reboot"))

@@ -105,6 +105,20 @@ def memlock_limit(here: Situation) -> Iterator[Fix]:
         yield from _raise_hard_limit(here, "memlock", "unlimited")
 
 
+@recipe("system.address-space-limit")
+def address_space_limit(here: Situation) -> Iterator[Fix]:
+    """The limit on virtual memory (ulimit -v) is too low for CUDA, which then says "out of memory" on an idle GPU.
+
+    CUDA reserves far more address space than it uses. Login nodes and some schedulers set this limit.
+    """
+    if not here["hard"]:
+        yield manual("Lift the limit in the shell that starts the job", "ulimit -v unlimited")
+    elif container_program(here.places):
+        yield manual("Take that limit out of the container's start-up scripts, then confirm it", "ulimit -v")
+    else:
+        yield from _raise_hard_limit(here, "as", "unlimited")
+
+
 def _raise_hard_limit(here: Situation, name: str, value: str) -> Iterator[Fix]:
     if "kubernetes" in here.places and name == "memlock":
         yield manual("Let the container lock memory", "securityContext: {capabilities: {add: [IPC_LOCK]}}")

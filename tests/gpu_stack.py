@@ -27,6 +27,10 @@ DEEPSPEED = "deepspeed==0.20.4"
 COMPAT = "cuda-compat-impl=575.57.08"
 
 
+ORDER = ("verdicts", "commands", "occupied", "ops")  # The parts, the most telling first.
+SIDE_BY_SIDE = ("verdicts", "commands")  # Their tests run on all cores at once.
+
+
 def run(*command, **options):
     subprocess.run(list(map(str, command)), check=True, **options)
 
@@ -99,16 +103,17 @@ def test(arguments):
     build()
     named = [word for word in arguments if word in ORDER]
     options = [word for word in arguments if word not in ORDER]
-    pytest = [stacks.ROOT / "gpu-runner/bin/pytest", "-q", "-n", str(len(os.sched_getaffinity(0))), "--dist=worksteal"]
+    pytest = [stacks.ROOT / "gpu-runner/bin/pytest", "-q", "--dist=worksteal"]
+    workers = {part: len(os.sched_getaffinity(0)) if part in SIDE_BY_SIDE else 0 for part in ORDER}
     failed = [
         part
         for part in named or ORDER
-        if subprocess.run([*pytest, f"tests/gpu/test_{part}.py", *options], cwd=PROJECT).returncode
+        if subprocess.run(
+            [*pytest, f"-n{workers[part]}", f"tests/gpu/test_{part}.py", *options], cwd=PROJECT
+        ).returncode
     ]
     sys.exit(f"These parts failed: {', '.join(failed)}" if failed else 0)
 
-
-ORDER = ("verdicts", "commands", "occupied", "ops")  # The most telling first.
 
 if __name__ == "__main__":
     if sys.argv[1] == "download":

@@ -15,7 +15,7 @@ from dsdoctor.facts import Cluster, Facts, Node
 from dsdoctor.findings import Finding, Status
 from dsdoctor.phrases import host_list
 from dsdoctor.plugins import JOB_AREAS, Registry
-from dsdoctor.ranks import used_devices
+from dsdoctor.ranks import visible_devices
 from dsdoctor.records import from_json, from_json_sharing
 from dsdoctor.report import Report, Verdict
 from dsdoctor.selection import Selection
@@ -62,7 +62,7 @@ def _node(said: dict[str, Any], facts: Facts | None, slots: dict[str, int | None
     )
     return replace(
         node,
-        gpus=len(used_devices(facts)),
+        gpus=len(visible_devices(facts)),
         names_gloo_interface="GLOO_SOCKET_IFNAME" in facts.variables,
         traits={**traits_of(facts), **node.digests},
         shared_ops=tuple(dict.fromkeys(shared)),

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from dsdoctor.cluster.link import TO_LOG_IN, landing_command
 from dsdoctor.errors import UsageError
-from dsdoctor.job import Location
+from dsdoctor.job import Launch, Location
 from dsdoctor.knowledge.launchers import C10D_PORT, DEFAULT_PORT, FORWARDED, forwarding_file, uses_pdsh
 from dsdoctor.plan import Plan
 from dsdoctor.reading.files import Files
@@ -63,8 +63,7 @@ def route_of(plan: Plan, slurm: bool) -> Route | None:
     if launch and launch.launcher == "deepspeed" and ("hostfile" in flags or launch.hosts):
         if launch.refusals or not uses_pdsh(flags) or not (len(launch.hosts) > 1 or "force_multi" in flags):
             return None
-        is_whole = launch.slots_from == "hostfile" and "exclude" not in flags
-        slots = {host: slots[host] if is_whole else launch.ranks_per_node for host in launch.hosts}
+        slots = {host: _ranks_on(launch, host, hostfile.hosts[host]) for host in launch.hosts}
     if len(slots) > MOST_NODES:
         raise UsageError(f"the hostfile has {len(slots):,} hosts, and the limit is {MOST_NODES:,}")
     options = [
@@ -73,6 +72,12 @@ def route_of(plan: Plan, slurm: bool) -> Route | None:
     ]
     exports, bad_line = _forwarded(env, plan.target.workdir)
     return Route("ssh", slots, dict(env), address, port, options, exports, bad_line)
+
+
+def _ranks_on(launch: Launch, host: str, slots: int) -> int | None:
+    if host in launch.named_slots:
+        return len(launch.named_slots[host])
+    return slots if launch.slots_from in ("hostfile", "--include") else launch.ranks_per_node
 
 
 def _meeting_place(plan: Plan) -> tuple[str, int]:

@@ -15,8 +15,8 @@ from dsdoctor.cluster.link import Link, Unreachable
 from dsdoctor.cluster.node_site import SLACK, NodeSite
 from dsdoctor.cluster.routes import HOST_NAME, Route
 from dsdoctor.gather.collect import Collection, Settings
-from dsdoctor.job import Job, Remark
-from dsdoctor.knowledge.launchers import BEAR_ON_RANKS
+from dsdoctor.job import Job, Remark, slots_on
+from dsdoctor.knowledge.launchers import BEAR_ON_RANKS, MOST_SLOTS
 from dsdoctor.plan import Plan
 from dsdoctor.redact import holds_credentials
 
@@ -140,6 +140,9 @@ class Survey:
         node["digests"] = {kind: digests[path] for kind, path in self.files.items() if path in digests}
         if {plan.target.python, plan.target.workdir} & set(node["missing"]):
             return Observed(redactor.tree(node))
+        launch, ranks = plan.job.launch, self.route.slots[host]
+        if launch and launch.launcher == "deepspeed" and ranks:
+            env = env | {"CUDA_VISIBLE_DEVICES": slots_on(launch, host, min(ranks, MOST_SLOTS))}
         own = replace(plan, job=job_on(plan.job, self.route, host), env=env, redactor=redactor)
         with Collection(own, replace(self.settings, on_stage=None), NodeSite(link, said)) as collection:
             facts = collection.finish()
@@ -157,7 +160,7 @@ class Survey:
 def job_on(job: Job, route: Route, host: str) -> Job:
     launch, gaps = job.launch, job.gaps
     if launch:
-        launch = replace(launch, port=None, ranks_per_node=route.slots[host] or launch.ranks_per_node)
+        launch = replace(launch, port=None, named_slots={}, ranks_per_node=route.slots[host] or launch.ranks_per_node)
         gaps += tuple(Remark("environment", f"source {name}") for name in [launch.flags.get("venv_script")] if name)
     elif not job.config:  # The question is "can I train there".
         job = replace(job, needed_ops=job.needed_ops + job.possible_ops, possible_ops=())

@@ -15,7 +15,20 @@ from dsdoctor.facts.building import (
     Toolkit,
 )
 from dsdoctor.facts.cluster import Cluster, Node
-from dsdoctor.facts.hardware import Device, Devices, Folder, Gpu, Limit, Lock, Machine, Memory, Nvidia, SharedMemory
+from dsdoctor.facts.hardware import (
+    Cure,
+    Device,
+    Devices,
+    Folder,
+    Gpu,
+    Library,
+    Limit,
+    Lock,
+    Machine,
+    Memory,
+    Nvidia,
+    SharedMemory,
+)
 from dsdoctor.facts.outcomes import Failure, Interruption
 from dsdoctor.facts.software import (
     Companion,
@@ -33,11 +46,11 @@ from dsdoctor.job import Job
 from dsdoctor.target import Target
 
 __all__ = [
-    "Alternatives", "Build", "Cluster", "Companion", "ConfigTrial", "DeepSpeed", "Destination", "Device", "Devices",
-    "Distribution", "Facts", "Failure", "Folder", "Gpu", "Handover", "Interruption", "Job", "Limit", "LoaderConflict",
-    "Lock", "Machine", "Memory", "Model", "Node", "Nvidia", "Op", "Packages", "PrebuiltRecord", "Premises", "Python",
-    "Rejection", "Shadow", "SharedMemory", "SmokeRun", "Target", "Tool", "Toolchain", "Toolkit", "Torch",
-    "UnmetRequirement",
+    "Alternatives", "Build", "Cluster", "Companion", "ConfigTrial", "Cure", "DeepSpeed", "Destination", "Device",
+    "Devices", "Distribution", "Facts", "Failure", "Folder", "Gpu", "Handover", "Interruption", "Job", "Library",
+    "Limit", "LoaderConflict", "Lock", "Machine", "Memory", "Model", "Node", "Nvidia", "Op", "Packages",
+    "PrebuiltRecord", "Premises", "Python", "Rejection", "Shadow", "SharedMemory", "SmokeRun", "Target", "Tool",
+    "Toolchain", "Toolkit", "Torch", "UnmetRequirement",
 ]  # fmt: skip
 
 

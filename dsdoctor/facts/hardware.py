@@ -56,6 +56,7 @@ class Machine:
     shm: SharedMemory | None = None
     open_files: Limit = Limit()
     memlock: Limit = Limit()
+    address_space: Limit = Limit()
     has_infiniband: bool = False
     has_sys_nice: bool = False
     interfaces: tuple[str, ...] = ()
@@ -82,11 +83,12 @@ class Nvidia:
     gpus: tuple[Gpu, ...] = ()
     error: str = ""
     library_mismatch: bool = False
+    folder: str = ""  # Of the driver's libraries.
 
 
 @dataclass(frozen=True)
 class Device:
-    """As the target's torch sees it, after running a kernel on it."""
+    """As the target's torch sees it, after running a kernel on it if the job uses it."""
 
     index: int
     name: str
@@ -94,14 +96,37 @@ class Device:
     memory: int
     free: int | None = None
     failure: Failure | None = None
+    is_used: bool = True
+    shares_host_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Library:
+    path: str
+    folder: str = ""  # The entry of LD_LIBRARY_PATH that leads to it.
+
+
+@dataclass(frozen=True)
+class Cure:
+    """A change to the job's variables with which the step that failed on the GPUs has passed."""
+
+    unset: tuple[str, ...] = ()
+    drop_folder: str = ""  # From LD_LIBRARY_PATH.
+    add_folder: str = ""  # At its end.
 
 
 @dataclass(frozen=True)
 class Devices:
+    """The steps of their trial are "start", "kernel", "matmul" and "nccl"."""
+
     visible: tuple[Device, ...] = ()
-    failure: Failure | None = None  # Of starting the driver.
+    failure: Failure | None = None  # Of starting CUDA.
+    driver_status: int | None = None  # What cuInit then returns, if there is a driver to ask.
+    driver_cuda: str = ""  # The newest CUDA that this driver library supports.
+    library_failure: Failure | None = None  # Of cuBLAS or NCCL, on a GPU that runs kernels.
+    libraries: Mapping[str, tuple[Library, ...]] = field(default_factory=dict)  # By the step that rests on them.
     nccl: str = ""
-    nccl_path: str = ""
+    cure: Cure | None = None
 
 
 @dataclass(frozen=True)

@@ -34,3 +34,4 @@ class Interruption:
     detail: str = ""  # The deadline, the signal or the error.
     output: str = ""
     running: tuple[str, ...] = ()  # The programs that it was waiting for.
+    on_gpu: bool = False  # The stage is a call into the GPU driver.

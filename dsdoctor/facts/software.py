@@ -48,6 +48,8 @@ class Shadow:
 class Packages:
     modules: Mapping[str, ModuleLocation] = field(default_factory=dict)
     installed: Mapping[str, Distribution] = field(default_factory=dict)
+    torch_cuda: str = ""  # What torch's own record says that it was built for, however it was installed.
+    torch_hip: str = ""
 
     def version(self, name: str) -> str:
         return self.installed[name].version if name in self.installed else ""

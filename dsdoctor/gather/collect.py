@@ -7,11 +7,12 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from dsdoctor.errors import UsageError
+from dsdoctor.gather.gpus import find_cure, gpus_request, left_after_exclusion
 from dsdoctor.gather.job_probes import config_request, ops_request, premises_request
 from dsdoctor.gather.site import Cache, Probe, Site
 from dsdoctor.knowledge import deepspeed
@@ -23,7 +24,7 @@ from dsdoctor.redact import MASK, is_secret_name
 BRIEF_PROBES = ("interpreter", "machine", "nvml", "premises", "model", "folders", "loader")
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 REPORTED_VARIABLES = re.compile(
-    r"(CUDA|NCCL|GLOO|CCL|DS|TORCH|PYTORCH|TRITON|NVCC|NVIDIA|HIP|ROCR|ROCM|CUTLASS)_.*|CXX|CC|(C|CXX|LD)FLAGS"
+    r"(CUDA|NCCL|GLOO|CCL|DS|TORCH|PYTORCH|TRITON|NVCC|NVIDIA|HIP|ROCR|ROCM|CUTLASS|CUBLAS|CUBLASLT)_.*|CXX|CC|(C|CXX|LD)FLAGS"
     r"|CPATH|CPLUS_INCLUDE_PATH|LIBRARY_PATH|LD_LIBRARY_PATH|LD_PRELOAD|MAX_JOBS"
     r"|PATH|PYTHONPATH|PYTHONHOME|TMPDIR|CONDA_PREFIX|VIRTUAL_ENV"
 )
@@ -89,19 +90,20 @@ class Collection(contextlib.ExitStack):
 
     def _assume_the_nodes_gpus(self) -> None:
         """On a login node DeepSpeed would pick the CPU, and then need other ops than the job will."""
-        installed = self._facts["packages"]["installed"]
-        is_for_cuda = "+cu" in installed.get("torch", {}).get("version", "") or any(
-            name.startswith(("nvidia-cuda-runtime", "pytorch-cuda")) for name in installed
-        )
-        if self._job.elsewhere and self._job.wants_gpus and is_for_cuda:
+        if self._job.elsewhere and self._job.wants_gpus and self._facts["packages"]["torch_cuda"]:
             self._env = deepspeed.choosing("cuda", self._deepspeed_version()) | self._env
 
     def _start(
-        self, probe: str, in_target: bool = False, unset: tuple[str, ...] = (), timeout: float = 0, **request: Any
+        self,
+        probe: str,
+        in_target: bool = False,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 0,
+        **request: Any,
     ) -> Probe:
         # Probes of the machine use our interpreter, so they work however broken the target is.
         python = [self._target.python] if in_target else [self._site.own_python, "-I", "-S", "-B"]
-        env = {name: value for name, value in self._env.items() if name not in unset}
+        env = self._env if env is None else env
         settings, request = self._settings, {"probe": probe, **request}
         listeners = (None if probe in BRIEF_PROBES else settings.on_stage, settings.on_progress)
         return self.enter_context(
@@ -136,6 +138,9 @@ class Collection(contextlib.ExitStack):
     def _stack_request(self) -> dict[str, Any]:
         packages = self._facts["packages"]
         self._assume_the_nodes_gpus()
+        if self._job.launch and self._job.launch.excluded_slots and not self._job.elsewhere:
+            self._finish_first()
+            self._env = self._env | left_after_exclusion(self._job.launch.excluded_slots, self._facts)
         return {
             "scratch_in": self._scratch_places(),
             "has_deepspeed": self._is_genuine("deepspeed"),
@@ -145,6 +150,7 @@ class Collection(contextlib.ExitStack):
             "shadows": packages["shadows"],
             **ops_request(self._job, self._deepspeed_version()),
             "config": config_request(self._job),
+            "gpus": gpus_request(self._job, self._env),
             "static": self._job.is_static,
             "runs_elsewhere": bool(self._job.elsewhere),
             "deep": self._settings.deep,
@@ -155,32 +161,34 @@ class Collection(contextlib.ExitStack):
         facts, request = self._facts, self._stack_request()
         given = [request, self._target.python, facts["python"], facts["packages"]]
         cache = self._site.cache(given, self._env, self._target.workdir)
-        entry = cache.read() if self._settings.use_cache else None
-        folders = self._start_folders(entry["facts"]) if entry else None
-        entry = entry if entry and cache.is_current(entry) else None
-        stack = None if entry else self._start_stack(request)
-
-        # GPUs are always tried afresh, and a cached result holds only for the same GPUs.
-        self._finish_first()
-        has_gpu_signs = facts.get("machine", {}).get("gpu_signs") or facts.get("nvidia")
-        is_here = not (self._job.is_static or self._job.elsewhere)
-        tries_devices = is_here and (has_gpu_signs or (entry and entry["facts"]["deepspeed"]["has_gpu"]))
-        if tries_devices:
-            self._try_devices(request)
-        if entry and folders and entry["gpus"] == self._gpu_identity():
-            facts.update(entry["facts"])
+        if not (self._settings.use_cache and self._answer_from(cache, request)):
+            stack = self._start_stack(request)
+            self._finish(stack)
+            folders = self._start_folders(stack.facts)
+            self._retry_without_loader_variables()
+            self._finish_first()
+            if facts.pop("inputs", None) and self._settings.use_cache and not facts["interruptions"]:
+                self._keep(cache, dict(stack.facts))
             self._finish(folders)
-            return
+        if "devices" in facts and self._has_gpu_signs():
+            facts["devices"]["cure"] = find_cure(facts, self._env, lambda env: self._retry_devices(request, env))
 
-        stack = stack or self._start_stack(request)
-        self._finish(stack)
-        folders = self._start_folders(stack.facts)
-        if is_here and not tries_devices and facts.get("deepspeed", {}).get("has_gpu"):
-            self._try_devices(request)
-        self._retry_without_loader_variables()
-        if facts.pop("inputs", None) and self._settings.use_cache and not facts["interruptions"]:
-            self._keep(cache, dict(stack.facts))
+    def _answer_from(self, cache: Cache, request: dict[str, Any]) -> bool:
+        """GPUs are always tried afresh, and a cached result holds only for the same GPUs."""
+        entry = cache.read()
+        if entry is None:
+            return False
+        folders = self._start_folders(entry["facts"])
+        if not cache.is_current(entry):
+            return False
+        self._finish_first()
+        if request["gpus"] and (self._has_gpu_signs() or entry["gpus"]):
+            self._finish(self._start_devices(request, self._env))
+        if entry["gpus"] != self._gpu_identity():
+            return False
+        self._facts.update(entry["facts"])
         self._finish(folders)
+        return True
 
     def _start_stack(self, request: dict[str, Any], probe: str = "stack") -> Probe:
         stack = self._start(probe, in_target=True, spare_ninja=self._site.spare_ninja, **request)
@@ -192,14 +200,22 @@ class Collection(contextlib.ExitStack):
         return stack
 
     def _keep(self, cache: Cache, observed: dict[str, Any]) -> None:
+        if any(device["failure"] for device in observed.pop("devices", {}).get("visible", ())):
+            return  # The ops may have had no GPU to take their step on.
         entry = {**observed.pop("inputs"), "facts": observed, "gpus": self._gpu_identity()}
         text = json.dumps(entry, ensure_ascii=False)
         # A redacted path could not be watched, so a result that holds a secret is not kept at all.
         if _is_reusable(observed, self._job.is_static) and self._redactor.text(text) == text:
             cache.store(entry)
 
-    def _try_devices(self, request: dict[str, Any]) -> None:
-        self._finish(self._start("devices", in_target=True, scratch_in=request["scratch_in"]))
+    def _has_gpu_signs(self) -> bool:
+        return bool(self._facts.get("machine", {}).get("gpu_signs") or self._facts.get("nvidia"))
+
+    def _start_devices(self, request: dict[str, Any], env: Mapping[str, str]) -> Probe:
+        return self._start("devices", in_target=True, env=env, scratch_in=request["scratch_in"], gpus=request["gpus"])
+
+    def _retry_devices(self, request: dict[str, Any], env: Mapping[str, str]) -> dict[str, Any]:
+        return dict(self._start_devices(request, env).wait().get("devices", {}))
 
     def _gpu_identity(self) -> list[Any]:
         visible = self._facts.get("devices", {}).get("visible", ())
@@ -209,7 +225,8 @@ class Collection(contextlib.ExitStack):
         timed_out = any(each["cause"] == "timeout" for each in self._facts["interruptions"])
         if "torch" not in self._facts and not timed_out and any(map(self._env.get, LOADER_VARIABLES)):
             folders = self._env.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-            self._facts.update(self._start("loader", in_target=True, unset=LOADER_VARIABLES, folders=folders).wait())
+            env = {name: value for name, value in self._env.items() if name not in LOADER_VARIABLES}
+            self._facts.update(self._start("loader", in_target=True, env=env, folders=folders).wait())
 
     def _start_folders(self, stack: dict[str, Any]) -> Probe:
         paths = [op["jit_folder"] for op in stack.get("ops", ()) if op.get("jit_folder")]

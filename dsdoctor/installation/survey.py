@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 import re
 import shutil
@@ -10,13 +9,12 @@ from collections.abc import Mapping
 
 from dsdoctor.api import observe
 from dsdoctor.errors import UsageError
-from dsdoctor.facts import Facts
+from dsdoctor.facts import Facts, Packages
 from dsdoctor.gather.collect import Collection, Settings
 from dsdoctor.installation.choice import Host, Wishes
 from dsdoctor.job import Job
 from dsdoctor.knowledge.cuda import architecture
 from dsdoctor.plan import Plan
-from dsdoctor.probes import procfs
 from dsdoctor.redact import Redactor
 from dsdoctor.target import Target
 from dsdoctor.versions import major_minor
@@ -52,9 +50,8 @@ def host_of(facts: Facts, wishes: Wishes, arch: str, is_fresh: bool) -> Host:
         else {}
     )
     module = facts.packages.modules.get("torch") if facts.packages and "torch" in installed else None
-    recorded = procfs.read(os.path.join(module.path, "version.py")) if module else ""
-    build = re.search(r"^cuda\b.*= *['\"]([\d.]+)", recorded, re.M)
-    is_rocm = re.search(r"^hip\b.*= *['\"]\d", recorded, re.M)
+    packages = facts.packages if facts.packages and module else Packages()
+    is_rocm = bool(packages.torch_hip)
     vendors = {sign.vendor for sign in facts.machine.gpu_signs} if facts.machine else set()
     if "amd" in vendors and not (is_rocm or wishes.accelerator or wishes.cuda or arch):
         raise UsageError("this machine has an AMD GPU: install torch for your ROCm first, or add --accelerator cpu")
@@ -69,7 +66,7 @@ def host_of(facts: Facts, wishes: Wishes, arch: str, is_fresh: bool) -> Host:
         gpus=gpus_in(arch)
         or sorted({architecture(gpu.capability) for gpu in (here.gpus if here else ()) if gpu.capability}),
         installed=installed if module else {name: each for name, each in installed.items() if name != "torch"},
-        torch_build="rocm" if is_rocm else build[1] if build else "cpu",
+        torch_build="rocm" if is_rocm else packages.torch_cuda or "cpu",
     )
 
 

@@ -37,6 +37,7 @@ from dsdoctor.report import Report, Verdict
 from dsdoctor.selection import Selection
 from dsdoctor.situation import situation_of
 from dsdoctor.smoketest.api import smoke
+from dsdoctor.smoketest.trial_config import SMALL_ZERO_2
 from dsdoctor.versions import between, major_minor
 
 PYTHON_DOWNLOAD = 40 << 20
@@ -232,7 +233,7 @@ class Installation:
                 "type": "AdamW",
                 "params": {"lr": 0.001, "torch_adam": not built & {"cpu_adam", "fused_adam"}},
             },
-            "zero_optimization": {"stage": 2, **offload},
+            "zero_optimization": {**SMALL_ZERO_2, **offload},
         }
         with tempfile.NamedTemporaryFile("w", suffix=".json", prefix="smoke-") as file:
             json.dump(config, file)

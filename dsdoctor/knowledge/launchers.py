@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 DEFAULT_PORT, C10D_PORT = 29500, 29400
+MOST_SLOTS = 4096  # Of one node, that are counted.
 DEFAULT_HOSTFILE = "/job/hostfile"
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
@@ -97,7 +98,8 @@ def package_of(program: str) -> str:
 
 
 def ranks_flag(launcher: str) -> str:
-    return {"deepspeed": "--num_gpus", "accelerate": "--num_processes"}.get(launcher, "--nproc_per_node")
+    flags = {"deepspeed": "--num_gpus", "accelerate": "--num_processes", "dsdoctor smoke": "--ranks"}
+    return flags.get(launcher, "--nproc_per_node")
 
 
 def port_flag(launcher: str) -> str:

@@ -113,7 +113,7 @@ class Building(_PackageWork):
         from dsdoctor.facts import Memory
         from dsdoctor.records import from_json
 
-        self._finish(self._first.pop("machine"))
+        self._finish_first()
         machine = self._facts.get("machine", {})
         memory = machine.get("memory")
         usable = from_json(Memory, memory).usable if memory else None

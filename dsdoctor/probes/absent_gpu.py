@@ -10,6 +10,7 @@ import types
 from typing import Any, Callable, Iterator
 
 from .builders import replaced
+from .devices import cuda_starts
 from .trial import Failures
 
 EVERY_TOOLKIT_HAS = (8, 0)
@@ -19,7 +20,7 @@ def planned_for_its_node(plan: Callable[[], Failures], jit_folder: str) -> Failu
     import torch
 
     has_toolkit = torch.version.cuda and importlib.import_module("torch.utils.cpp_extension").CUDA_HOME
-    if torch.cuda.is_available() or not has_toolkit:
+    if cuda_starts() or not has_toolkit:
         return plan()
     with _standing_in(torch.cuda, _capability(jit_folder)):
         failures = plan()

@@ -28,9 +28,9 @@ def emit(**facts: Any) -> None:
     send(facts=facts)
 
 
-def stage(name: str, op: str = "", slow: bool = False) -> None:
+def stage(name: str, op: str = "", slow: bool = False, on_gpu: bool = False) -> None:
     """Name what runs next, which a hang or crash is then blamed on. A `slow` stage extends the deadline."""
-    send(stage=name, op=op, slow=slow)
+    send(stage=name, op=op, slow=slow, on_gpu=on_gpu)
 
 
 def clip(text: str) -> str:

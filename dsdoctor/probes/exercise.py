@@ -12,7 +12,7 @@ import struct
 import sys
 from typing import Any
 
-from . import inputs
+from . import devices, inputs
 from .builders import replaced, variables
 
 # Op: its optimizer, torch's equivalent, and settings under which the two must agree.
@@ -31,14 +31,16 @@ LEARNING_RATE = 0.01
 FAT_BINARY_MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 
 
-def load_and_step(builder_class: Any, root: str, cached: dict[str, str], compare: bool) -> dict[str, Any]:
+def load_and_step(
+    builder_class: Any, root: str, cached: dict[str, str], compare: bool, gpus: list[int]
+) -> dict[str, Any]:
     """Load the op: prebuilt, from its folder in `cached`, or else built for real under `root`."""
     with contextlib.ExitStack() as patches:
         patches.enter_context(variables(TORCH_EXTENSIONS_DIR=root))
         if "torch.utils.cpp_extension" in sys.modules:
             _serve_from_cache(patches, sys.modules["torch.utils.cpp_extension"], cached)
         module = builder_class().load(verbose=False)
-        proof = step(builder_class.NAME, module, compare)
+        proof = step(builder_class.NAME, module, compare, gpus)
     library = getattr(module, "__file__", None) or ""
     return {
         "proof": proof,
@@ -63,13 +65,12 @@ def _serve_from_cache(patches: contextlib.ExitStack, extension: Any, cached: dic
     )
 
 
-def step(op: str, module: Any, compare: bool) -> str:
+def step(op: str, module: Any, compare: bool, gpus: list[int]) -> str:
     """What that proved of the op: "loaded" if it is no optimizer or has no device, else "stepped" or "compared"."""
     import torch
 
-    accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
-    device = "cpu" if "cpu_" in op or accelerator._name == "cpu" else accelerator.device_name(0)
-    if op not in OPTIMIZERS or (device != "cpu" and not accelerator.is_available()):
+    device = _device_for(op, gpus) if op in OPTIMIZERS else None
+    if device is None:
         return "loaded"
     path, reference, settings = OPTIMIZERS[op]
     package, _, class_name = path.partition(".")
@@ -98,6 +99,17 @@ def step(op: str, module: Any, compare: bool) -> str:
     if not difference < LEARNING_RATE / 100:
         raise ArithmeticError(f"after 3 steps, {op} differs from torch's {reference} by {difference:.3g}")
     return "compared"
+
+
+def _device_for(op: str, gpus: list[int]) -> str | None:
+    """None if all of `gpus` are taken or broken, which is no fault of the op's."""
+    accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
+    if "cpu_" in op or accelerator._name == "cpu":
+        return "cpu"
+    if accelerator._name != "cuda":
+        return accelerator.device_name(0) if accelerator.is_available() else None
+    index = devices.take_one(gpus)
+    return None if index is None else f"cuda:{index}"
 
 
 def _train(torch: Any, device: str, make_optimizer: Any) -> Any:

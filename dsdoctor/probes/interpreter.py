@@ -24,16 +24,24 @@ def run(request: dict[str, Any]) -> None:
     if job_path[:1] == [workdir]:  # Unless PYTHONSAFEPATH keeps them off the path.
         job_path = [*own_folders, *job_path[1:]]
     modules = {name: _locate(name, job_path, own_folders) for name in HALLMARKS}
-    deepspeed = modules["deepspeed"]
+    torch, deepspeed = modules["torch"], modules["deepspeed"]
+    build = procfs.read(os.path.join(torch["path"], "version.py")) if torch and torch["genuine"] else ""
     channel.emit(
         python=_describe_python(job_path),
         packages={
             "modules": {name: found for name, found in modules.items() if found},
             "installed": _distributions(job_path),
+            "torch_cuda": _recorded("cuda", build),
+            "torch_hip": _recorded("hip", build),
             "shadows": [each for folder in own_folders for each in _shadows(folder, job_path, request["preloaded"])],
             "op_names": _op_names(deepspeed["path"]) if deepspeed and deepspeed["genuine"] else [],
         },
     )
+
+
+def _recorded(name: str, version_file: str) -> str:
+    found = re.search(rf"^{name}\b.*= *['\"]([\d.]+)", version_file, re.M)
+    return found[1] if found else ""
 
 
 def _describe_python(job_path: list[str]) -> dict[str, Any]:

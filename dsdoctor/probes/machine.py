@@ -34,6 +34,7 @@ def run(request: dict[str, Any]) -> None:
             "shm": _shared_memory("/dev/shm"),
             "open_files": _limit(resource.RLIMIT_NOFILE),
             "memlock": _limit(resource.RLIMIT_MEMLOCK),
+            "address_space": _limit(resource.RLIMIT_AS),
             "has_infiniband": any(name.startswith("uverbs") for name in procfs.listdir("/dev/infiniband")),
             "has_sys_nice": _may_have_capability(CAP_SYS_NICE),
             "interfaces": re.findall(r"^\s*([^\s:]+):", procfs.read("/proc/net/dev"), re.M),

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+import os
 import sys
 from typing import Any, Callable
 
-from . import channel
+from . import channel, procfs
 
 
 def run(request: dict[str, Any]) -> None:
-    channel.stage("ask the NVIDIA driver")
+    channel.stage("ask the NVIDIA driver", on_gpu=True)
     try:
         ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:
@@ -24,7 +25,8 @@ def run(request: dict[str, Any]) -> None:
     def ask(question: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return question(*arguments)
-        except nvml.NVMLError:  # WSL, MIG and GeForce cards answer "not supported" or "no permission".
+        # WSL, MIG and GeForce cards answer "not supported" or "no permission". WSL's 555 drivers garble the name.
+        except (nvml.NVMLError, UnicodeDecodeError):
             return None
 
     try:
@@ -49,11 +51,15 @@ def run(request: dict[str, Any]) -> None:
                 "mig": bool((ask(nvml.nvmlDeviceGetMigMode, handle) or [0])[0]),
             }
         )
-    cuda = ask(nvml.nvmlSystemGetCudaDriverVersion)
     channel.emit(
         nvidia={
             "driver": ask(nvml.nvmlSystemGetDriverVersion) or "",
-            "cuda": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else "",
+            "cuda": cuda_version(ask(nvml.nvmlSystemGetCudaDriverVersion)),
             "gpus": gpus,
+            "folder": next((os.path.dirname(path) for path in procfs.mapped_files() if "/libnvidia-ml." in path), ""),
         }
     )
+
+
+def cuda_version(number: int | None) -> str:
+    return f"{number // 1000}.{number % 1000 // 10}" if number else ""

@@ -9,23 +9,23 @@ import shutil
 import sys
 from typing import Any
 
-from . import absent_gpu, builders, channel, exercise, inputs, other_toolchain, tools, trial
+from . import absent_gpu, builders, channel, devices, exercise, inputs, other_toolchain, tools, trial
 from .build_file import BuildFile
 from .isolation import Forked, attempt
 
 
-def examine(request: dict[str, Any]) -> None:
+def examine(request: dict[str, Any], gpus: devices.Trial) -> None:
     classes = builders.list_or_report()
     if classes is not None:
-        _Examination(request, classes).run()
+        _Examination(request, classes, gpus).run()
 
 
 class _Examination:
-    def __init__(self, request: dict[str, Any], classes: dict[str, Any]) -> None:
+    def __init__(self, request: dict[str, Any], classes: dict[str, Any], gpus: devices.Trial) -> None:
         import torch
 
         self._request, self._classes, self._scratch = request, classes, request["scratch"]
-        self._torch = torch
+        self._torch, self._gpus = torch, gpus
         self._accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
         self._ninja = request["spare_ninja"]
         self._ops: dict[str, dict[str, Any]] = {}
@@ -111,7 +111,7 @@ class _Examination:
     def _load_real_ops(self) -> None:
         deep = self._request["deep"]
         root = os.path.join(self._scratch, "real")
-        children = {}
+        children, gpus = {}, self._gpus.finish()
         for name, op in self._ops.items():
             chain = [op, *(self._ops[dependency] for dependency in op.get("needs", ()))]
             compiles = any(link["source"] == "jit" for link in chain)
@@ -120,7 +120,7 @@ class _Examination:
             if compiles and (not deep or op.get("untranslated")):
                 continue
             channel.stage(f"build {name}" if compiles else f"load {name}", op=name, slow=compiles)
-            action = functools.partial(exercise.load_and_step, self._classes[name], root, self._cached, deep)
+            action = functools.partial(exercise.load_and_step, self._classes[name], root, self._cached, deep, gpus)
             if self._accelerator._name != "cpu" and self._accelerator.is_available():
                 self._record_load(op, *attempt("real", action))  # A device cannot be used after a fork.
             elif compiles:

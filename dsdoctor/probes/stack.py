@@ -10,7 +10,8 @@ import os
 import sys
 from typing import Any, Iterator
 
-from . import channel, inputs
+from . import channel, devices, inputs
+from .builders import replaced
 from .isolation import Forked, attempt
 from .shadowing import CheckoutFinder, ShadowWatch
 
@@ -25,6 +26,7 @@ def run(request: dict[str, Any]) -> None:
     watch = ShadowWatch(request["shadows"])
     if import_torch() is None:
         return
+    gpus = devices.Trial(request)
     companions = {
         name: Forked(f"import {name}", functools.partial(_import_companion, name), scratch)
         for name in (() if request["static"] else COMPANIONS)
@@ -37,12 +39,13 @@ def run(request: dict[str, Any]) -> None:
         trial = request["config"] and Forked("config", functools.partial(_try_config, request["config"]), scratch)
         if cpu_info:
             remember_cpu_info(cpu_info)
-            importlib.import_module(".ops", __package__).examine(request)
+            importlib.import_module(".ops", __package__).examine(request, gpus)
         if trial:
             channel.stage("try the config")
             learnt, failure = trial.result()
             inputs.note(learnt.pop("inputs") if learnt else ())
             channel.emit(config_trial=learnt or {"failure": failure})
+    gpus.finish()
     _report_companions(companions)
     channel.emit(inputs=inputs.collect(scratch))
 
@@ -78,7 +81,7 @@ def triton_hidden_without_a_gpu() -> Iterator[None]:
     import torch
 
     is_for_gpus = (torch.version.cuda or torch.version.hip) and os.environ.get("DS_ACCELERATOR") != "cpu"
-    hidden = is_for_gpus and not torch.cuda.is_available() and sys.modules.setdefault("triton", None) is None  # type: ignore[arg-type]
+    hidden = is_for_gpus and not devices.cuda_starts() and sys.modules.setdefault("triton", None) is None  # type: ignore[arg-type]
     try:
         yield
     finally:
@@ -110,14 +113,12 @@ def _describe_torch(torch: Any) -> dict[str, Any]:
 
 
 def report_deepspeed(deepspeed: Any, scratch: str) -> bool:
-    import torch
-
-    channel.stage("choose the accelerator")
+    channel.stage("choose the accelerator", on_gpu=True)
     accelerator, failure = attempt("import deepspeed", importlib.import_module("deepspeed.accelerator").get_accelerator)
     if failure:
         channel.emit(import_failure=failure)
         return False
-    has_gpu = accelerator._name == "cuda" and torch.cuda.is_available()
+    has_gpu = accelerator._name == "cuda" and devices.cuda_starts()
     channel.emit(
         deepspeed={
             "version": deepspeed.__version__,
@@ -125,13 +126,21 @@ def report_deepspeed(deepspeed: Any, scratch: str) -> bool:
             "accelerator": accelerator._name,
             "backend": accelerator.communication_backend_name(),
             "has_gpu": has_gpu,
-            "bf16": attempt("bf16", lambda: bool(accelerator.is_bf16_supported()))[0],
+            "bf16": attempt("bf16", lambda: _supports_bf16(accelerator))[0],
             "fp16": attempt("fp16", lambda: bool(accelerator.is_fp16_supported()))[0],
             "slots": (attempt("slots", accelerator.device_count)[0] or 0) if accelerator._name == "cpu" else None,
             "creates_triton_cache": any(name.startswith("triton_") for name in os.listdir(scratch)),
         }
     )
     return True
+
+
+def _supports_bf16(accelerator: Any) -> bool:
+    """Before Ampere, torch answers by making a tensor. That works on any GPU that is free, and takes a context."""
+    import torch
+
+    with replaced(torch, "tensor", lambda *_, **__: None):
+        return bool(accelerator.is_bf16_supported())
 
 
 def remember_cpu_info(early: Forked) -> None:

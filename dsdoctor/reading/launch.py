@@ -40,7 +40,12 @@ class Started:
         chosen = ",".join(map(str, self.launch.slots))
         if self.settings and self.settings.values.get("gpu_ids") not in (None, "all"):
             chosen = str(self.settings.values["gpu_ids"])
-        return self.env | ({"CUDA_VISIBLE_DEVICES": chosen} if chosen and is_known(chosen) else {})
+        env = dict(self.env)
+        if chosen and is_known(chosen):
+            env["CUDA_VISIBLE_DEVICES"] = chosen
+        elif self.launch.discards_visible_devices and self.launch.one_per_device:
+            env.pop("CUDA_VISIBLE_DEVICES", None)
+        return env
 
     @property
     def workdir(self) -> str:

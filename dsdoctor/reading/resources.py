@@ -7,12 +7,11 @@ from dataclasses import replace
 from itertools import islice
 
 from dsdoctor.job import Hostfile, Launch, Remark
-from dsdoctor.knowledge.launchers import DEFAULT_PORT, NUMBERS, RANK_VARIABLES, port_flag
+from dsdoctor.knowledge.launchers import DEFAULT_PORT, MOST_SLOTS, NUMBERS, RANK_VARIABLES, port_flag
 from dsdoctor.reading.accelerate import Settings
 from dsdoctor.reading.hostfile import is_this_machine
 from dsdoctor.unknowns import is_known, whole_number
 
-MOST_SLOTS = 4096
 HIGHEST_PORT = 65535
 EMPTY_VARIABLE = " (was a variable, or an argument of the script, empty?)"
 Slots = dict[str, Sequence[int] | None]  # By host. None is all that it has.
@@ -78,10 +77,13 @@ def of_deepspeed(launch: Launch, hostfile: Hostfile | None, visible: str) -> Lau
 def _with_slots(launch: Launch, slots: Slots, source: str, excluded: Slots) -> Launch:
     counted = {host: own for host, own in slots.items() if own}
     if len(counted) < len(slots):
-        return replace(launch, one_per_device=True, excluded=len(excluded.get("localhost") or ()))
+        return replace(launch, one_per_device=True, excluded_slots=tuple(excluded.get("localhost") or ()))
     here = next((own for host, own in counted.items() if is_this_machine(host)), None) or min(counted.values(), key=len)
     ranks = sum(map(len, counted.values()))
-    return replace(launch, ranks=ranks, ranks_per_node=len(here), slots=tuple(here), slots_from=source)
+    named = {host: tuple(own) for host, own in counted.items() if not isinstance(own, range)}
+    return replace(
+        launch, ranks=ranks, ranks_per_node=len(here), slots=tuple(here), named_slots=named, slots_from=source
+    )
 
 
 def _parse_filter(text: str) -> Slots:

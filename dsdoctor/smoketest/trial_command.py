@@ -9,6 +9,7 @@ import socket
 from dataclasses import dataclass
 
 from dsdoctor.errors import UsageError
+from dsdoctor.job import Launch, slots_on
 from dsdoctor.knowledge.launchers import MAIN_MODULES, variables_of_a_lone_rank
 from dsdoctor.plan import Plan
 from dsdoctor.reading.launchers import parse_command
@@ -43,7 +44,7 @@ def make_trial_command(
     """Its words, the same to show without the argument, and its variables."""
     (start, env), wrapper = _launcher(plan), plan.wrapper
     if spread and spread.only:
-        start = _on_only(start, spread)
+        start = _on_only(start, spread, plan.job.launch)
     elif spread and spread.is_by_slurm and not plan.job.launch:
         wrapper, start = _over_the_allocation(plan, spread)
     return _under(wrapper, [*start, script, argument]), shlex.join([*wrapper, *start, script]), env
@@ -57,26 +58,25 @@ def _launcher(plan: Plan) -> tuple[list[str], dict[str, str]]:
         alone = variables_of_a_lone_rank(_free_port()) if starts_own_ranks else {}
         own = [word for words in command.own if normalized(words[0]) not in DROPPED_FLAGS for word in words]
         return [*(command.start or [plan.target.python]), *own], started.env | alone
+    if not job.hostfile and (given := plan.env.get("CUDA_VISIBLE_DEVICES")):
+        # The deepspeed launcher refuses UUIDs, and with --num_gpus takes devices from 0, whichever we were given.
+        ranks = job.ranks or len(given.strip(",").split(","))
+        torchrun = [plan.target.python, "-m", MAIN_MODULES["torchrun"], "--nproc_per_node", str(ranks)]
+        return [*torchrun, "--master_port", _free_port()], plan.env
     beside = os.path.join(os.path.dirname(plan.target.python), "deepspeed")
     start = [plan.target.python, *([beside] if os.path.isfile(beside) else ["-m", MAIN_MODULES["deepspeed"]])]
     if job.hostfile:
         start += ["--hostfile", job.hostfile.path]
     elif job.ranks:
-        visible = plan.env.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        # --num_gpus would take devices from 0, whichever we were given.
-        if len(visible) >= job.ranks and all(each.isdecimal() for each in visible):
-            return [*start, "--master_port", _free_port()], plan.env | {
-                "CUDA_VISIBLE_DEVICES": ",".join(visible[: job.ranks])
-            }
         start += ["--num_gpus", str(job.ranks)]
     return [*start, "--master_port", _free_port()], plan.env
 
 
-def _on_only(start: list[str], spread: Spread) -> list[str]:
+def _on_only(start: list[str], spread: Spread, launch: Launch | None) -> list[str]:
     """The deepspeed launcher, on some hosts. Their first is then the master."""
     command = parse_command([*start, "script.py"])
     own = [word for words in command.own if normalized(words[0]) not in CHOOSING_FLAGS for word in words]
-    slots = (f"{host}:{','.join(map(str, range(spread.slots[host] or 1)))}" for host in spread.only)
+    slots = (f"{host}:{slots_on(launch, host, spread.slots[host] or 1)}" for host in spread.only)
     return [*command.start, *own, "--master_port", _free_port(), "--include", "@".join(slots)]
 
 

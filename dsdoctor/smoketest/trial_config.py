@@ -11,7 +11,8 @@ from dsdoctor.job import Job, lookup
 from dsdoctor.knowledge.config import BATCH_KEYS, forces_cpu_optimizer, nvme_paths
 from dsdoctor.unknowns import is_known
 
-USUAL_CONFIG = {"optimizer": {"type": "AdamW", "params": {"lr": 0.001}}, "zero_optimization": {"stage": 2}}
+SMALL_ZERO_2 = {"stage": 2, "reduce_bucket_size": 1_000_000}  # By default the bucket takes 2 GB of each GPU.
+USUAL_CONFIG = {"optimizer": {"type": "AdamW", "params": {"lr": 0.001}}, "zero_optimization": SMALL_ZERO_2}
 # These need the real model, or would write to the user's logs and accounts.
 LEFT_OUT = (
     "autotuning", "comet", "compile", "compression_training", "csv_monitor", "data_efficiency", "data_parallel_size",

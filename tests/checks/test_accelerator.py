@@ -8,8 +8,8 @@ GPU_0, GPU_1 = BASE["devices"]["visible"]
 ON_THE_CPU = {"accelerator": "cpu", "backend": "gloo", "has_gpu": False}
 
 
-def without_gpus(message="RuntimeError: No CUDA GPUs are available", machine="a100", **changes):
-    devices = {"visible": [], "failure": {"step": "start", "message": message}}
+def without_gpus(message="RuntimeError: No CUDA GPUs are available", machine="a100", status=100, **changes):
+    devices = {"visible": [], "failure": {"step": "start", "message": message}, "driver_status": status}
     return report_on(machine, **{"devices": devices, "deepspeed": ON_THE_CPU, **changes})
 
 
@@ -72,7 +72,7 @@ def test_ipex_takes_the_accelerator_from_a_working_gpu():
 def test_nvml_alone_only_warns():
     report = report_on(nvidia={"gpus": [], "library_mismatch": True})
     assert problems(report) == {"driver.library-mismatch": "warn"}
-    timeout = {"probe": "nvml", "cause": "timeout", "stage": "ask", "detail": "300 s"}
+    timeout = {"probe": "nvml", "cause": "timeout", "stage": "ask", "on_gpu": True, "detail": "300 s"}
     assert problems(report_on(nvidia=None, interruptions=[timeout])) == {"driver.hangs": "warn"}
 
 
@@ -90,10 +90,17 @@ def test_one_broken_gpu_is_left_out_by_the_name_that_the_job_was_given():
     assert "export CUDA_VISIBLE_DEVICES=GPU-aaaa1111-0000" in advice(report)
 
 
-@pytest.mark.parametrize("busy", [{**GPU_0, "free": 10 << 30}, failing(GPU_0, "CUDA error: out of memory")])
-def test_occupied_gpu_warns(busy):
+@pytest.mark.parametrize(
+    ("busy", "status"),
+    [
+        ({**GPU_0, "free": 10 << 30}, "warn"),
+        (failing(GPU_0, "CUDA error: out of memory"), "fail"),
+        (failing(GPU_0, "CUDA error: CUDA-capable device(s) is/are busy or unavailable"), "fail"),
+    ],
+)
+def test_occupied_gpu_blocks_if_it_takes_no_rank(busy, status):
     report = report_on(devices={"visible": [busy, GPU_1]})
-    assert problems(report) == {"accelerator.gpu-occupied": "warn"} and "CUDA_VISIBLE_DEVICES=1" in advice(report)
+    assert problems(report) == {"accelerator.gpu-occupied": status} and "CUDA_VISIBLE_DEVICES=1" in advice(report)
 
 
 def test_op_compiled_for_another_gpu():
@@ -108,17 +115,19 @@ def test_no_bf16_warns():
 
 def test_nccl_missing_or_older_than_torchs():
     assert problems(report_on(torch={"backends": ["gloo"]})) == {"torch.cpu-only-build": "fail"}
-    older = {"nccl": "2.14.3", "nccl_path": "/opt/nccl/lib/libnccl.so.2"}
+    older = {"nccl": "2.14.3", "libraries": {"nccl": [{"path": "/opt/nccl/lib/libnccl.so.2"}]}}
     report = report_on(devices=older, variables={"LD_LIBRARY_PATH": "/opt/nccl/lib:/keep"})
     assert advice(report) == "export LD_LIBRARY_PATH=/keep"
 
 
-@pytest.mark.parametrize(
-    ("value", "works"),
-    [("ens", True), ("eth0,ib", True), ("^docker,lo", True), ("=ens5", True), ("eth0", False), ("=ens", False)],
-)
-def test_nccl_interface(value, works):
-    assert (report_on(variables={"NCCL_SOCKET_IFNAME": value}).verdict == "ready") == works
+def test_a_gpu_that_shares_the_hosts_memory_is_not_crowded_by_the_page_cache():
+    assert problems(report_on(devices={"visible": [{**GPU_0, "free": 10 << 30, "shares_host_memory": True}]})) == {}
+
+
+def test_an_interface_that_exists_but_that_nccl_refuses():
+    refused = {"library_failure": {"step": "nccl", "message": "error"}, "cure": {"unset": ["NCCL_SOCKET_IFNAME"]}}
+    report = report_on(devices=refused, variables={"NCCL_SOCKET_IFNAME": "ib0"})
+    assert problems(report) == {"nccl.socket-interface": "fail"} and "unset NCCL_SOCKET_IFNAME" in advice(report)
 
 
 def test_triton_that_assembles_for_a_newer_driver():

@@ -84,7 +84,8 @@ def test_failures_outrank_unknowns_and_come_in_the_order_of_causes():
     timeout = {"probe": "machine", "cause": "timeout", "detail": "5 s"}
     assert report_on(interruptions=[timeout]).exit_status == 3
     lock = {"/ext/fused_adam": {"lock": {"path": "/l", "age": 9}}}
-    report = report_on(interruptions=[timeout], folders=lock, variables={"NCCL_SOCKET_IFNAME": "x"}, **NO_BF16)
+    no_interface = {"library_failure": {"step": "nccl", "message": ""}, "cure": {"unset": ["NCCL_SOCKET_IFNAME"]}}
+    report = report_on(interruptions=[timeout], folders=lock, devices=no_interface, **NO_BF16)
     assert report.exit_status == 1
     assert list(problems(report)) == [
         "nccl.socket-interface",

@@ -78,24 +78,25 @@ HEALTHY = {
 }
 BROKEN = {
     "gpus-hidden": Case("cuda.visible-devices", TORCHRUN, {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cuda"}),
-    "absent-gpu": Case("cuda.visible-devices", env={"CUDA_VISIBLE_DEVICES": "99"}),
+    "absent-gpu": Case("cuda.visible-devices", TORCHRUN, {"CUDA_VISIBLE_DEVICES": "99", "DS_ACCELERATOR": "cuda"}),
     "absent-slot": Case("launch.include-visible-devices", f"deepspeed --include localhost:99 {SCRIPT}"),
     "second-gpu-absent": Case("launch.include-visible-devices", env={"CUDA_VISIBLE_DEVICES": "0,99"}),
     "uuid-for-deepspeed": Case("launch.include-visible-devices", change=by_uuid(40)),
+    "absent-slot-excluded": Case("launch.include-visible-devices", f"deepspeed --exclude localhost:99 {SCRIPT}"),
     "two-ranks-on-one-gpu": Case(
         "launch.too-many-ranks", f"torchrun --nproc_per_node 2 {SCRIPT}", {"CUDA_VISIBLE_DEVICES": "0"}
     ),
     "absent-interface": Case("nccl.socket-interface", env={"NCCL_SOCKET_IFNAME": "bond0"}),
-    "absent-network": Case("nccl.network", env={"NCCL_NET": "IB"}),
-    "unknown-algorithm": Case("nccl.network", env={"NCCL_ALGO": "Rnig"}),
-    "allocator-setting": Case("cuda.alloc-conf", env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:true"}),
-    "allocator-size": Case("cuda.alloc-conf", env={"PYTORCH_CUDA_ALLOC_CONF": "max_split_size_mb:10"}),
+    "absent-network": Case("accelerator.bad-variable", env={"NCCL_NET": "IB"}),
+    "unknown-algorithm": Case("accelerator.bad-variable", env={"NCCL_ALGO": "Rnig"}),
+    "allocator-setting": Case("accelerator.bad-variable", env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:true"}),
+    "allocator-size": Case("accelerator.bad-variable", env={"PYTORCH_CUDA_ALLOC_CONF": "max_split_size_mb:10"}),
     "cuda-home-gone": Case("cuda.home-wrong", env={"CUDA_HOME": "/opt/cuda-gone"}),
     "compat-driver": Case("driver.library-mismatch", change=compat_driver),
     "stub-driver": Case("driver.library-mismatch", change=stub_driver),
     "no-uvm": Case("driver.missing", change=hide("/dev/nvidia-uvm")),
     "no-device-file": Case("driver.missing", change=hide("/dev/nvidia[0-9]*")),
-    "address-space": Case("system.address-space", change=limit(f"--as={12 << 30}")),
+    "address-space": Case("system.address-space-limit", change=limit(f"--as={12 << 30}")),
 }
 
 

@@ -11,10 +11,11 @@ import sysconfig
 import types
 from typing import Any, Iterator
 
-from .. import processors
+from .. import devices, processors
 from .plan import Plan
 
 NO_GPU = "there is no GPU here"
+NO_FREE_GPU = "no GPU here is free and working"
 
 
 def choose(request: dict[str, Any]) -> dict[str, Any]:
@@ -23,8 +24,8 @@ def choose(request: dict[str, Any]) -> dict[str, Any]:
 
     accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()._name
     is_nvidia = accelerator == "cuda" and bool(torch.version.cuda)
-    has_gpu = accelerator == "cuda" and torch.cuda.is_available()
-    gpus = sorted({torch.cuda.get_device_capability(n) for n in range(torch.cuda.device_count())} if has_gpu else ())
+    has_gpu = accelerator == "cuda" and devices.cuda_starts()
+    gpus = sorted({torch.cuda.get_device_capability(index) for index in devices.indices(None)} if has_gpu else ())
     if os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip():
         gpus_chosen_by = "--arch" if request["arch_given"] else "TORCH_CUDA_ARCH_LIST"
     elif is_nvidia and gpus:

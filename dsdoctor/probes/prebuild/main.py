@@ -6,7 +6,7 @@ import os
 import signal
 from typing import Any
 
-from .. import builders, channel, other_toolchain, stack, tools, trial
+from .. import builders, channel, exercise, other_toolchain, stack, tools, trial
 from ..build_file import BuildFile
 from ..isolation import attempt
 from . import destination, selection
@@ -192,12 +192,19 @@ class _Workshop:
         modules[op.name] = [plan.module, library]
         obstacle = destination.why_not_run_here(plan, self._meant)
         proof, failure = self._verifier.verify(
-            name=op.name, modules=modules, record=self._record, runs=not obstacle, lean=plan.is_lean
+            name=op.name,
+            modules=modules,
+            record=self._record,
+            runs=not obstacle,
+            lean=plan.is_lean,
+            gpus=self._request["gpus"],
         )
         if failure:
             if not destination.only_fails_here(failure, plan, self._meant):
                 return failure  # type: ignore[no-any-return]
             obstacle = obstacle or destination.NO_GPU
+        if plan.gpu_code and op.name in exercise.OPTIMIZERS and proof == "loaded":
+            obstacle = obstacle or destination.NO_FREE_GPU
         op.library, op.fact["proof"] = library, proof or ""
         op.build.update(lean=plan.is_lean, not_run_because=obstacle, cpu=plan.cpu)
         return None

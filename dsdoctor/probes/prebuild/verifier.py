@@ -9,7 +9,7 @@ import sys
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from .. import builders, exercise
+from .. import builders, devices, exercise
 from ..isolation import Forked, attempt
 from ..stack import triton_hidden_without_a_gpu
 
@@ -67,7 +67,13 @@ def _work(jobs: Connection) -> None:
 
 
 def _verify(
-    classes: dict[str, Any], name: str, modules: dict[str, list[str]], record: dict[str, Any], runs: bool, lean: bool
+    classes: dict[str, Any],
+    name: str,
+    modules: dict[str, list[str]],
+    record: dict[str, Any],
+    runs: bool,
+    lean: bool,
+    gpus: dict[str, Any] | None,
 ) -> str:
     """`modules` has the module name and the library of the op and of those that it needs."""
     info: Any = importlib.import_module("deepspeed.git_version_info")
@@ -82,7 +88,9 @@ def _verify(
         raise ImportError(f"DeepSpeed loaded {sys.modules[module].__file__} instead")
     if lean:
         _refuse_unconverted_types(sys.modules[module])
-    return exercise.step(name, loaded, compare=True) if runs else "loaded"
+    if not runs:
+        return "loaded"
+    return exercise.step(name, loaded, compare=True, gpus=devices.indices(gpus["wanted"]) if gpus else [])
 
 
 def _offer(module: str, library: str) -> None:
