@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dsdoctor.facts import Facts, Job
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
 from dsdoctor.job import Launch
-from dsdoctor.knowledge.launchers import SLOTS_UNCHECKED, uses_pdsh
+from dsdoctor.knowledge.launchers import COUNTS_VISIBLE_GPUS, MOST_SLOTS, SLOTS_UNCHECKED, uses_pdsh
 from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
 from dsdoctor.ranks import visible_devices
@@ -53,12 +53,29 @@ def devices(facts: Facts, job: Job) -> Iterator[Finding]:
         yield fail(
             "launch.include-visible-devices", led_by(launch.location, summary), values=values, at=launch.location
         )
+    elif is_named and gpus and max(launch.slots) >= _counted_under_the_variable(launch, deepspeed.version):
+        summary = (
+            f"DeepSpeed {deepspeed.version} counts only the GPUs that CUDA_VISIBLE_DEVICES shows, "
+            f"and so its launcher finds no slot {max(launch.slots)}."
+        )
+        values = {"visible": ",".join(map(str, launch.slots))}
+        yield fail(
+            "launch.include-visible-devices", led_by(launch.location, summary), values=values, at=launch.location
+        )
     elif gpus and ranks > gpus:
         summary = (
             f"{launch.launcher} starts {ranks} ranks on this node, which has {gpus} GPU{'s' * (gpus > 1)} for them."
         )
         values = {"launcher": launch.launcher, "ranks": str(gpus)}
         yield fail("launch.too-many-ranks", led_by(launch.location, summary), values=values, at=launch.location)
+
+
+def _counted_under_the_variable(launch: Launch, version: str) -> int:
+    if launch.hosts or not between(version, *COUNTS_VISIBLE_GPUS):
+        return MOST_SLOTS
+    if launch.discards_visible_devices:
+        return len(launch.discards_visible_devices.split(","))
+    return len(launch.slots) if launch.slots_from == "CUDA_VISIBLE_DEVICES" else MOST_SLOTS
 
 
 @check("launch.selection", "launch.include-visible-devices")

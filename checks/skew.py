@@ -9,6 +9,7 @@ from dsdoctor.knowledge.config import stage
 from dsdoctor.knowledge.deepspeed import incompatibilities
 from dsdoctor.phrases import first_line
 from dsdoctor.plugins import check
+from dsdoctor.ranks import used_devices
 from dsdoctor.versions import major
 
 from ._import_errors import CULPRITS, missing_package
@@ -57,6 +58,8 @@ def companion_imports(
         driver = facts.nvidia.cuda if facts.nvidia else ""
         # cuda-compat lets a newer torch run on an older driver, and then a triton of torch's CUDA runs too.
         newest_cuda = max(major(driver), major(torch.cuda) if facts.deepspeed and facts.deepspeed.has_gpu else 0)
+        is_for_blackwell = companion.blackwell_ptxas and any(each.capability >= (10,) for each in used_devices(facts))
+        ptxas = companion.blackwell_ptxas if is_for_blackwell else companion.ptxas
         if companion.failure:
             summary = (
                 f"{label} does not import beside torch {torch.version}: {first_line(companion.failure.message, 160)}."
@@ -64,11 +67,10 @@ def companion_imports(
             yield warn(
                 CULPRITS[name], summary, companion.failure.evidence, follows=[CULPRITS[name]], values={"package": name}
             )
-        elif driver and major(companion.ptxas) > newest_cuda:
-            summary = (
-                f"{label} assembles kernels with CUDA {companion.ptxas}, which a driver for CUDA {driver} cannot load."
-            )
-            yield warn("deps.triton-mismatch", summary, values={"package": name, "ptxas": companion.ptxas})
+        elif driver and major(ptxas) > newest_cuda:
+            summary = f"{label} assembles kernels with CUDA {ptxas}, which a driver for CUDA {driver} cannot load."
+            variable = "TRITON_PTXAS_BLACKWELL_PATH" if is_for_blackwell else "TRITON_PTXAS_PATH"
+            yield warn("deps.triton-mismatch", summary, values={"package": name, "ptxas": variable})
         else:
             yield ok(label)
 

@@ -192,6 +192,8 @@ class Job:
     quantizes: bool = False
     loader_workers: int = 0
     trainer_uses_cpu: bool | None = None
+    asks_for_tf32: bool = False
+    warmup_steps: int | None = None  # Of the Trainer's arguments.
     model: Reference | None = None
     data: tuple[Reference, ...] = ()
     output: Reference | None = None

@@ -243,3 +243,18 @@ def zero3_device_map(here: Situation) -> Iterator[Fix]:
     ZeRO-3 places the weights itself.
     """
     yield manual("Remove both arguments", "grep -rnE 'device_map|low_cpu_mem_usage' --include='*.py' .")
+
+
+@recipe("config.tf32-unsupported")
+def tf32_unsupported(here: Situation) -> Iterator[Fix]:
+    """The Trainer is told to use TF32, which GPUs before Ampere, such as the V100 and the T4, do not have."""
+    yield manual("Turn it off in the job's arguments", "--tf32 False")
+
+
+@recipe("config.zero-warmup")
+def zero_warmup(here: Situation) -> Iterator[Fix]:
+    """The Trainer fills in 0 for the scheduler's warmup_num_steps, and DeepSpeed demands at least 1.
+
+    A number in the config does not help, because the Trainer compares it with its own arguments.
+    """
+    yield manual("Add this to the job's arguments", "--warmup_steps 1")

@@ -88,7 +88,8 @@ def include_visible_devices(here: Situation) -> Iterator[Fix]:
     """
     if here["visible"]:
         yield manual(
-            "Name the devices once, in place of both", _with_flag(here, "--include", f"localhost:{here['visible']}")
+            "Name the devices with this flag, and leave CUDA_VISIBLE_DEVICES unset",
+            _with_flag(here, "--include", f"localhost:{here['visible']}"),
         )
     elif here["ranks"]:
         yield manual("Ask for a number of ranks instead", _with_flag(here, "--num_gpus", here["ranks"]))

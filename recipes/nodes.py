@@ -9,7 +9,8 @@ from dsdoctor.knowledge.launchers import BEAR_ON_RANKS, DEFAULT_PORT
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._fixes import confirm, manual
+from ._commands import export
+from ._fixes import confirm, manual, safe
 from ._shared import LAUNCH_ON_EACH_NODE
 
 
@@ -30,6 +31,9 @@ def p2p_broken(here: Situation) -> Iterator[Fix]:
 
     GeForce 40 cards, and machines with PCI ACS or an IOMMU, can claim direct links that do not work.
     """
+    if names := here["variables"].split():
+        yield safe("Send through the host's memory, as accelerate demands", *(export(name, "1") for name in names))
+        return
     yield manual("Unless the GPUs have NVLink, send through the host's memory", "export NCCL_P2P_DISABLE=1")
     yield manual(
         "Show the administrator the links, and whether ACS is on", "nvidia-smi topo -m", "lspci -vv | grep ACSCtl"

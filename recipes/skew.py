@@ -92,7 +92,7 @@ def triton_mismatch(here: Situation) -> Iterator[Fix]:
     if here["ptxas"]:
         yield safe(
             f"Use the assembler of a CUDA {major(here.driver_cuda)} toolkit",
-            'export TRITON_PTXAS_PATH="$CUDA_HOME/bin/ptxas"',
+            f'export {here["ptxas"]}="$CUDA_HOME/bin/ptxas"',
         )
         return
     removal = pip(here, "uninstall", "--yes", "triton")

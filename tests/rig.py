@@ -22,7 +22,10 @@ SlurmdSpoolDir=/run/slurm/%n
 SlurmdPidFile=/run/slurm/%n.pid
 SlurmctldPidFile=/run/slurm/control.pid
 ReturnToService=2
-NodeName=n[1-{count}] CPUs=2
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+GresTypes=gpu
+NodeName=n[1-{count}] CPUs=4 Gres=gpu:3
 PartitionName=all Nodes=ALL Default=YES
 """
 
@@ -53,6 +56,7 @@ class Rig:
         addresses = "".join(f"10.7.0.{number} {name}\n" for number, name in enumerate(self.names, 1))
         (etc / "hosts").write_text("127.0.0.1 localhost\n10.7.0.254 login\n" + addresses)
         (etc / "slurm/slurm.conf").write_text(SLURM.format(count=len(self.names)))
+        (etc / "slurm/gres.conf").write_text("Name=gpu File=/run/gpu[0-2] Flags=nvidia_gpu_env\n")
         (etc / "munge/munge.key").write_bytes(os.urandom(64))
 
     @staticmethod
@@ -67,6 +71,7 @@ class Rig:
         yield "ip link set lo up"
         yield "ip link add hub type bridge; ip address add 10.7.0.254/24 dev hub; ip link set hub up"
         if self.uses_slurm:
+            yield "for n in 0 1 2; do mknod /run/gpu$n c 240 $n; done"  # Slurm hands them out, and never opens them.
             yield "munged --force --seed-file /run/munge/seed --log-file /run/munge/log; slurmctld"
         daemon = "slurmd" if self.uses_slurm else f"/usr/sbin/sshd -f {self.lab.home}/.ssh/sshd_config"
         for number, name in enumerate(self.names, 1):

@@ -7,10 +7,10 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from dsdoctor.cluster import allocation
 from dsdoctor.cluster.link import TO_LOG_IN, landing_command
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Launch, Location
@@ -34,6 +34,7 @@ class Route:
     options: list[str] = field(default_factory=list)
     exports: list[tuple[str, str]] = field(default_factory=list)
     bad_line: Location | None = None  # In .deepspeed_env.
+    gpus: dict[str, int] = field(default_factory=dict)  # That Slurm has allocated on each host.
 
     @functools.cached_property
     def has_pdsh(self) -> bool:
@@ -42,7 +43,9 @@ class Route:
     def command(self, host: str, python: str, timeout: float) -> list[str]:
         if self.by == "slurm":
             one = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--cpu-bind=none", "--unbuffered", "--quiet"]
-            return ["srun", *one, f"--nodelist={host}", "--chdir=/", *landing_command(python)]
+            # A step that names no GPUs inherits the job's total, which one node does not have.
+            gpus = [f"--gpus={self.gpus[host]}"] if host in self.gpus else []
+            return ["srun", *one, *gpus, f"--nodelist={host}", "--chdir=/", *landing_command(python)]
         seconds = max(1, int(min(TO_LOG_IN / 2, timeout)))
         own = ["-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={seconds}"]
         return ["ssh", *own, *self.options, "--", host, shlex.join(landing_command(python))]
@@ -55,11 +58,13 @@ def route_of(plan: Plan, slurm: bool) -> Route | None:
     address, port = _meeting_place(plan)
     if slurm:
         # Without this, a step waits for the processors of the one that dsdoctor may be running in.
-        return Route("slurm", dict.fromkeys(_allocated(env)), {**env, "SLURM_OVERLAP": "1"}, address, port)
+        own = {**allocation.for_one_task_on_each_node(env), "SLURM_OVERLAP": "1"}
+        slots: dict[str, int | None] = dict.fromkeys(allocation.nodes(env))
+        return Route("slurm", slots, own, address, port, gpus=allocation.gpus_by_node(env))
     hostfile = job.hostfile
     if job.is_static or not hostfile or not hostfile.hosts or "Slurm" in job.elsewhere or "container" in job.elsewhere:
         return None
-    slots: dict[str, int | None] = dict(hostfile.hosts)
+    slots = dict(hostfile.hosts)
     if launch and launch.launcher == "deepspeed" and ("hostfile" in flags or launch.hosts):
         if launch.refusals or not uses_pdsh(flags) or not (len(launch.hosts) > 1 or "force_multi" in flags):
             return None
@@ -101,20 +106,6 @@ def _words(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError as error:
         raise UsageError(f"PDSH_SSH_ARGS_APPEND: {error}") from None
-
-
-def _allocated(env: Mapping[str, str]) -> list[str]:
-    if not env.get("SLURM_JOB_NODELIST"):
-        raise UsageError("--slurm works inside an allocation: start one with salloc, or put this in the batch script")
-    try:
-        command = ["scontrol", "show", "hostnames", env["SLURM_JOB_NODELIST"]]
-        return subprocess.run(
-            command, env=env, capture_output=True, text=True, timeout=TO_LOG_IN, check=True
-        ).stdout.split()
-    except (OSError, subprocess.SubprocessError) as error:
-        raise UsageError(
-            f"--slurm: scontrol does not list the nodes: {getattr(error, 'stderr', None) or error}"
-        ) from None
 
 
 def _forwarded(env: Mapping[str, str], workdir: str) -> tuple[list[tuple[str, str]], Location | None]:

@@ -107,3 +107,4 @@ class Companion:
 
     failure: Failure | None = None
     ptxas: str = ""  # The CUDA version of the assembler that triton uses.
+    blackwell_ptxas: str = ""  # Of the one for sm_100 and later, where it has two.

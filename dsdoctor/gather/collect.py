@@ -97,13 +97,13 @@ class Collection(contextlib.ExitStack):
         self,
         probe: str,
         in_target: bool = False,
-        env: Mapping[str, str] | None = None,
+        variables: Mapping[str, str] | None = None,
         timeout: float = 0,
         **request: Any,
     ) -> Probe:
         # Probes of the machine use our interpreter, so they work however broken the target is.
         python = [self._target.python] if in_target else [self._site.own_python, "-I", "-S", "-B"]
-        env = self._env if env is None else env
+        env = self._env if variables is None else variables
         settings, request = self._settings, {"probe": probe, **request}
         listeners = (None if probe in BRIEF_PROBES else settings.on_stage, settings.on_progress)
         return self.enter_context(
@@ -167,6 +167,15 @@ class Collection(contextlib.ExitStack):
             folders = self._start_folders(stack.facts)
             self._retry_without_loader_variables()
             self._finish_first()
+            is_stuck = any(each.get("on_gpu") and each["probe"] == "stack" for each in facts["interruptions"])
+            if (
+                request["gpus"]
+                and "devices" not in facts
+                and "torch" in facts
+                and self._has_gpu_signs()
+                and not is_stuck
+            ):
+                self._finish(self._start_devices(request, self._env))
             if facts.pop("inputs", None) and self._settings.use_cache and not facts["interruptions"]:
                 self._keep(cache, dict(stack.facts))
             self._finish(folders)
@@ -212,7 +221,9 @@ class Collection(contextlib.ExitStack):
         return bool(self._facts.get("machine", {}).get("gpu_signs") or self._facts.get("nvidia"))
 
     def _start_devices(self, request: dict[str, Any], env: Mapping[str, str]) -> Probe:
-        return self._start("devices", in_target=True, env=env, scratch_in=request["scratch_in"], gpus=request["gpus"])
+        return self._start(
+            "devices", in_target=True, variables=env, scratch_in=request["scratch_in"], gpus=request["gpus"]
+        )
 
     def _retry_devices(self, request: dict[str, Any], env: Mapping[str, str]) -> dict[str, Any]:
         return dict(self._start_devices(request, env).wait().get("devices", {}))
@@ -226,7 +237,7 @@ class Collection(contextlib.ExitStack):
         if "torch" not in self._facts and not timed_out and any(map(self._env.get, LOADER_VARIABLES)):
             folders = self._env.get("LD_LIBRARY_PATH", "").split(os.pathsep)
             env = {name: value for name, value in self._env.items() if name not in LOADER_VARIABLES}
-            self._facts.update(self._start("loader", in_target=True, env=env, folders=folders).wait())
+            self._facts.update(self._start("loader", in_target=True, variables=env, folders=folders).wait())
 
     def _start_folders(self, stack: dict[str, Any]) -> Probe:
         paths = [op["jit_folder"] for op in stack.get("ops", ()) if op.get("jit_folder")]

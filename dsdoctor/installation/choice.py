@@ -136,7 +136,7 @@ def _choose_torch(wishes: Wishes, host: Host) -> tuple[str, str, bool, str]:
         suits = (
             not host.uses_gpus
             or host.torch_build == "rocm"
-            or (build and cuda.suits(build, host.driver_cuda, host.gpus))
+            or (build and cuda.suits(installed, build, host.driver_cuda, host.gpus))
         )
         if suits:
             return installed, build * host.uses_gpus, True, f"torch {installed}: it is installed, and stays."
@@ -146,6 +146,8 @@ def _choose_torch(wishes: Wishes, host: Host) -> tuple[str, str, bool, str]:
                 "and dsdoctor replaces torch only when asked. "
                 f"{_nearest(installed, workable)} For the CPU, add --accelerator cpu."
             )
+    if host.torch_build == "rocm" and host.uses_gpus and not (host.driver_cuda or host.gpus):
+        raise UsageError(f"dsdoctor does not install torch for ROCm: install {wanted} yourself, or leave out --torch")
     if not wanted and not workable:
         newest = list(pytorch.RELEASES)[-1]
         free = [each for each in reversed(pytorch.RELEASES) if not _obstacle(each, wishes, replace(host, python=""))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Iterator, Sequence
 from shlex import join, quote
 
@@ -26,7 +27,7 @@ def emit(kind: str, choice: Choice, ops: Sequence[str], arch: str, venv: str | N
 def _torch(choice: Choice) -> tuple[list[str], list[str]]:
     """Requirements, and pip's flags for them."""
     build = pytorch.label(choice.cuda)
-    sources = list(pytorch.sources([f"torch=={choice.torch}"], build, ""))
+    sources = list(pytorch.sources([f"torch=={choice.torch}"], build, "", platform.machine()))
     requirements, index = next(each for each in sources if each[1] or "+" not in each[0][0])
     return [*(each.replace("===", "==") for each in requirements), *choice.others], [
         "--extra-index-url",

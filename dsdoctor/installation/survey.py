@@ -34,7 +34,9 @@ def gpus_in(arch_list: str) -> list[int]:
 
 
 def has_gpus(facts: Facts) -> bool:
-    return bool(facts.nvidia and facts.nvidia.gpus)
+    """NVIDIA's, or AMD's beside a torch for ROCm."""
+    has_amd = facts.machine and any(sign.vendor == "amd" for sign in facts.machine.gpu_signs)
+    return bool((facts.nvidia and facts.nvidia.gpus) or (has_amd and facts.packages and facts.packages.torch_hip))
 
 
 def host_of(facts: Facts, wishes: Wishes, arch: str, is_fresh: bool) -> Host:

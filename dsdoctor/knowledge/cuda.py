@@ -76,19 +76,23 @@ def runs_on(code: Iterable[str], gpu: int) -> bool:
     return False
 
 
-def suits(cuda: str, driver_cuda: str, gpus: Sequence[int]) -> bool:
-    """Whether torch's build for that CUDA runs with this driver, on these GPUs."""
+def suits(torch: str, cuda: str, driver_cuda: str, gpus: Sequence[int]) -> bool:
+    """Whether that torch's build for that CUDA runs with this driver, on these GPUs. sm_89 runs sm_80's code."""
     if driver_cuda and major(cuda) > major(driver_cuda):
         return False
-    # Wheels for 12.8 and later leave out GPUs before Turing. sm_89 runs sm_86's code.
-    return all(
-        between(cuda, toolkit_range(gpu // 10 * 10)[0], "12.0" if gpu < 50 else "12.8" if gpu < 75 else None)
-        for gpu in gpus
-    )
+    return all(between(cuda, toolkit_range(gpu // 10 * 10)[0], _left_out_from(torch, gpu)) for gpu in gpus)
+
+
+def _left_out_from(torch: str, gpu: int) -> str | None:
+    """The first CUDA whose wheels of that torch hold no code for the GPU."""
+    has_volta_in_12_8 = gpu >= 70 and between(torch, "2.8", "2.11")
+    return "12.8" if 50 <= gpu < 75 and not has_volta_in_12_8 else toolkit_range(gpu)[1]
 
 
 def suitable_builds(release: str, driver_cuda: str, gpus: Sequence[int]) -> list[str]:
-    return [cuda for cuda in TORCH_BUILDS[release] if suits(cuda, driver_cuda, gpus)]
+    """Ops are compiled for the very GPU, so a build whose toolkit cannot do that counts only if no other suits."""
+    builds = [cuda for cuda in TORCH_BUILDS[release] if suits(release, cuda, driver_cuda, gpus)]
+    return [cuda for cuda in builds if all(between(cuda, toolkit_range(gpu)[0]) for gpu in gpus)] or builds
 
 
 def best_build(builds: Sequence[str], driver_cuda: str) -> str:

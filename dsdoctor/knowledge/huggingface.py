@@ -13,6 +13,10 @@ AVOIDS_NO_SYNC_FROM = "4.47.1"
 SOUND_TRANSFORMERS = f"transformers>={AVOIDS_NO_SYNC_FROM},<5"
 HAS_DEEPSPEED_MODULE_BEFORE = "4.46"
 LOADS_ITS_RANDOM_STATE_FROM = "4.50"  # With torch 2.6.
+WARMS_UP_ONE_STEP_FROM = "5.18"  # Where its arguments ask for none.
+WARMUP_KEY = "scheduler.params.warmup_num_steps"
+# Before this driver, accelerate refuses several RTX 40 cards unless both variables are set.
+TRUSTS_RTX_40_LINKS_FROM, RTX_40_VARIABLES = "550.40.07", ("NCCL_P2P_DISABLE", "NCCL_IB_DISABLE")
 
 # Keys that the Trainer fills where they are "auto", and otherwise compares with these arguments.
 MATCHED = {
@@ -31,7 +35,7 @@ DEFAULTS: dict[str, Any] = {
     "per_device_train_batch_size": 8, "gradient_accumulation_steps": 1, "max_grad_norm": 1.0, "learning_rate": 5e-5,
     "adam_beta1": 0.9, "adam_beta2": 0.999, "adam_epsilon": 1e-8, "weight_decay": 0.0, "fp16": False, "bf16": False,
     "fp16_full_eval": False, "bf16_full_eval": False, "use_cpu": False, "no_cuda": False, "auto_find_batch_size": False,
-    "dataloader_num_workers": 0,
+    "dataloader_num_workers": 0, "tf32": False, "warmup_steps": 0, "warmup_ratio": 0.0,
 }  # fmt: skip
 
 # Every key whose "auto" one of them fills, with a value that stands in where the real one is not known.

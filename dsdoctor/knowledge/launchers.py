@@ -83,6 +83,8 @@ ABOUT_RANKS = ("num_gpus", "num_accelerators", "nproc_per_node", "num_processes"
 DASHES_RANK_FLAG_FROM = "2"  # The release of torch whose launcher passes --local-rank in place of --local_rank.
 # The deepspeed launcher does not compare included slots with the devices in these releases.
 SLOTS_UNCHECKED = ("0.15.2", "0.19.7")
+# In these, importing DeepSpeed starts CUDA, so the launcher counts only the GPUs that CUDA_VISIBLE_DEVICES shows.
+COUNTS_VISIBLE_GPUS = ("0.14.1", "0.15.2")
 # Over ssh, the deepspeed launcher passes on the variables that start so, and those of its file.
 FORWARDED = ("MLFLOW", "PYTHON", "MV2", "UCX", "NCCL")
 FORWARDING_FILE = ".deepspeed_env"

@@ -8,6 +8,7 @@ from dsdoctor.versions import between, major_minor, numbers
 
 INDEX = "https://download.pytorch.org/whl/"
 FAMILY = ("torch", "torchvision", "torchaudio")
+ARM_HAS_CUDA_ON_PYPI_FROM = "2.11"
 
 
 class Release(NamedTuple):
@@ -68,7 +69,7 @@ def companion(package: str, torch: str) -> str:
     return "2.11.0" if between(torch, "2.11") else f"2.{minor}.{patch}"  # From there it works with later torches.
 
 
-def sources(requirements: Sequence[str], build: str, installed: str) -> Iterator[tuple[list[str], str]]:
+def sources(requirements: Sequence[str], build: str, installed: str, processor: str) -> Iterator[tuple[list[str], str]]:
     """The same requirements with torch's family pinned to that build, and any index to add. The user's come first."""
     named = {
         found[1]: found[2]
@@ -83,9 +84,10 @@ def sources(requirements: Sequence[str], build: str, installed: str) -> Iterator
         return [*(f"{name}==={version}{suffix}" for name, version in versions.items()), *others]
 
     release = RELEASES.get(major_minor(torch))
-    if label((release or list(RELEASES.values())[-1]).on_pypi) == build:
+    has_cuda = processor != "aarch64" or between(torch, ARM_HAS_CUDA_ON_PYPI_FROM)
+    if has_cuda and label((release or list(RELEASES.values())[-1]).on_pypi) == build:
         yield pinned(""), ""
     yield pinned(f"+{build}"), ""
     yield pinned(f"+{build}"), INDEX + build
-    if build == "cpu":  # PyPI's runs on the CPU too, and on aarch64 it is the CPU build.
+    if build == "cpu":  # PyPI's runs on the CPU too.
         yield pinned(""), ""

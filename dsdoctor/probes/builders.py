@@ -84,8 +84,12 @@ def is_for_cuda(builder_class: Any) -> bool:
     return any(base.__name__ == "CUDAOpBuilder" for base in builder_class.__mro__)
 
 
-def _base_class() -> Any:
-    return importlib.import_module("deepspeed.ops.op_builder.builder").OpBuilder
+def base_classes() -> list[Any]:
+    """With a source checkout on the path, its top-level op_builder is a second copy of every class."""
+    accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
+    accelerator.get_op_builder("CPUAdamBuilder")  # Imports the copy that it serves.
+    copies = (importlib.import_module("deepspeed.ops.op_builder.builder"), sys.modules.get("op_builder.builder"))
+    return [copy.OpBuilder for copy in copies if copy and hasattr(copy, "OpBuilder")]
 
 
 def dependencies(builder_class: Any) -> list[str]:
@@ -98,7 +102,9 @@ def dependencies(builder_class: Any) -> list[str]:
         loaded.append(builder.name)
         return types.ModuleType(builder.name)
 
-    with replaced(_base_class(), "load", note_load):
+    with contextlib.ExitStack() as patches:
+        for base in base_classes():
+            patches.enter_context(replaced(base, "load", note_load))
         attempt("builder", lambda: builder_class().load())
     return loaded
 

@@ -10,6 +10,8 @@ import warnings
 from typing import Any
 from unittest import mock
 
+from .builders import base_classes
+
 # An optimizer that objects to its parameters raises one of these. Others come from the stand-ins below.
 OBJECTIONS = (AssertionError, AttributeError, IndexError, KeyError, NotImplementedError, TypeError, ValueError)
 
@@ -124,7 +126,8 @@ def _stand_in_for_hardware() -> None:
     for name in ("is_fp16_supported", "is_bf16_supported"):
         setattr(accelerator, name, lambda _: True)
     accelerator.IntTensor = property(lambda _: torch.IntTensor)
-    importlib.import_module("deepspeed.ops.op_builder.builder").OpBuilder.load = lambda *_, **__: mock.Mock()
+    for base in base_classes():
+        base.load = lambda *_, **__: mock.Mock()
     for name, module in list(sys.modules.items()):
         if name.startswith("deepspeed.ops.") and "get_cpu_info" in vars(module):
             vars(module)["get_cpu_info"] = dict

@@ -23,18 +23,22 @@ NOT_FOR_A_LONE_RANK = (
 
 def run(request: dict[str, Any]) -> None:
     channel.stage("import torch")
-    if attempt("import torch", lambda: __import__("torch"))[0]:
-        Trial(request).finish()
+    if attempt("import torch", lambda: __import__("torch"))[0] and _is_built_for_gpus():
+        channel.stage("try the GPUs", on_gpu=True)
+        channel.emit(devices=_examine(**request["gpus"]))
 
 
 class Trial:
-    """In a child, whose contexts end with it. Start it once torch is imported, and before CUDA is."""
+    """In a child, which shares the import of torch and whose contexts end with it.
+
+    Start it before torch is asked anything about CUDA, or it reports nothing and the probe `devices` has to run.
+    """
 
     def __init__(self, request: dict[str, Any]) -> None:
         self._child = None
         self._working: list[int] = []
         if request["gpus"] is not None and _is_built_for_gpus():
-            self._child = Forked("start", functools.partial(_examine, **request["gpus"]), request["scratch"])
+            self._child = Forked("start", functools.partial(_examine_after_a_fork, request["gpus"]), request["scratch"])
 
     def finish(self) -> list[int]:
         """The job's GPUs that ran the kernel. Nothing of ours holds them any more."""
@@ -42,9 +46,10 @@ class Trial:
         if child:
             channel.stage("try the GPUs", on_gpu=True)
             found, crash = child.result()
-            found = found or {"failure": crash}
-            channel.emit(devices=found)
-            self._working = [each["index"] for each in found.get("visible", ()) if each.get("free") is not None]
+            if found or crash:
+                channel.emit(devices=found or {"failure": crash})
+            visible = (found or {}).get("visible", ())
+            self._working = [each["index"] for each in visible if each["free"] is not None]
         return self._working
 
 
@@ -82,6 +87,12 @@ def take_one(candidates: list[int]) -> int | None:
     return None
 
 
+def _examine_after_a_fork(gpus: dict[str, Any]) -> dict[str, Any] | None:
+    import torch
+
+    return None if torch.cuda._is_in_bad_fork() else _examine(**gpus)
+
+
 def _examine(wanted: list[int] | None, trains: bool) -> dict[str, Any]:
     import torch
 
@@ -94,7 +105,7 @@ def _examine(wanted: list[int] | None, trains: bool) -> dict[str, Any]:
     used = indices(wanted)
     visible = [_describe(index, index in used) for index in indices(None)]
     found: dict[str, Any] = {"visible": visible, "nccl": _nccl_version()}
-    working = [device for device in visible if device.get("free") is not None]
+    working = [device for device in visible if device["free"] is not None]
     if trains and working:
         index = max(working, key=lambda device: device["free"])["index"]
         torch.cuda.set_device(index)

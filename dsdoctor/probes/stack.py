@@ -24,9 +24,11 @@ def run(request: dict[str, Any]) -> None:
     prepare_imports(request)
     cpu_info = None if request["static"] else identify_cpu_early(scratch)
     watch = ShadowWatch(request["shadows"])
-    if import_torch() is None:
+    torch = import_or_report("torch")
+    if torch is None:
         return
     gpus = devices.Trial(request)
+    report_torch(torch)
     companions = {
         name: Forked(f"import {name}", functools.partial(_import_companion, name), scratch)
         for name in (() if request["static"] else COMPANIONS)
@@ -89,11 +91,8 @@ def triton_hidden_without_a_gpu() -> Iterator[None]:
             del sys.modules["triton"]
 
 
-def import_torch() -> Any:
-    torch = import_or_report("torch")
-    if torch is not None:
-        channel.emit(torch=_describe_torch(torch))
-    return torch
+def report_torch(torch: Any) -> None:
+    channel.emit(torch=_describe_torch(torch))
 
 
 def _describe_torch(torch: Any) -> dict[str, Any]:
@@ -152,16 +151,18 @@ def remember_cpu_info(early: Forked) -> None:
 
 def _import_companion(name: str) -> dict[str, Any]:
     module = importlib.import_module(name)
-    return {"ptxas": _bundled_ptxas(module) if name == "triton" else "", "inputs": inputs.of_this_process()}
+    tools = {"ptxas": "ptxas", "blackwell_ptxas": "ptxas-blackwell"} if name == "triton" else {}
+    versions = {fact: _cuda_of_tritons(module, tool) for fact, tool in tools.items()}
+    return {**versions, "inputs": inputs.of_this_process()}
 
 
-def _bundled_ptxas(triton: Any) -> str:
+def _cuda_of_tritons(triton: Any, tool: str) -> str:
     import re
     import subprocess
 
     folder = os.path.dirname(triton.__file__)
-    bundled = (os.path.join(folder, place, "bin", "ptxas") for place in ("backends/nvidia", "third_party/cuda"))
-    for ptxas in (os.environ.get("TRITON_PTXAS_PATH", ""), *bundled):
+    bundled = (os.path.join(folder, place, "bin", tool) for place in ("backends/nvidia", "third_party/cuda"))
+    for ptxas in (os.environ.get(f"TRITON_{tool.upper().replace('-', '_')}_PATH", ""), *bundled):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             match = re.search(r"release (\d+\.\d+)", subprocess.check_output([ptxas, "--version"], text=True))
             return match[1] if match else ""

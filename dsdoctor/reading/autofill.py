@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -27,7 +28,17 @@ def trainer_arguments(known: Mapping[str, Any], is_certain: bool) -> dict[str, A
             shown = " and ".join(names) if isinstance(value, list) else names[0]
             is_free = key == "train_micro_batch_size_per_gpu" and known.get("auto_find_batch_size")
             arguments[key] = Argument(shown, value, is_certain and not is_free)
+    if steps := warmup_steps(known):
+        arguments[huggingface.WARMUP_KEY] = Argument("warmup_steps", steps, is_certain)
     return arguments
+
+
+def warmup_steps(known: Mapping[str, Any]) -> int | None:
+    """None where it is not known, or is a share of all steps."""
+    steps = known.get("warmup_steps")
+    if steps == 0:
+        return 0 if known.get("warmup_ratio") == 0 else None
+    return int(steps) if isinstance(steps, int | float) and 1 <= steps < math.inf else None
 
 
 def fill(config: Config, framework: str, arguments: Mapping[str, Argument], settings: Mapping[str, Any]) -> Config:

@@ -67,6 +67,8 @@ def with_training(job: Job, started: Started | None, files: Files, given_config:
         quantizes=uses.quantizes or arguments.mentions(arguments.QUANTIZED, options),
         loader_workers=max(uses.loader_workers, whole_number(workers) or 0),
         trainer_uses_cpu=True if True in uses_cpu else None if None in uses_cpu else False,
+        asks_for_tf32=known.get("tf32") is True,
+        warmup_steps=autofill.warmup_steps(known),
         model=job.model or model,
         data=arguments.data_paths(options, files),
         output=output and replace(output, value=files.path(output.value)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -134,7 +135,8 @@ def _queries(wanted: Packages, before: dict[str, str], kind: str) -> Iterator[Qu
     keeps_torch = "torch" in before and "torch" not in names and kind != "conda" and not wanted.no_deps
     query = Query([*wanted.install, *[f"torch==={before.get('torch')}"] * keeps_torch], no_deps=wanted.no_deps)
     if wanted.torch_build:
-        for requirements, index in pytorch.sources(query.requirements, wanted.torch_build, before.get("torch", "")):
+        sources = pytorch.sources(query.requirements, wanted.torch_build, before.get("torch", ""), platform.machine())
+        for requirements, index in sources:
             yield replace(query, requirements=requirements, index=index)
         return
     if names == ["deepspeed"] and "deepspeed" in before:

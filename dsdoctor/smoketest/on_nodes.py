@@ -37,7 +37,7 @@ def smoke_on_nodes(plan: Plan, slurm: bool, settings: Settings, patience: float)
 
     def run(only: Sequence[str] = ()) -> dict[str, Any] | None:
         """The launcher would wait for ever on a node that is gone, so it is not started then."""
-        spread = Spread(new_folder("/tmp"), route.slots, slurm, tuple(only))
+        spread = Spread(new_folder("/tmp"), route.slots, slurm, tuple(only), min(route.gpus.values(), default=0))
         with hosting(survey, spread.folder) as unprepared:
             absent.update((each.node["name"], each) for each in unprepared)
             if unprepared:

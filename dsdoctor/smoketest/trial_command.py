@@ -8,6 +8,7 @@ import shlex
 import socket
 from dataclasses import dataclass
 
+from dsdoctor.cluster import allocation
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Launch, slots_on
 from dsdoctor.knowledge.launchers import MAIN_MODULES, variables_of_a_lone_rank
@@ -36,6 +37,7 @@ class Spread:
     slots: dict[str, int | None]
     is_by_slurm: bool
     only: tuple[str, ...] = ()  # Some of the hosts, in a search for the one at fault.
+    gpus: int = 0  # That Slurm has allocated on the node with the fewest.
 
 
 def make_trial_command(
@@ -47,6 +49,7 @@ def make_trial_command(
         start = _on_only(start, spread, plan.job.launch)
     elif spread and spread.is_by_slurm and not plan.job.launch:
         wrapper, start = _over_the_allocation(plan, spread)
+        env = allocation.for_one_task_on_each_node(env)
     return _under(wrapper, [*start, script, argument]), shlex.join([*wrapper, *start, script]), env
 
 
@@ -82,9 +85,15 @@ def _on_only(start: list[str], spread: Spread, launch: Launch | None) -> list[st
 
 def _over_the_allocation(plan: Plan, spread: Spread) -> tuple[tuple[str, ...], list[str]]:
     nodes, ranks = len(spread.slots), plan.job.ranks
-    has_gpus = any(map(plan.env.get, ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_GPUS", "SLURM_GPUS_PER_NODE")))
-    each = str(max(1, ranks // nodes)) if ranks else "gpu" if has_gpus else "1"
-    tasks = ("srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1")
+    each = str(max(1, ranks // nodes if ranks else spread.gpus))
+    gpus = [f"--gpus-per-node={spread.gpus}"] if spread.gpus else []
+    tasks = (
+        "srun",
+        f"--nodes={nodes}",
+        f"--ntasks={nodes}",
+        "--ntasks-per-node=1",
+        *gpus,
+    )
     master = next(iter(spread.slots))
     meeting = ["--master_addr", master, "--master_port", _free_port(), "--node_rank", unknown("SLURM_NODEID")]
     torchrun = [plan.target.python, "-m", MAIN_MODULES["torchrun"], "--nnodes", str(nodes), "--nproc_per_node", each]

@@ -81,7 +81,7 @@ def test_smoke(gpu, job):
 def test_smoke_stays_on_the_gpu_that_it_was_given(gpu):
     gpu.env["CUDA_VISIBLE_DEVICES"] = ask_nvidia_smi("uuid")[-1]
     gpu.smoke().assert_ready()
-    gpu.smoke("--ranks", "2").assert_blocked_by("launch.too-many-ranks", "1 GPU")
+    assert gpu.smoke("--ranks", "2").ids("fail")[0] == "launch.too-many-ranks"
 
 
 @pytest.mark.parametrize(

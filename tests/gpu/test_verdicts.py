@@ -100,16 +100,64 @@ BROKEN = {
 }
 
 
+def run_and_check(lab, case):
+    lab.env.update(case.env)
+    lab.write("ds.json", {**CONFIG, **case.config})
+    case.change(lab)
+    return lab.real_job(case.command), lab.check_job(case.command)
+
+
 @pytest.mark.parametrize("name", {**HEALTHY, **BROKEN})
 def test_verdict(gpu, name):
     case = HEALTHY.get(name) or BROKEN[name]
-    gpu.env.update(case.env)
-    gpu.write("ds.json", {**CONFIG, **case.config})
-    case.change(gpu)
-    job, result = gpu.real_job(case.command), gpu.check_job(case.command)
+    job, result = run_and_check(gpu, case)
     gpu.keep_facts(result, job, case.cause)
     assert (job.returncode == 0) == (not case.cause), (job.stdout + job.stderr)[-3000:]
     if case.cause:
         result.assert_blocked_by(case.cause)
     else:
         result.assert_ready()
+
+
+def toolkits_libraries_first(lab):
+    lab.put_first("LD_LIBRARY_PATH", lab.toolkit() / "lib64")
+
+
+def without_library_path(lab):
+    lab.env.pop("LD_LIBRARY_PATH", None)
+
+
+def unusable_compute_cache(lab):
+    (lab.home / ".nv").write_text("")
+
+
+def settings_file_of_nccl(lab):
+    (lab.home / ".nccl.conf").write_text("NCCL_SOCKET_IFNAME=ib0\n")
+
+
+def quoted_in_deepspeeds_file(lab):
+    lab.write(".deepspeed_env", "PYTORCH_CUDA_ALLOC_CONF='max_split_size_mb:128'\n")
+
+
+COPIED_FROM_A_CLUSTER = {
+    "NCCL_SOCKET_IFNAME": "bond0", "NCCL_IB_HCA": "mlx5_2,mlx5_3", "NCCL_BLOCKING_WAIT": "1",
+    "NCCL_ASYNC_ERROR_HANDLING": "1", "NCCL_TIMEOUT": "10000", "NCCL_SOCKET_TIMEOUT_MS": "360000",
+}  # fmt: skip
+# Model-written after the GitHub thread that each is named for. Only the real job says whether they train.
+FROM_THREADS = {
+    "starVLA-328": Case(env=COPIED_FROM_A_CLUSTER),
+    "DeepSpeed-6454": Case(change=quoted_in_deepspeeds_file),
+    "gaussian-grouping-47": Case(change=toolkits_libraries_first),
+    "determined-4297": Case(command=TORCHRUN, env={"DS_ACCELERATOR": "cuda"}, change=without_library_path),
+    "determined-4256": Case(change=settings_file_of_nccl),
+    "diracnets-7": Case(change=unusable_compute_cache),
+    "nccl-879": Case(env={"NCCL_HOSTID": "node1"}),
+    "nccl-1267": Case(env={"NCCL_NET": "FastSocket"}),
+}
+
+
+@pytest.mark.parametrize("name", FROM_THREADS)
+def test_thread(gpu, name):
+    job, result = run_and_check(gpu, FROM_THREADS[name])
+    gpu.keep_facts(result, job, "".join(result.ids("fail")[:1]))
+    assert result.status == (1 if job.returncode else 0), (result, (job.stdout + job.stderr)[-3000:])

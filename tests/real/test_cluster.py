@@ -1,5 +1,6 @@
 """Several nodes, each with a real sshd or slurmd. A fault is pinned on the node that has it."""
 
+import json
 import shlex
 from pathlib import Path
 
@@ -130,6 +131,36 @@ def test_slurm(rig):
     rig.uses_slurm = True
     rig.faults["n3"] = [another_deepspeed()]
     assert pinned(rig.dsdoctor("check", "--slurm", "--config", "ds.json")) == {("launch.node-env-differs", "n3")}
+
+
+@pytest.mark.parametrize("rig", [2], indirect=True)
+@pytest.mark.parametrize(
+    ("asked", "gpus"),
+    [
+        ("--gpus=5", [2, 3]),
+        pytest.param("--gpus-per-task=1 --ntasks-per-node=2", [2, 2], marks=thorough),
+        pytest.param("--gpus=4 --ntasks-per-gpu=1", None, marks=thorough),
+        pytest.param("--gres=gpu:2", [2, 2], marks=thorough),
+        pytest.param("--gpus-per-node=2", [2, 2], marks=thorough),
+    ],
+)
+def test_each_node_is_examined_with_all_its_gpus_however_slurm_was_asked(rig, asked, gpus):
+    rig.uses_slurm = True
+    # The stack has no CUDA, so the target's interpreter notes what each step was given.
+    noting = f'echo "$SLURMD_NODENAME $CUDA_VISIBLE_DEVICES" >> {rig.lab.workdir}/given; exec {rig.lab.python} "$@"'
+    job = f"{DSDOCTOR} {{}} --slurm --python {rig.lab.script('python', noting)} --format json --config ds.json"
+    rig.lab.write(
+        "job.sh", f"#!/bin/sh\n{job.format('check')} > check.json; {job.format('smoke')} > smoke.json; touch done"
+    )
+    submit = f"sbatch --nodes=2 {asked} job.sh && until [ -e done ]; do sleep 0.2; done"  # --wait polls slowly.
+    rig.run(["sh", "-c", submit])
+    check, smoke = (json.loads((rig.lab.workdir / f"{name}.json").read_text()) for name in ("check", "smoke"))
+    for report in (check, smoke):
+        assert report["verdict"] == "ready", report["findings"][0]["summary"]
+    lines = [line.split() for line in (rig.lab.workdir / "given").read_text().splitlines()]
+    counts = sorted(max(len(given.split(",")) for host, given in lines if host == name) for name in rig.names)
+    assert counts == gpus if gpus else sum(counts) == 4
+    assert smoke["smoke"]["ranks"] == 2 * counts[0]
 
 
 @thorough

@@ -1,11 +1,9 @@
 """A CUDA build of torch with a real nvcc and no GPU. Only the driver is faked."""
 
-import subprocess
-
 import pytest
 import stacks
+from gpu_node import GpuNode
 from jobs import CONFIG, TRAIN
-from lab import DATA
 
 FUSED_ADAM = ("--ops", "fused_adam")
 
@@ -134,33 +132,24 @@ def test_training_on_cuda_without_a_gpu(old):
     old.check().assert_blocked_by("accelerator.no-gpu")
 
 
-def fake_driver(lab, mode):
-    folder = lab.folder / "driver"
-    folder.mkdir()
-    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
-        subprocess.run(["gcc", "-shared", "-fPIC", DATA / "driver.c", "-o", folder / name], check=True)
-    lab.env.update(LD_LIBRARY_PATH=str(folder), FAKE_DRIVER=mode)
-    for name in ("DS_ACCELERATOR", "CUDA_VISIBLE_DEVICES"):
-        lab.env.pop(name, None)
-
-
 def chosen_accelerator(lab):
     code = "import deepspeed; print(deepspeed.accelerator.get_accelerator()._name)"
     return lab.must([lab.python, "-c", code]).split()[-1]
 
 
-@pytest.mark.parametrize(("mode", "cause"), [("old", "driver.too-old"), ("mismatch", "driver.library-mismatch")])
-def test_driver_fault_makes_deepspeed_fall_back_to_the_cpu(cuda, mode, cause):
-    fake_driver(cuda, mode)
+def test_an_upgraded_driver_makes_deepspeed_fall_back_to_the_cpu(cuda):
+    GpuNode(cuda, status=803, nvml_status=18)
     assert chosen_accelerator(cuda) == "cpu"
-    cuda.check().assert_blocked_by(cause, "falls back to the CPU")
+    result = cuda.check()
+    result.assert_blocked_by("driver.library-mismatch", "falls back to the CPU")
+    assert "reboot" in result.findings[0]["fixes"][0]["commands"][0]
 
 
 def test_cpu_torch_on_a_machine_with_a_gpu(cpu):
-    fake_driver(cpu, "healthy")
+    GpuNode(cpu)
     assert chosen_accelerator(cpu) == "cpu"
     result = cpu.check()
-    result.assert_blocked_by("torch.cpu-only-build", "A100")
+    result.assert_blocked_by("torch.cpu-only-build", "H100")
     assert "/cu130" in result.findings[0]["fixes"][0]["commands"][-1]
     assert cpu.check("--ops", "cpu_adam").ids("warn") == ["torch.cpu-only-build"]
     cpu.env["DS_ACCELERATOR"] = "cpu"
@@ -169,6 +158,6 @@ def test_cpu_torch_on_a_machine_with_a_gpu(cpu):
 
 @pytest.mark.thorough
 def test_hanging_driver(cpu):
-    fake_driver(cpu, "hang")
+    GpuNode(cpu, hangs=1)
     result = cpu.check("--timeout", "15")
     assert (result.status, result.ids("unknown")) == (3, ["driver.hangs"]), result

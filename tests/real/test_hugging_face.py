@@ -67,3 +67,22 @@ def test_accelerate_refuses_what_it_calls_ignored(lab):
     lab.write("a.yaml", YAML + "  deepspeed_config_file: ds.json\nmixed_precision: bf16\n")
     lab.assert_command_fails(ACCELERATE, "will be ignored")
     lab.check_job(ACCELERATE).assert_blocked_by("launch.accelerate-config", "a.yaml:5")
+
+
+@thorough
+def test_a_warm_up_that_the_trainer_refuses_or_fills_with_zero(lab):
+    def scheduler(steps):
+        lab.write("ds.json", {**AUTO, "scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": steps}}})
+
+    scheduler(500)
+    lab.assert_command_fails(f"{COMMAND} --use_cpu --warmup_steps 100", "vs hf warmup_steps")
+    lab.check_job(f"{COMMAND} --use_cpu --warmup_steps 100").assert_blocked_by("config.hf-mismatch", "100")
+    scheduler("auto")
+    lab.check_job(f"{COMMAND} --use_cpu").assert_ready()
+    lab.make_writable(lab.prefix)
+    lab.use_index(network=True)
+    lab.must([lab.python, "-m", "pip", "install", "transformers==5.17.0"], network=True)
+    lab.assert_command_fails(f"{COMMAND} --use_cpu", "must be a positive integer, got 0")
+    lab.check_job(f"{COMMAND} --use_cpu").assert_blocked_by("config.zero-warmup", "5.17.0")
+    lab.must(shlex.split(f"{COMMAND} --use_cpu --warmup_steps 1"))
+    lab.check_job(f"{COMMAND} --use_cpu --warmup_steps 1").assert_ready()

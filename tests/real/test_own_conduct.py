@@ -1,6 +1,7 @@
 """dsdoctor's cache, deadlines and footprint, on a real stack."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -148,3 +149,19 @@ def test_python_api_never_imports_the_patient_and_stays_small(cpu):
     )
     version, imported, kilobytes = cpu.must([sys.executable, "-c", code]).split()
     assert version.startswith("2.13.0") and imported == "False" and int(kilobytes) < 60_000
+
+
+def test_check_compiles_nothing_for_a_source_checkout(older):
+    """Its top-level op_builder is the copy that the accelerator serves."""
+    checkout = older.folder / "checkout"
+    shutil.copytree(older.site / "deepspeed", checkout / "deepspeed")
+    for name in ("op_builder", "csrc"):
+        (checkout / "deepspeed/ops" / name).rename(checkout / name)
+        (checkout / "deepspeed/ops" / name).symlink_to(f"../../{name}")
+    record = checkout / "deepspeed/git_version_info_installed.py"
+    record.write_text(record.read_text().replace("True", "False"))
+    older.env["PYTHONPATH"] = str(checkout)
+    served = "from deepspeed.accelerator import get_accelerator as a; print(a().op_builder_dir())"
+    assert older.must([older.python, "-c", served]).split()[-1] == "op_builder.cpu"
+    result = older.with_job(warm=False).check("--config", "ds.json")
+    assert result.op("cpu_adam")["state"] == "should build" and not older.cache.exists()

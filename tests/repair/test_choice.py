@@ -2,10 +2,12 @@ import itertools
 import subprocess
 
 import pytest
+from machines import report_on
 from packaging.requirements import Requirement
 
 import dsdoctor
 from dsdoctor.installation.choice import Host, Wishes, choose
+from dsdoctor.installation.survey import has_gpus, host_of
 from dsdoctor.knowledge import cuda, deepspeed, pytorch
 
 
@@ -22,6 +24,11 @@ def on_gpus(driver, *gpus, python="3.11.9", **more):
         ({}, on_gpus("12.2", 80), ("2.14.1", "12.6", "0.20.4")),
         ({}, on_gpus("12.8", 120), ("2.11.0", "12.8", "0.20.4")),
         ({}, on_gpus("11.4", 80), ("2.7.1", "11.8", "0.20.4")),
+        ({"torch": "2.8"}, on_gpus("12.8", 70), ("2.8.0", "12.8", "0.20.4")),
+        ({"torch": "2.11"}, on_gpus("12.8", 70), ("2.11.0", "12.6", "0.20.4")),
+        ({}, on_gpus("12.8", 70, installed={"torch": "2.9.1"}, torch_build="12.8"), ("2.9.1", "12.8", "0.20.4")),
+        ({"torch": "2.0"}, on_gpus("12.2", 89), ("2.0.1", "11.8", "0.20.4")),
+        ({"torch": "2.9"}, on_gpus("13.0", 121), ("2.9.1", "13.0", "0.20.4")),
         ({}, Host("3.8.10"), ("2.4.1", "", "0.19.1")),
         ({}, Host("3.11.9", glibc="2.17"), ("2.6.0", "", "0.20.4")),
         ({"cuda": "12.4"}, on_gpus("12.4"), ("2.6.0", "12.4", "0.20.4")),
@@ -64,7 +71,7 @@ def test_no_choice_breaks_a_known_limit():
         except dsdoctor.UsageError:
             continue
         chosen += 1
-        assert cuda.suits(choice.cuda, driver, [gpu]) and python[:-2] in pytorch.pythons_for(choice.torch)
+        assert cuda.suits(choice.torch, choice.cuda, driver, [gpu]) and python[:-2] in pytorch.pythons_for(choice.torch)
         assert not deepspeed.incompatibilities(choice.deepspeed, "torch", choice.torch)
         assert not deepspeed.incompatibilities(choice.deepspeed, "python", python)
     assert chosen > 60
@@ -72,8 +79,22 @@ def test_no_choice_breaks_a_known_limit():
 
 def test_torchs_companions_follow_it_to_the_same_build():
     choice = choose(Wishes("2.6.0"), Host("3.11.9", installed={"torch": "2.0.1", "torchvision": "0.15.2"}))
-    first, _ = next(pytorch.sources(choice.requirements, "cpu", "2.0.1"))
+    first, _ = next(pytorch.sources(choice.requirements, "cpu", "2.0.1", "x86_64"))
     assert first[:2] == ["torch===2.6.0+cpu", "torchvision===0.21.0+cpu"]
+
+
+@pytest.mark.parametrize(("torch", "build", "takes_pypis"), [("2.9.1", "cu128", False), ("2.11.0", "cu130", True)])
+def test_pypis_torch_for_arm_is_the_cpu_build_before_2_11(torch, build, takes_pypis):
+    tried = [requirements for requirements, _ in pytorch.sources([f"torch=={torch}"], build, "", "aarch64")]
+    assert ([f"torch==={torch}"] in tried) == takes_pypis
+
+
+def test_an_installed_rocm_torch_is_for_the_gpus():
+    facts = report_on("rocm", packages={"torch_hip": "6.2.41133"}).facts
+    host = host_of(facts, Wishes(), "", is_fresh=False)
+    assert host.uses_gpus and has_gpus(facts) and choose(Wishes(), host).keeps_torch
+    with pytest.raises(dsdoctor.UsageError, match="does not install torch for ROCm"):
+        choose(Wishes("2.7"), host)
 
 
 def test_an_emitted_script_installs_in_order_with_the_right_flags(tmp_path):

@@ -22,9 +22,10 @@ def run(request: dict[str, Any]) -> None:
     stack.prepare_imports(request)
     verifier = Verifier(scratch)
     cpu_info = stack.identify_cpu_early(scratch)
-    torch = stack.import_torch()
+    torch = stack.import_or_report("torch")
     if torch is None:
         return
+    stack.report_torch(torch)
     with stack.triton_hidden_without_a_gpu():
         deepspeed = stack.import_or_report("deepspeed")
     classes = builders.list_or_report() if deepspeed and stack.report_deepspeed(deepspeed, scratch) else None
