@@ -6,6 +6,7 @@ from typing import Any
 
 from dsdoctor.facts import Job
 from dsdoctor.job import Location
+from dsdoctor.phrases import shortened
 
 
 def led_by(location: Location | None, sentence: str) -> str:
@@ -16,8 +17,7 @@ def led_by(location: Location | None, sentence: str) -> str:
 
 
 def as_written(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 80 else text[:77] + "..."
+    return shortened(json.dumps(value, ensure_ascii=False), 80)
 
 
 def absence_is_final(job: Job, path: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 
-from dsdoctor.facts import DeepSpeed, Facts, Folder, Lock, Op
+from dsdoctor.facts import DeepSpeed, Facts, Folder, Job, Lock, Op
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
 from dsdoctor.knowledge.deepspeed import JIT_CACHE_VARIABLE, TRITON_CACHE_VARIABLE
 from dsdoctor.phrases import duration, listing, size
@@ -48,21 +48,25 @@ def jit_cache(ops: tuple[Op, ...], folders: Mapping[str, Folder]) -> Iterator[Fi
 
 
 @check("ops.locks", "ops.stale-lock", "ops.build-in-progress")
-def locks(ops: tuple[Op, ...], folders: Mapping[str, Folder]) -> Iterator[Finding]:
+def locks(job: Job, ops: tuple[Op, ...], folders: Mapping[str, Folder]) -> Iterator[Finding]:
     """No lock in the JIT cache will make the job wait for ever."""
     for op, folder in _jit_folders(ops, folders):
-        if folder.lock:
+        if folder.lock and not job.removes(folder.lock.path):
             yield from _judge_lock(op, folder, folder.lock)
 
 
 def _judge_lock(op: Op, folder: Folder, lock: Lock) -> Iterator[Finding]:
-    values = {"lock": lock.path, "holder": str(lock.holder or ""), "network": "yes" * folder.is_network}
+    values = {"lock": lock.path, "holder": str(lock.holder or ""), "variable": JIT_CACHE_VARIABLE}
+    values["in_doubt"] = "yes" if folder.is_network or lock.is_open is None else ""
     age = duration(lock.age)
     if lock.holder_stopped:
         summary = f"{lock.path} is held by process {lock.holder}, which is stopped; the job would wait for it."
         yield fail("ops.stale-lock", summary, ops=[op.name], values=values)
     elif lock.holder:
         summary = f"Process {lock.holder} is building {op.name} in {folder.path}; the job would wait until it is done."
+        yield warn("ops.build-in-progress", summary, ops=[op.name], values=values)
+    elif lock.is_open:
+        summary = f"A process of another user or container is building {op.name} in {folder.path}; the job would wait."
         yield warn("ops.build-in-progress", summary, ops=[op.name], values=values)
     elif op.uses_flock:
         return  # The kernel released it with its owner; the file means nothing.
@@ -72,7 +76,8 @@ def _judge_lock(op: Op, folder: Folder, lock: Lock) -> Iterator[Finding]:
         )
         yield warn("ops.stale-lock", summary, ops=[op.name], values=values)
     else:
-        summary = f"{lock.path} is {age} old and no process is building there; the job would wait on it for ever."
+        nobody = "no build can be seen there" if values["in_doubt"] else "no process is building there"
+        summary = f"{lock.path} is {age} old and {nobody}; the job would wait on it for ever."
         yield fail("ops.stale-lock", summary, ops=[op.name], values=values)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dsdoctor.facts import Job
 from dsdoctor.findings import Finding, fail_if, ok, problem, warn
 from dsdoctor.job import Config, Remark
-from dsdoctor.knowledge.config import OFFLOADS, offload_device, precision, stage
+from dsdoctor.knowledge.config import OFFLOADS, PRECISION_KEYS, offload_device, precision, stage
 from dsdoctor.knowledge.huggingface import NAMES
 from dsdoctor.plugins import check
 
@@ -24,7 +24,10 @@ def file(job: Job) -> Iterator[Finding]:
         yield from _judge(job, config, remark)
     if config.filled is not None:
         offloaded = [block.rpartition("_")[2] for block in OFFLOADS if offload_device(config.filled, block)]
-        parts = [f"ZeRO-{stage(config.filled)}", precision(config.filled), *(f"{part} offload" for part in offloaded)]
+        parts = [f"ZeRO-{stage(config.filled)}" if config.knows("zero_optimization.stage") else "stage not known"]
+        if precision(config.filled) != "fp32" or (config.knows(*PRECISION_KEYS) and not config.doubt):
+            parts.append(precision(config.filled))
+        parts += (f"{part} offload" for part in offloaded)
         yield ok(f"{config.location.file} ({', '.join(parts)})", [config.doubt])
 
 

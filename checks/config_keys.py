@@ -40,7 +40,9 @@ def keys(facts: Facts, job: Job) -> Iterator[Finding]:
         is_said_elsewhere = BOTH_PRECISIONS_ERROR in rejection.message or (
             has_auto and re.search("'str'|auto", rejection.message)
         )
-        if not is_said_elsewhere:
+        # Its stage was left out of the trial, and much else is refused in stage 0.
+        may_be_our_doing = rejection.kind == "other" and not config.knows("zero_optimization.stage")
+        if not is_said_elsewhere and not may_be_our_doing:
             yield _rejected(job, config, rejection, version)
     yield from _ignored(config, trial)
     for name, successor in trial.deprecated.items():

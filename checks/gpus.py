@@ -107,7 +107,13 @@ def occupancy(facts: Facts, job: Job) -> Iterator[Finding]:
     if occupied := closed | crowded:
         summary = f"Other processes are using GPUs: {listing(occupied.values())}."
         values = _without(facts, occupied)
-        yield problem(fail_if(closed), "accelerator.gpu-occupied", summary, occupied.values(), values=values)
+        yield problem(
+            fail_if(closed and not job.has_gap("kills")),
+            "accelerator.gpu-occupied",
+            summary,
+            occupied.values(),
+            values=values,
+        )
 
 
 def _is_crowded(device: Device, free: int) -> bool:

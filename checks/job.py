@@ -10,14 +10,22 @@ from dsdoctor.plugins import check
 from ._places import led_by
 
 
-@check("job.script", "job.not-judged", "job.value-unknown", "job.script-exits", "job.script-line-ends")
+@check(
+    "job.script",
+    "job.not-judged",
+    "job.value-unknown",
+    "job.script-exits",
+    "job.script-line-ends",
+    "job.script-stops",
+    "job.command-fails",
+)
 def script(job: Job) -> Iterator[Finding]:
     """The launch script could be followed up to its launch command."""
     if not job.launch:
         return
     gaps = {kind: [gap for gap in job.gaps if gap.kind == kind] for kind in {gap.kind for gap in job.gaps}}
     values = {"command": job.launch.written}
-    if hidden := gaps.get("environment"):
+    if hidden := job.unseen_changes:
         named = listing(f"`{gap.text}`" for gap in hidden)
         summary = f"What {named} will do to the interpreter and toolchain cannot be known without running it."
         yield warn("job.not-judged", led_by(hidden[0].location, summary), values=values, at=hidden[0].location)
@@ -40,11 +48,26 @@ def script(job: Job) -> Iterator[Finding]:
         summary = led_by(gap.location, f"the script reaches `{gap.text}` before its launch command.")
         is_sure = not (job.is_static or job.elsewhere or job.has_gap("environment", "files", "folder"))
         yield problem(fail_if(is_sure), "job.script-exits", summary, at=gap.location)
-    for gap in gaps.get("line-ends", []):
-        summary = led_by(
-            gap.location, "lines end in CR LF. bash keeps each CR as part of a word, and sbatch refuses them."
+    yield from _faults(job)
+
+
+def _faults(job: Job) -> Iterator[Finding]:
+    for gap in (gap for gap in job.gaps if gap.kind in ("line-ends", "fatal-line-ends")):
+        summary = "lines end in CR LF. bash keeps each CR as part of a word, and sbatch refuses them."
+        status = fail_if(gap.kind == "fatal-line-ends")
+        yield problem(
+            status, "job.script-line-ends", led_by(gap.location, summary), values={"file": gap.text}, at=gap.location
         )
-        yield warn("job.script-line-ends", summary, values={"file": gap.text}, at=gap.location)
+    stops = [gap for gap in job.gaps if gap.kind in ("stops", "unset")][:1]
+    for gap in stops:
+        summary = led_by(gap.location, f"the script stops before its launch, because {gap.text}.")
+        # Another machine may give it more variables.
+        status = fail_if(gap.kind == "stops" or not job.elsewhere)
+        values = {"file": gap.location.file if gap.location else ""}
+        yield problem(status, "job.script-stops", summary, values=values, at=gap.location)
+    for gap in (gap for gap in job.gaps if gap.kind == "fails" and not stops):
+        summary = led_by(gap.location, f"`{gap.text}` fails, because that path does not exist.")
+        yield warn("job.command-fails", summary, at=gap.location)
 
 
 @check("job.ops", "job.optimizer-unknown")

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from dsdoctor.facts import Facts, Job
 from dsdoctor.findings import Finding, fail_if, ok, problem
-from dsdoctor.job import Launch
+from dsdoctor.job import Launch, Location
 from dsdoctor.knowledge.launchers import FLAGS
 from dsdoctor.plugins import check
 from dsdoctor.ranks import world_size
 from dsdoctor.unknowns import is_known
+from dsdoctor.versions import between, major_minor
 
 from ._causes import NOT_INSTALLED
 from ._places import absence_is_final, led_by
@@ -43,6 +44,20 @@ def command(facts: Facts, job: Job) -> Iterator[Finding]:
         summary = led_by(at, f"the entry script {entry.path} does not exist.")
         status = fail_if(absence_is_final(job, entry.path) and not job.is_static)
         yield problem(status, "launch.script-not-found", summary, values={"path": entry.path}, at=at)
+
+
+@check("launch.syntax", "launch.script-syntax")
+def syntax(facts: Facts, job: Job) -> Iterator[Finding]:
+    """The job's Python compiles the entry script."""
+    fault, python = facts.syntax_fault, facts.python
+    if not (fault and python and job.entry):
+        return
+    at = Location(job.entry.path, fault.line)
+    summary = led_by(at, f"Python {major_minor(python.version)} cannot compile this: {fault.message}.")
+    # A runner's Python may be older than the job's, and 3.12 was the last to take much more.
+    is_sure = fault.is_in_any_python or not job.is_static or between(python.version, "3.12")
+    values, depends = {"path": job.entry.path}, not fault.is_in_any_python
+    yield problem(fail_if(is_sure), "launch.script-syntax", summary, values=values, at=at, needs_environment=depends)
 
 
 @check("launch.flags", "launch.bad-arguments", "launch.include-visible-devices", "launch.accelerate-config")

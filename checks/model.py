@@ -1,6 +1,7 @@
 """The model's files, the memory and disk that it needs, and the job's data."""
 
 import os
+import re
 from collections.abc import Iterator
 
 from dsdoctor.facts import Facts, Job, Model
@@ -21,6 +22,8 @@ FAULTS = {
     "damaged": "damaged",
     "unreadable": "not readable",
 }
+TRAINING_DATA = re.compile(r"--(train(ing)?_)?(data|dataset|train)_(path|file)s?|--train_data(set)?")
+DATA_FILE = re.compile(r"\.(jsonl?|csv|tsv|txt|parquet|arrow)$")
 SURELY_A_MODEL = ("--model_name_or_path", "--pretrained_model_name_or_path", "from_pretrained")
 
 
@@ -87,9 +90,16 @@ def _absent(job: Job, model: Model, option: str, is_given: bool) -> Iterator[Fin
     elif is_given or (model.is_offline and (option in SURELY_A_MODEL or "/" in model.name)):
         effect = "and the job is offline" if model.is_offline else "so it was not judged"
         summary = led_by(at, f"{model.name} is neither a folder nor in the Hugging Face cache, {effect}.")
-        yield warn("model.not-cached", summary, values={"model": model.name}, at=at)
+        is_sure = model.is_offline and option == "--model_name_or_path" and _has_the_usual_cache(job)
+        yield problem(fail_if(is_sure), "model.not-cached", summary, values={"model": model.name}, at=at)
     elif option in SURELY_A_MODEL:
         yield ok(f"{model.name} is not cached, so the job will download it")
+
+
+def _has_the_usual_cache(job: Job) -> bool:
+    if not (job.launch and job.entry and job.framework == "trainer") or job.elsewhere or job.is_static:
+        return False
+    return not job.entry.chooses_a_cache and absence_is_final(job, "") and "cache" not in " ".join(job.launch.arguments)
 
 
 @check("model.memory", "cuda.out-of-memory", "system.host-oom", on_node=True)
@@ -129,7 +139,10 @@ def disk(facts: Facts, job: Job) -> Iterator[Finding]:
     # --save may name a file.
     if job.output and folder.obstacle and not (folder.existing == path and folder.obstacle == "is not a folder"):
         summary = f"Checkpoints cannot be saved in {path} ({job.output.option}): {folder.existing} {folder.obstacle}."
-        yield warn("model.output-not-writable", summary, values={"folder": folder.existing})
+        # The Trainer makes its folder as it starts, and saves there by the end.
+        is_sure = job.framework == "trainer" and job.output.option == "--output_dir" and not job.elsewhere
+        status = fail_if(is_sure and folder.existing != path and absence_is_final(job, path))
+        yield problem(status, "model.output-not-writable", summary, values={"folder": folder.existing})
     elif (
         facts.model and folder.free is not None and folder.free < (needed := CHECKPOINT_BYTES * facts.model.parameters)
     ):
@@ -141,7 +154,12 @@ def disk(facts: Facts, job: Job) -> Iterator[Finding]:
 def data(facts: Facts, job: Job) -> Iterator[Finding]:
     """The local data paths among the job's arguments exist."""
     missing = facts.premises.missing_data if facts.premises else ()
-    at = job.location
+    # A script may look for the file in a folder that another option names.
+    at, has_a_folder = job.location, any(each.option.endswith(("dir", "root")) for each in job.data)
     for each in (each for each in job.data if each.value in missing):
         summary = led_by(at, f"{each.value} ({each.option}) does not exist.")
-        yield warn("data.not-found", summary, values={"path": each.value}, at=at, follows=["launch.script-not-found"])
+        is_sure = TRAINING_DATA.fullmatch(each.option) and DATA_FILE.search(each.value) and not has_a_folder
+        status = fail_if(is_sure and job.entry and absence_is_final(job, each.value))
+        yield problem(
+            status, "data.not-found", summary, values={"path": each.value}, at=at, follows=["launch.script-not-found"]
+        )

@@ -109,6 +109,8 @@ def port(facts: Facts, job: Job) -> Iterator[Finding]:
         return
     if _finds_its_own_port(facts, launch, found.obstacle):
         yield ok("finds a free port")
+    elif found.is_the_jobs_own:
+        yield ok(f"port {found.number} is this job's own")
     elif not found.obstacle:
         yield ok(f"port {found.number} free")
     else:
@@ -116,7 +118,8 @@ def port(facts: Facts, job: Job) -> Iterator[Finding]:
         why = {"busy": f"is in use{holder}", "privileged": "needs root", "invalid": "is not one"}[found.obstacle]
         summary = led_by(launch.location, f"Port {found.number}, on which the ranks meet, {why}.")
         values = {"launcher": launch.launcher, "port": str(found.number), "free": str(found.free or "")}
-        yield fail("launch.port-in-use", summary, values=values, at=launch.location)
+        status = fail_if(found.obstacle != "busy" or not job.has_gap("kills"))
+        yield problem(status, "launch.port-in-use", summary, values=values, at=launch.location)
 
 
 def _finds_its_own_port(facts: Facts, launch: Launch, obstacle: str) -> bool:

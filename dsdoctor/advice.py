@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from dataclasses import replace
 
-from dsdoctor.findings import Finding, Status, problem
+from dsdoctor.findings import Finding, Fix, Safety, Status, problem
 from dsdoctor.phrases import first_line
 from dsdoctor.plugins import Registry, is_builtin
 from dsdoctor.redact import Redactor
@@ -26,12 +26,21 @@ def with_fixes(finding: Finding, registry: Registry, situation: Situation, redac
         is_from_log=finding.is_from_log,
     )
     try:
-        return [replace(finding, fixes=tuple(filter(None, recipe.function(situation))))]
+        return [replace(finding, fixes=tuple(map(_checked, filter(None, recipe.function(situation)))))]
     except (Exception, SystemExit) as error:
         return [
             broken(f"The recipe for {recipe.id}", recipe.function.__module__, error, redactor, needed=False),
             finding,
         ]
+
+
+def _checked(fix: Fix) -> Fix:
+    """Here, where a plugin can still be blamed, and not while the report is written."""
+    if not isinstance(fix, Fix) or isinstance(fix.commands, str):
+        raise TypeError(f"it gave {fix!r}, not a Fix with a tuple of commands")
+    if not all(isinstance(text, str) for text in (fix.title, *fix.commands)):
+        raise TypeError(f"the title and the commands of {fix!r} are not all text")
+    return replace(fix, safety=Safety(fix.safety))
 
 
 def broken_plugins(registry: Registry, redactor: Redactor) -> list[Finding]:

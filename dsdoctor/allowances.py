@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from dsdoctor.cures import possible_cure
 from dsdoctor.facts import Facts
 from dsdoctor.findings import Finding, Status
 from dsdoctor.job import Job
@@ -13,6 +14,7 @@ from dsdoctor.plugins import JOB_AREAS, Check
 HARDWARE_PROBLEMS = (
     "accelerator.no-gpu", "cuda.arch-list-missing", "deps.triton-no-driver", "driver.hangs", "ops.illegal-instruction",
 )  # fmt: skip
+BEFORE_ANY_COMMAND = ("job.script-stops", "job.script-line-ends")
 
 
 def applies(check: Check, facts: Facts) -> bool:
@@ -30,18 +32,18 @@ def skipped_elsewhere(check: Check, job: Job) -> Finding:
     )
 
 
-def tempered(finding: Finding, job: Job) -> Finding:
+def tempered(finding: Finding, facts: Facts) -> Finding:
     """A failure that may not be the job's becomes a warning, and says why."""
+    job = facts.job
     if finding.status not in (Status.FAIL, Status.UNKNOWN, Status.WARN) or finding.area == "plugins":
         return finding
     if job.elsewhere and finding.id in HARDWARE_PROBLEMS:
         return replace(finding, status=Status.SKIP, summary=f"Not judged: the job runs {job.elsewhere}.")
     if finding.status is Status.WARN:
         return finding
-    hidden = next((gap for gap in job.gaps if gap.kind == "environment"), None)
-    if hidden and (finding.area not in (*JOB_AREAS, "cluster") or finding.needs_environment):
-        return _warning(finding, f"That may change with `{hidden.text}`.")
-    if job.has_gap("branch", "syntax") and finding.area in JOB_AREAS:
+    if cure := possible_cure(finding, facts):
+        return _warning(finding, f"That may change with `{cure}`.")
+    if job.has_gap("branch", "syntax") and finding.area in JOB_AREAS and finding.id not in BEFORE_ANY_COMMAND:
         return _warning(finding, "The script may start another command.")
     if finding.ops and set(finding.ops) <= set(job.possible_ops) - set(job.ops):
         return _warning(finding, "The job may not need that op.")

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from dsdoctor import allowances, locations
 from dsdoctor.advice import broken, broken_plugins, with_fixes
-from dsdoctor.facts import Facts, Op
+from dsdoctor.facts import Facts, Job, Op
 from dsdoctor.findings import Finding, Status
 from dsdoctor.phrases import listing
-from dsdoctor.plugins import Check, Registry, area_rank
+from dsdoctor.plugins import JOB_AREAS, Check, Registry, area_rank
 from dsdoctor.redact import Redactor
 from dsdoctor.report import OpState, Report, Verdict
 from dsdoctor.selection import Selection
@@ -18,6 +18,11 @@ from dsdoctor.situation import situation_of
 
 
 def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selection, strict: bool) -> Report:
+    return assess(facts, registry, redactor, selection, strict).masked(redactor)
+
+
+def assess(facts: Facts, registry: Registry, redactor: Redactor, selection: Selection, strict: bool) -> Report:
+    """The report with its real values, which must be masked before anyone sees it."""
     findings, broken_at_first = broken_plugins(registry, redactor), len(registry.broken)
     if not registry.checks:
         findings.append(broken("dsdoctor.checks", "dsdoctor.checks", LookupError("no checks are installed"), redactor))
@@ -34,9 +39,11 @@ def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selec
         except (Exception, SystemExit) as error:
             findings.append(broken(f"The check {check.name}", check.function.__module__, error, redactor))
 
-    findings = ordered(with_causes_in_output(_demote_consequences(_merged(findings)), registry, redactor))
+    if strict and job.launch and not (job.config and job.config.is_read) and _judges_the_config(registry, selection):
+        findings += _config_not_judged(job, findings)
+    findings = ordered(with_causes_in_output(_demote_consequences(_merged(findings), selection), registry, redactor))
     obstacles = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
-    findings = ordered(allowances.tempered(finding, job) for finding in findings)
+    findings = ordered(allowances.tempered(finding, facts) for finding in findings)
     causes = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
     ops = tuple(_state_of(op, facts.ops or (), causes) for op in facts.ops or ())
     findings += _blocked_ops(ops)
@@ -44,7 +51,7 @@ def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selec
     findings = [each for each in findings if selection.wants(each) or each.status is Status.UNKNOWN]
     findings += (_not_judged(check, obstacles, selection) for check in not_run if selection.asks_about(check))
     findings = [each for each in findings if not selection.skips(each)]
-    situation = situation_of(facts, redactor.text(locations.data_dir()))
+    situation = situation_of(facts, locations.data_dir())
     findings = [advised for each in findings for advised in with_fixes(each, registry, situation, redactor)]
     # Those imported since hold only advice, which the verdict does not rest on.
     late = list(registry.broken.items())[broken_at_first:]
@@ -68,7 +75,13 @@ def with_causes_in_output(findings: Iterable[Finding], registry: Registry, redac
 def _run(check: Check, facts: Facts) -> list[Finding]:
     arguments = {name: getattr(facts, name, facts) for name in check.takes}
     found = check.function(**arguments) or ()
-    return [replace(each, id=each.id or check.name, area=each.area or check.area, check=check.name) for each in found]
+    found = [replace(each, id=each.id or check.name, area=each.area or check.area, check=check.name) for each in found]
+    for each in found:
+        if not isinstance(each.status, Status) or not all(
+            isinstance(text, str) for text in (each.id, each.summary, *each.evidence)
+        ):
+            raise TypeError(f"{each!r} needs a Status, and text for its id, summary and evidence")
+    return found
 
 
 def _merged(findings: Iterable[Finding]) -> list[Finding]:
@@ -81,8 +94,21 @@ def _merged(findings: Iterable[Finding]) -> list[Finding]:
     return list(by_cause.values())
 
 
-def _demote_consequences(findings: list[Finding]) -> Iterator[Finding]:
-    failed = [finding for finding in findings if finding.status is Status.FAIL]
+def _judges_the_config(registry: Registry, selection: Selection) -> bool:
+    return any(check.area == "config" and selection.asks_about(check) for check in registry.checks)
+
+
+def _config_not_judged(job: Job, findings: list[Finding]) -> list[Finding]:
+    if any(each.status is Status.FAIL and each.area in JOB_AREAS for each in findings):
+        return []
+    why = job.config.doubt if job.config and job.config.doubt else "reading the job does not show all of it"
+    summary = f"--strict needs the job's config to be judged, but {why}. Give it with --config."
+    return [Finding("job.not-judged", Status.UNKNOWN, summary, area="config", check="config.file")]
+
+
+def _demote_consequences(findings: list[Finding], selection: Selection) -> Iterator[Finding]:
+    """What follows from a cause that is skipped still stops the job."""
+    failed = [finding for finding in findings if finding.status is Status.FAIL and not selection.skips(finding)]
     for finding in findings:
         cause = next((each for each in failed if each.id in finding.follows and each is not finding), None)
         if cause is None:
@@ -117,7 +143,8 @@ def _not_judged(check: Check, causes: list[Finding], selection: Selection) -> Fi
     if not causes:
         status, summary = Status.UNKNOWN, f"{check.name} was not judged: the facts that it needs were not observed."
     else:
-        # When --only hides the cause, the answer to what was asked is still not a pass.
-        status = Status.SKIP if any(map(selection.wants, causes)) else Status.UNKNOWN
+        # When --only or --skip hides the cause, the answer to what was asked is still not a pass.
+        is_shown = any(selection.wants(each) and not selection.skips(each) for each in causes)
+        status = Status.SKIP if is_shown else Status.UNKNOWN
         summary = f"Not judged because of {causes[0].id}."
     return Finding(check.name, status, summary, area=check.area, check=check.name)

@@ -30,4 +30,4 @@ class Changed(RuntimeError):
         self.paths = paths
 
     def __str__(self) -> str:
-        return f"{listing(self.paths)} changed since, and undoing would lose that"
+        return f"{listing(self.paths)} changed or came since, and undoing would lose or break that"

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+ANY_PACKAGE = "*"
+
 
 @dataclass(frozen=True)
 class Location:
@@ -24,6 +26,7 @@ class Remark:
     kind: str
     text: str
     location: Location | None = None
+    about: tuple[str, ...] = ()  # The requirements that a command installs, or ANY_PACKAGE.
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,9 @@ class Entry:
     path: str
     found: bool | None = True
     unread: str = ""  # Why its source says nothing.
+    is_rewritten: bool = False  # By the launch script.
+    sets_variables: tuple[str, ...] = ()  # In os.environ.
+    chooses_a_cache: bool = False  # Of models.
     parser: Location | None = None  # Where it parses its arguments.
     parser_kind: str = ""  # "argparse" only if `accepts` is surely all; else "hydra", "click" or none.
     accepts: tuple[str, ...] = ()
@@ -98,7 +104,8 @@ class Entry:
     optimizers: tuple[Optimizer, ...] = ()
     passes_optimizer: bool | None = None  # To deepspeed.initialize or the Trainer.
     passes_scheduler: bool | None = None
-    starts_own_ranks: bool = False
+    starts_own_ranks: bool = False  # Or sets up its own process group.
+    may_spawn: bool = False  # More ranks than its launcher starts.
     may_do_without: bool = False  # It calls DeepSpeed under a condition that is not known.
 
 
@@ -123,6 +130,14 @@ class Config:
     lines: Mapping[str, int] = field(default_factory=dict)  # By dotted key.
     arguments: Mapping[str, Argument] = field(default_factory=dict)  # By dotted key.
     doubt: str = ""  # Why DeepSpeed may get another config.
+    assumed: tuple[str, ...] = ()  # Dotted keys and blocks that `filled` has a stand-in for, or lacks. "" is any key.
+
+    @property
+    def is_read(self) -> bool:
+        return self.filled is not None and not self.doubt and "" not in self.assumed
+
+    def knows(self, *keys: str) -> bool:
+        return not any(not each or f"{key}.".startswith(f"{each}.") for key in keys for each in self.assumed)
 
     def at(self, key: str) -> Location:
         while key and key not in self.lines:
@@ -201,7 +216,9 @@ class Job:
     lacks_env_file: bool = False  # There is a dsdoctor.env, and the job would not get its variables.
     wants_gpus: bool = False  # Of its scheduler.
     # What was not followed: a change of the "environment", of "files" or of the "folder", a "value", a "branch", an
-    # "exit", "syntax", DOS "line-ends", or "launches" past the limit.
+    # "exit", "syntax", DOS "line-ends", "launches" past the limit, or a command that "installs" packages, "kills"
+    # processes or sets "limits". And what happens: bash "stops", at an "unset" variable or for its
+    # "fatal-line-ends", a command "fails" and bash goes on, or the script "removes" a path.
     gaps: tuple[Remark, ...] = ()
 
     @property
@@ -217,6 +234,15 @@ class Job:
     def location(self) -> Location | None:
         """Of the launch command."""
         return self.launch.location if self.launch else None
+
+    @property
+    def unseen_changes(self) -> list[Remark]:
+        """To its environment."""
+        return [gap for gap in self.gaps if gap.kind in ("environment", "installs")]
+
+    def removes(self, path: str) -> bool:
+        """The script does, before the launch."""
+        return any(f"{path}/".startswith(f"{gap.text}/") for gap in self.gaps if gap.kind == "removes")
 
     def has_gap(self, *kinds: str) -> bool:
         return any(gap.kind in kinds for gap in self.gaps)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dsdoctor.facts import Facts, Model
 from dsdoctor.job import Config, Job
-from dsdoctor.knowledge.config import OFFLOADS, offload_device, precision, stage
+from dsdoctor.knowledge.config import OFFLOADS, PRECISION_KEYS, offload_device, precision, stage
 from dsdoctor.ranks import ranks_per_node, used_devices, world_size
 
 ADAM_STATE = 8  # Bytes for each parameter.
@@ -38,6 +38,11 @@ class Estimate:
         return ", ".join([f"ZeRO-{self.stage}", *parts])
 
     @property
+    def cannot_fit(self) -> bool:
+        pairs = ((self.least_per_gpu, self.gpu_has), (self.least_per_host, self.host_has))
+        return any(has is not None and least > has for least, has in pairs)
+
+    @property
     def fits(self) -> bool | None:
         pairs = [(need, has) for need, has in ((self.per_gpu, self.gpu_has), (self.per_host, self.host_has)) if need]
         if any(has is not None and need > has for need, has in pairs):
@@ -49,14 +54,20 @@ def estimates(facts: Facts) -> tuple[Estimate, ...]:
     model, config = facts.model, facts.job.settings
     if not model or not model.parameters or model.faults or model.is_quantized:
         return ()
-    own = (stage(config), offload_device(config, OFFLOADS[0]), offload_device(config, OFFLOADS[1])) if config else None
+    own = None
+    if (
+        config
+        and facts.job.config
+        and facts.job.config.knows("zero_optimization.stage", *(f"{each}.device" for each in OFFLOADS))
+    ):
+        own = (stage(config), offload_device(config, OFFLOADS[0]), offload_device(config, OFFLOADS[1]))
     modes = sorted({*MODES, *filter(None, [own])})
     return tuple(_estimate(facts, model, mode, mode == own) for mode in modes)
 
 
 def _is_fp32(config: Config | None) -> bool:
-    """With "auto", or with no config, it may be half precision."""
-    return bool(config and config.filled and precision(config.filled) == "fp32" and "auto" not in str(config.written))
+    """Where that is not known, it may be half precision."""
+    return bool(config and config.filled and precision(config.filled) == "fp32" and config.knows(*PRECISION_KEYS))
 
 
 def _may_lack_adam(job: Job) -> bool:

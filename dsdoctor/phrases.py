@@ -31,7 +31,12 @@ def listing(items: Iterable[str], most: int = 4) -> str:
 
 def first_line(text: str, most: int = 300) -> str:
     line = text.strip().partition("\n")[0].rstrip(". ")
-    return line if len(line) <= most else line[: most - 3] + "..."
+    return shortened(line, most)
+
+
+def shortened(text: str, most: int) -> str:
+    """By whole words, so that no secret is cut into a piece that masking would not know."""
+    return text if len(text) <= most else text[: most - 3].rpartition(" ")[0] + "..."
 
 
 def host_list(hosts: Iterable[str], most: int = 8) -> str:

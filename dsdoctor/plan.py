@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, TypedDict
 
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Job
-from dsdoctor.records import from_json, to_json
 from dsdoctor.redact import Redactor
-from dsdoctor.target import Target, choose_target
+from dsdoctor.target import Target, choose_target, is_in_project
 
 if TYPE_CHECKING:
     from dsdoctor.reading.jobs import Reading
@@ -45,11 +44,7 @@ class Plan:
     wrapper: tuple[str, ...] = ()  # srun or mpirun, with its options.
     start: str = ""  # Where dsdoctor runs, from which the job's locations are given.
     assigned: dict[str, str] = field(default_factory=dict)  # By the script, exported or not.
-
-    @property
-    def redacted_job(self) -> Job:
-        """For a report that no probe's facts go into, as those pass through the redactor with the job."""
-        return from_json(Job, self.redactor.tree(to_json(self.job)))
+    callers_env: dict[str, str] = field(default_factory=dict)  # Before the job's script changes it.
 
 
 def names_in(given: str | Iterable[str]) -> list[str]:
@@ -84,12 +79,24 @@ def make_plans(job: Job, options: JobOptions, python: StrPath | None, env: dict[
 def plan_of(reading: Reading, chosen: Target | None, env: dict[str, str]) -> Plan:
     job, started, start = reading.job, reading.started, reading.start
     if started is None:
-        return Plan(job, chosen or choose_target(None, env, start), env, Redactor(env, reading.named), start=start)
-    if chosen:
+        return Plan(
+            job,
+            chosen or choose_target(None, env, start),
+            env,
+            Redactor(env, reading.named),
+            start=start,
+            callers_env=env,
+        )
+    if job.is_static and not chosen and started.python and is_in_project(started.python, start):
+        target = choose_target(None, env, start)  # A gate for CI runs nothing that the checkout could have put there.
+        target = replace(target, workdir=started.workdir)
+    elif chosen:
         target = replace(chosen, workdir=started.workdir)
     elif started.python:
         target = Target(started.python, f"behind {os.path.basename(started.launch.program)}", started.workdir)
     else:
-        target = choose_target(None, started.env, started.workdir)
+        target = choose_target(None, env if job.is_static else started.env, started.workdir)
     redactor, folders = Redactor(started.env, reading.named), started.import_folders(job.entry is not None)
-    return Plan(job, target, started.rank_env, redactor, folders, started, started.wrapper, start, reading.assigned)
+    return Plan(
+        job, target, started.rank_env, redactor, folders, started, started.wrapper, start, reading.assigned, env
+    )

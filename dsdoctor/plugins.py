@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import pkgutil
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from types import ModuleType
@@ -12,7 +13,7 @@ from types import ModuleType
 from dsdoctor.facts import Facts
 from dsdoctor.findings import Finding, Fix
 from dsdoctor.situation import Situation
-from dsdoctor.symptoms import Symptom
+from dsdoctor.symptoms import Condition, Context, Symptom, Values, expression
 
 GROUP = "dsdoctor.plugins"
 # A fault in one area tends to cause faults in those after it. A plugin's own areas come last.
@@ -117,14 +118,42 @@ class Registry:
             elif isinstance(declared, Recipe) and (is_builtin(module_name) or declared.id not in self._recipes):
                 self._recipes[declared.id] = declared
             else:
-                listed = declared if isinstance(declared, list) else [declared]
-                self._symptoms += (each for each in listed if isinstance(each, Symptom))
+                is_several = isinstance(declared, list | tuple) and not isinstance(declared, Symptom)
+                for each in declared if is_several else [declared]:
+                    if isinstance(each, Symptom):
+                        self._add_symptom(each, module_name)
         if (held := getattr(module, "HOLDS", None)) in ("recipes", "symptoms"):
             self._waiting.setdefault(held, []).extend(_submodules(module))
         else:
             for name in _submodules(module):
                 self.add(name)
         self.checks.sort(key=lambda each: area_rank(each.area))
+
+    def _add_symptom(self, symptom: Symptom, module_name: str) -> None:
+        """Ours are compiled when a log needs them. A stranger's are tried now, and can break only themselves."""
+        if is_builtin(module_name):
+            self._symptoms.append(symptom)
+            return
+
+        def guarded(condition: Condition) -> Condition:
+            def safely(context: Context) -> Values | None:
+                try:
+                    values = condition(context)
+                    return None if values is None else {name: str(value) for name, value in values.items()}
+                except (Exception, SystemExit) as error:
+                    self.broken[module_name] = error
+                    return None
+
+            return safely
+
+        try:
+            for template in symptom.templates:
+                expression(template)
+            symptom.summary(dict.fromkeys(re.findall(r"\w+", symptom.says), "value"))
+        except (re.error, ValueError, LookupError, TypeError, AttributeError) as error:
+            self.broken[module_name] = error
+        else:
+            self._symptoms.append(symptom._replace(when=tuple(map(guarded, symptom.when))))
 
     def _add_waiting(self, held: str) -> None:
         for name in self._waiting.pop(held, ()):

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from dsdoctor.actions import Command
+from dsdoctor.coverage import Part, not_judged
 from dsdoctor.defaults import SCHEMA
-from dsdoctor.facts import Facts, Op
+from dsdoctor.facts import Facts, Job, Op
 from dsdoctor.findings import Finding, Status
 from dsdoctor.memory import Estimate, estimates
 from dsdoctor.phrases import listing
-from dsdoctor.records import to_json
+from dsdoctor.records import from_json, to_json
+from dsdoctor.redact import Redactor
 from dsdoctor.tables import Table, memory_table
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 SOURCES = {"prebuilt": "prebuilt", "cached": "JIT cache", "jit": "to compile", "python": "Python", "absent": "none"}
 PROOFS = {"loaded": "loaded", "stepped": "loaded, takes a step", "compared": "loaded, numbers match torch"}
@@ -62,6 +68,22 @@ class Report:
     findings: tuple[Finding, ...]  # Root cause first.
     ops: tuple[OpState, ...]
     facts: Facts
+    # Where the target is, unmasked, for the commands that change it.
+    observed: Facts | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def masked(self, redactor: Redactor) -> Self:
+        """As it may be shown or stored. The actions behind its fixes keep their real values."""
+        real = self.facts
+        return replace(
+            self,
+            findings=tuple(_masked(finding, redactor) for finding in self.findings),
+            facts=from_json(Facts, redactor.tree(to_json(real))),
+            observed=Facts(Job(), real.target, machine=real.machine, python=real.python),
+        )
+
+    @property
+    def not_judged(self) -> tuple[Part, ...]:
+        return not_judged(self.facts)
 
     @property
     def exit_status(self) -> int:
@@ -90,28 +112,36 @@ class Report:
     @property
     def _not_judged(self) -> str:
         job, unseen = self.facts.job, []
+        parts = [part.phrase for part in self.not_judged if part is not Part.HARDWARE]
+        if parts and not self.cause:
+            unseen.append(f"the job's {listing(parts, len(parts))}")
         if job.is_static and not self.cause:
             unseen.append("the environment, the machine and the data (--static)")
         elif job.elsewhere and not job.is_static:
             unseen.append(f"hardware, port and /dev/shm, as the job runs {job.elsewhere}")
-        elif job.launch and (job.launch.nodes or 1) > 1 and not self.cause:
+        elif Part.HARDWARE in self.not_judged and not self.cause:
             unseen.append("the other nodes")
-        if not job.is_static and (hidden := [f"`{gap.text}`" for gap in job.gaps if gap.kind == "environment"]):
+        if not job.is_static and (hidden := [f"`{gap.text}`" for gap in job.unseen_changes]):
             unseen.append(f"what depends on {listing(hidden)}")
         return f"Not judged: {'; '.join(unseen)}." if unseen else ""
 
     @property
     def _all_clear(self) -> str:
         job = self.facts.job
+        has_config = Part.CONFIG not in self.not_judged
         if job.is_static:
-            return "Nothing in the config or the command stops the job."
-        if job.elsewhere or job.has_gap("environment"):
+            read = [name for name, was_read in (("the config", has_config), ("the command", job.launch)) if was_read]
+            return f"Nothing in {' or '.join(read) or 'what was given'} stops the job."
+        if job.elsewhere or job.unseen_changes:
             return "Nothing that can be judged from here stops the job."
         hides_a_fault = not job.all_ops and not all(op.works or op.name in job.possible_ops for op in self.ops)
         if hides_a_fault or not self.facts.deepspeed:
             return "Nothing that was selected fails; other findings were left out."
+        accelerator = self.facts.deepspeed.accelerator
+        if job.launch and not has_config:
+            return f"This environment can train on the {accelerator} accelerator, and nothing in the command stops it."
         if job.trains:
-            return f"Training should start here, on the {self.facts.deepspeed.accelerator} accelerator."
+            return f"Training should start here, on the {accelerator} accelerator."
         return f"{listing(op.name for op in self.ops if op.works)} should load here."
 
     @property
@@ -147,11 +177,30 @@ class Report:
         return {
             "schema": SCHEMA,
             "verdict": self.verdict.value,
+            "not_judged": [part.value for part in self.not_judged],
             "findings": [{name: to_json(getattr(each, name)) for name in fields} for each in self.findings],
             "ops": to_json(self.ops),
             "memory": to_json(self.memory),
             "facts": to_json(self.facts),
         }
+
+
+def _masked(finding: Finding, redactor: Redactor) -> Finding:
+    mask, at = redactor.text, finding.location
+
+    def command(text: str) -> str:
+        return Command(mask(text), *text.actions) if isinstance(text, Command) else mask(text)
+
+    return replace(
+        finding,
+        summary=mask(finding.summary),
+        evidence=tuple(map(mask, finding.evidence)),
+        values={name: "\0".join(map(mask, str(value).split("\0"))) for name, value in finding.values.items()},
+        location=at and replace(at, file=mask(at.file)),
+        fixes=tuple(
+            replace(fix, title=mask(fix.title), commands=tuple(map(command, fix.commands))) for fix in finding.fixes
+        ),
+    )
 
 
 class NotReady(RuntimeError):

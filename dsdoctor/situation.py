@@ -19,6 +19,8 @@ class Situation:
     prefix: str = ""
     site_packages: str = ""
     externally_managed: bool = False
+    locked_by: str = ""  # "uv", "poetry" or "pixi", if its lock file decides the packages.
+    lock_file: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)  # Of "python" and each installed package.
     torch_cuda: str = ""
     torch_hip: str = ""
@@ -60,6 +62,7 @@ def situation_of(facts: Facts, data_dir: str) -> Situation:
         versions["python"] = python.version
         known.update(python=python.executable, python_kind=python.kind, prefix=python.prefix)
         known.update(site_packages=python.site_packages, externally_managed=python.externally_managed)
+        known.update(locked_by=python.locked_by, lock_file=python.lock_file)
     if machine := facts.machine:
         known.update(arch=machine.arch, places=machine.places, is_root=machine.is_root, conda=machine.conda)
         known.update(uv=machine.uv, package_manager=machine.package_manager)

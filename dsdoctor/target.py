@@ -66,6 +66,20 @@ def _given(python: str, env: Mapping[str, str], workdir: str) -> str:
     return path
 
 
+def is_in_project(path: str, start: str) -> bool:
+    """In the repository that dsdoctor runs in, or else under its working folder, whether by a link or in fact."""
+    root = folder = os.path.realpath(start)
+    while not os.path.exists(os.path.join(folder, ".git")) and os.path.dirname(folder) != folder:
+        folder = os.path.dirname(folder)
+    if os.path.dirname(folder) != folder:
+        root = folder
+    beside = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    is_anywhere = os.path.dirname(root) == root
+    return not is_anywhere and any(
+        (each + os.sep).startswith(root + os.sep) for each in (beside, os.path.realpath(path))
+    )
+
+
 def working_folder(cwd: str | os.PathLike[str] | None = None) -> str:
     try:
         folder = os.path.abspath(cwd or os.curdir)

@@ -1,6 +1,8 @@
 """Changes to the target's Python packages."""
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Sequence
 from shlex import join
 
 from dsdoctor import actions
@@ -19,8 +21,10 @@ from ._fixes import confirm, manual
 
 def pip(here: Situation, action: str, *arguments: str) -> str:
     """With the target's own installer."""
-    if here.uv and not here.version("pip"):
-        text = join([here.uv, "pip", action, "--python", here.python, *(each for each in arguments if each != "--yes")])
+    if here.locked_by and action in ("install", "uninstall") and "--target" not in arguments:
+        return _through_the_lock_file(here, action, arguments)
+    if (uv := here.uv or "uv" * (here.locked_by == "uv")) and not here.version("pip"):
+        text = join([uv, "pip", action, "--python", here.python, *(each for each in arguments if each != "--yes")])
     else:
         bootstrap = (
             ""
@@ -37,11 +41,37 @@ def pip(here: Situation, action: str, *arguments: str) -> str:
     return Command(text, actions.Packages(names, (), *flags, index.removeprefix(pytorch.INDEX))) if is_plain else text
 
 
+def _through_the_lock_file(here: Situation, action: str, arguments: Sequence[str]) -> str:
+    tool, project = here.locked_by, os.path.dirname(here.lock_file)
+    index = next((each for each in arguments if each.startswith(pytorch.INDEX)), "")
+    requirements = [each for each in arguments if not each.startswith("-") and each != index]
+    names = [re.split(r"[^\w.-]", each)[0] for each in requirements]
+    if action == "uninstall":
+        commands = [[tool, "remove", *(["--pypi"] if tool == "pixi" else []), *names]]
+    elif "--force-reinstall" in arguments:
+        again = {
+            "uv": [["uv", "sync", *(f"--reinstall-package={name}" for name in names)]],
+            "poetry": [["poetry", "run", "pip", "uninstall", "--yes", *names], ["poetry", "install"]],
+            "pixi": [["pixi", "reinstall", *names]],
+        }
+        commands = again[tool]
+    elif tool == "poetry":
+        source = [["poetry", "source", "add", "--priority=explicit", "pytorch", index]] if index else []
+        commands = [*source, ["poetry", "add", *(["--source", "pytorch"] if index else []), *requirements]]
+    elif tool == "pixi":
+        commands = [["pixi", "add", "--pypi", *(["--index", index] if index else []), *requirements]]
+    else:
+        commands = [["uv", "add", *(["--index", f"pytorch={index}"] if index else []), *requirements]]
+    return f"({' && '.join(map(join, [['cd', project or '.'], *commands]))})"
+
+
 def pinned(here: Situation, package: str) -> str:
     return f"{package}=={here.version(package) or 'VERSION'}"
 
 
 def change_packages(here: Situation, title: str, *commands: str) -> Fix:
+    if here.locked_by:
+        return manual(f"{title}, through {os.path.basename(here.lock_file)}, which decides this environment", *commands)
     return (confirm if may_change_python(here.python_kind, here.places) else manual)(title, *commands)
 
 
@@ -83,7 +113,11 @@ def torch_for_gpus(here: Situation, gpus: Iterable[int] | None = None, cuda_majo
             join(["dsdoctor", "install", "--python", here.python]),
         )
     release, cuda = torch_build(
-        here.version("torch"), here.driver_cuda, tuple(here.gpus if gpus is None else gpus), cuda_major
+        here.version("torch"),
+        here.driver_cuda,
+        tuple(here.gpus if gpus is None else gpus),
+        cuda_major,
+        here.version("python"),
     )
     if not release:
         return None

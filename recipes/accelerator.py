@@ -14,7 +14,7 @@ from dsdoctor.versions import between, major
 
 from ._commands import as_root, export, prepend, python, recheck, unset, without_folders
 from ._fixes import by_choice, manual, safe
-from ._pip import torch_for_gpus, upgrade_deepspeed
+from ._pip import pip, torch_for_gpus, upgrade_deepspeed
 from ._precompiling import precompile
 from ._shared import USE_THE_CPU
 from ._system_packages import system_packages
@@ -140,7 +140,7 @@ def library_failed(here: Situation) -> Iterator[Fix]:
         "Have NCCL and cuBLAS say why",
         f"NCCL_DEBUG=INFO CUBLASLT_LOG_LEVEL=1 dsdoctor smoke -v {join(['--python', here.python])}",
     )
-    yield manual("See whether their packages are those that torch asks for", python(here, "-m", "pip", "check"))
+    yield manual("See whether their packages are those that torch asks for", pip(here, "check"))
 
 
 @recipe("accelerator.gpu-occupied")

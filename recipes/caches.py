@@ -34,9 +34,11 @@ def stale_lock(here: Situation) -> Iterator[Fix]:
         yield _lasting_cache(here)
     elif here["holder"]:
         yield manual("Let the stopped build go on", join(["kill", "-CONT", here["holder"]]))
-    elif here["network"]:
+    elif here["in_doubt"]:
         yield _lasting_cache(here)
-        yield manual("If no other node is building there, remove the lock", join(["rm", "--", here.word("lock")]))
+        yield manual(
+            "If no other node or user is building there, remove the lock", join(["rm", "--", here.word("lock")])
+        )
     else:
         yield confirm("Remove the lock", remove(here.word("lock")))
         yield _lasting_cache(here)
@@ -45,7 +47,8 @@ def stale_lock(here: Situation) -> Iterator[Fix]:
 @recipe("ops.build-in-progress")
 def build_in_progress(here: Situation) -> Iterator[Fix]:
     """Another process is compiling the op. Jobs that share its cache wait for it."""
-    yield safe("Wait for it", join(["tail", f"--pid={here['holder'] or 'PID'}", "-f", "/dev/null"]))
+    if here["holder"] or not here["lock"]:
+        yield safe("Wait for it", join(["tail", f"--pid={here['holder'] or 'PID'}", "-f", "/dev/null"]))
     yield move_cache(here)
 
 

@@ -48,6 +48,27 @@ def script_exits(here: Situation) -> Iterator[Fix]:
     yield manual("Give the arguments that the script expects", "dsdoctor check --script FILE -- ARGUMENTS")
 
 
+@recipe("job.script-stops")
+def script_stops(here: Situation) -> Iterator[Fix]:
+    """The shell stops before the script reaches its launch command.
+
+    The script has a syntax error, or uses a variable that is not set under `set -u`, or a command fails under `set -e`.
+    `sh` is often not bash, and refuses arrays and other syntax of bash's.
+    """
+    yield manual(
+        "Correct that line, and read the script again", join(["dsdoctor", "check", "--script", here.word("file")])
+    )
+
+
+@recipe("job.command-fails")
+def command_fails(here: Situation) -> Iterator[Fix]:
+    """A `cd` or a `source` in the launch script names a path that does not exist.
+
+    The shell goes on in the same folder and environment, and the job is judged there.
+    """
+    yield manual("Correct the path, or start from the folder that the script expects", "cd FOLDER")
+
+
 @recipe("job.script-line-ends")
 def script_line_ends(here: Situation) -> Iterator[Fix]:
     """The launch script's lines end in CR LF, as when it was saved on Windows.

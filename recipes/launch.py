@@ -60,6 +60,12 @@ def script_not_found(here: Situation) -> Iterator[Fix]:
     )
 
 
+@recipe("launch.script-syntax")
+def script_syntax(here: Situation) -> Iterator[Fix]:
+    """The training script has a syntax error, or uses syntax of a later Python than the job's."""
+    yield manual("See the line, and correct it", join([here.python, "-m", "py_compile", here.word("path")]))
+
+
 @recipe("launch.bad-arguments")
 def bad_arguments(here: Situation) -> Iterator[Fix]:
     """The launcher refuses its own flags. An empty variable often leaves a flag without its value."""

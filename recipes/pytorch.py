@@ -14,6 +14,7 @@ from dsdoctor.knowledge.deepspeed import (
 )
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
+from dsdoctor.versions import major_minor
 
 from ._commands import export, python, unset, without_folders
 from ._fixes import by_choice, manual, safe
@@ -38,7 +39,11 @@ def torch_missing(here: Situation) -> Iterator[Fix]:
     if here.gpu_vendor == "amd":
         torch = _rocm_torch(here)
     torch = torch or install(
-        here, "Install torch for the CPU, as no GPU was found", "torch", "--index-url", pytorch.INDEX + "cpu"
+        here,
+        "Install torch for the CPU, as no GPU was found",
+        _newest_torch(here),
+        "--index-url",
+        pytorch.INDEX + "cpu",
     )
     deepspeed = [] if here.version("deepspeed") or here.is_from_log else [pip(here, "install", "deepspeed")]
     yield Fix(
@@ -46,6 +51,12 @@ def torch_missing(here: Situation) -> Iterator[Fix]:
     )
     if here.gpu_vendor != "amd":
         yield manual("Let dsdoctor choose a stack that fits, and prove it", "dsdoctor install --venv deepspeed-venv")
+
+
+def _newest_torch(here: Situation) -> str:
+    """That this Python has."""
+    newest = pytorch.releases_for(here.version("python"))[-1]
+    return "torch" if newest == list(pytorch.RELEASES)[-1] else f"torch=={newest}.*"
 
 
 def _rocm_torch(here: Situation) -> Fix:
@@ -98,8 +109,10 @@ def cpu_only_build(here: Situation) -> Iterator[Fix | None]:
 @recipe("torch.backend-missing")
 def backend_missing(here: Situation) -> Iterator[Fix]:
     """torch was built without torch.distributed, or without the backend that DeepSpeed asks for."""
+    release = major_minor(here.version("torch"))
+    wanted = f"torch=={release}.*" if release else "torch"  # Its index may have no later one.
     yield install(
-        here, "Install an official build of torch", "--force-reinstall", "torch", "--index-url", torch_index(here)
+        here, "Install an official build of torch", "--force-reinstall", wanted, "--index-url", torch_index(here)
     )
 
 

@@ -46,7 +46,7 @@ def shm_leftovers(here: Situation) -> Iterator[Fix]:
 
     Killed jobs leave theirs there, and DeepSpeed's CPU all-reduce never removes its own.
     """
-    yield confirm("Remove your files that no process here holds", join(["rm", "--", *here.word("files").split("\0")]))
+    yield confirm("Remove your files that no process holds", join(["rm", "--", *here.word("files").split("\0")]))
 
 
 @recipe("system.host-oom")

@@ -61,7 +61,35 @@ def _complete(options: argparse.Namespace, others: list[str], command: list[str]
             setattr(options, name, value)
 
 
+def _open_closed_streams() -> None:
+    """Otherwise the next file that is opened takes the place of one."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.dup2(descriptor, number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
+
+
+def _report_own_error(error: Exception) -> None:
+    import contextlib
+    import tempfile
+    import traceback
+
+    from dsdoctor.redact import Redactor
+
+    place, redactor = traceback.extract_tb(error.__traceback__)[-1], Redactor(os.environ)
+    said = f"an error of its own, so the answer is not known: {error!r} at {place.filename}:{place.lineno}"
+    with contextlib.suppress(OSError):
+        descriptor, path = tempfile.mkstemp(".txt", "dsdoctor-error-")
+        with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.write(redactor.text(f"dsdoctor {dsdoctor.__version__}\n{traceback.format_exc()}"))
+        said += f". The traceback is in {path}"
+    print(f"dsdoctor: {redactor.text(said)}", file=sys.stderr)
+
+
 def main(arguments: list[str] | None = None) -> int:
+    _open_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -80,11 +108,5 @@ def main(arguments: list[str] | None = None) -> int:
         print("dsdoctor: interrupted", file=sys.stderr)
         return 130
     except Exception as error:  # Python would exit 1, which means "blocked".
-        import traceback
-
-        from dsdoctor.redact import Redactor
-
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        said = f"an error of its own, so the answer is not known: {error!r} at {place.filename}:{place.lineno}"
-        print(f"dsdoctor: {Redactor(os.environ).text(said)}", file=sys.stderr)
+        _report_own_error(error)
         return 3

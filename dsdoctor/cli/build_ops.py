@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 import dsdoctor
-from dsdoctor.cli.common import add_common_arguments, refuse_unwritable, write_report
+from dsdoctor.cli.common import add_common_arguments, refuse_to_overwrite_the_job, write_report
 from dsdoctor.cli.job import JOB_OPTIONS, add_job_arguments, job_options
 
 BUILD_OPTIONS = ("ops", "jobs", "arch", "cpu", "wheel", "stock", *JOB_OPTIONS)
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from dsdoctor.render.progress import show_progress
 
-    refuse_unwritable(options.output)
+    refuse_to_overwrite_the_job(options.output, options)
     if options.remove:
         for name in (name for name in BUILD_OPTIONS if getattr(options, name) is not None):
             raise dsdoctor.UsageError(f"--remove takes out all that build-ops installed, so it cannot have --{name}")

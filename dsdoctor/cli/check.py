@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 import dsdoctor
-from dsdoctor.cli.common import add_common_arguments, destination, refuse_unwritable, write_report
+from dsdoctor.cli.common import add_common_arguments, destination, refuse_to_overwrite_the_job, write_report
 from dsdoctor.cli.job import add_job_arguments, job_options
 
 
@@ -27,9 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from dsdoctor.render.progress import show_progress
 
-    inputs = (options.hostfile, options.config, options.script, options.launch_json)
-    refuse_unwritable(options.output, *inputs)
-    refuse_unwritable(options.good_hosts, *inputs, option="--good-hosts")
+    refuse_to_overwrite_the_job(options.output, options)
+    refuse_to_overwrite_the_job(options.good_hosts, options, "--good-hosts")
     with show_progress(options.timeout) as progress:
         report = dsdoctor.check(
             options.ops and ",".join(options.ops),
@@ -57,7 +56,5 @@ def _write_good_hosts(report: dsdoctor.Report, path: str) -> None:
 
     if not isinstance(report, ClusterReport):
         raise dsdoctor.UsageError("--good-hosts: no nodes were examined; give --hostfile or --slurm")
-    hostfile = report.facts.job.hostfile
-    refuse_unwritable(path, hostfile.path if hostfile else None, option="--good-hosts")
     with destination(path) as stream:
         stream.writelines(f"{host} slots={slots}\n" for host, slots in report.good_hosts.items())

@@ -46,11 +46,18 @@ def write_report(report: dsdoctor.Report, options: argparse.Namespace) -> int:
     return report.exit_status
 
 
+def refuse_to_overwrite_the_job(path: str | None, options: argparse.Namespace, option: str = "--output") -> None:
+    from dsdoctor.cli.job import inputs_of_job
+
+    refuse_unwritable(path, *(inputs_of_job(options) if path and os.path.isfile(path) else ()), option=option)
+
+
 def refuse_unwritable(path: str | None, *inputs: str | None, option: str = "--output") -> None:
     """Before the work, and without touching what is there."""
     if path in (None, "-"):
         return
-    if os.path.realpath(path) in (os.path.realpath(each) for each in inputs if each and each != "-"):
+    named = ("/dev/stdin" if each == "-" else each for each in inputs if each)
+    if os.path.isfile(path) and any(os.path.isfile(each) and os.path.samefile(path, each) for each in named):
         raise dsdoctor.UsageError(f"{option}: {path} is an input, and would be lost")
     place = path if os.path.exists(path) else os.path.dirname(path) or os.curdir
     if not path or os.path.isdir(path):
@@ -69,6 +76,9 @@ def destination(path: str | None) -> Iterator[TextIO]:
             sys.stdout.flush()
         else:
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            if os.path.isfile(path):
+                with contextlib.suppress(PermissionError):  # It may be another user's.
+                    os.chmod(path, 0o600)
             with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as stream:
                 yield stream
     except OSError as error:

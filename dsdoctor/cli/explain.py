@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    refuse_unwritable(options.output, *options.logs)
+    refuse_unwritable(options.output, *(options.logs or ["-"]))
     logs = options.logs or ([] if sys.stdin.isatty() else ["-"])
     if len(logs) == 1 and re.fullmatch(PROBLEM_ID, logs[0]) and not os.path.exists(logs[0]):
         return _show_page(logs[0], options)

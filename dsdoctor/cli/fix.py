@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 import dsdoctor
-from dsdoctor.cli.common import add_common_arguments, destination, refuse_unwritable, write_report
+from dsdoctor.cli.common import add_common_arguments, destination, refuse_to_overwrite_the_job, write_report
 from dsdoctor.cli.consent import add_consent_arguments, asker, show_output
 from dsdoctor.cli.job import add_job_arguments, job_options
 from dsdoctor.defaults import SCHEMA
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    refuse_unwritable(options.output)
+    refuse_to_overwrite_the_job(options.output, options)
     if options.undo:
         return _undo(options)
     report = dsdoctor.fix(
@@ -40,14 +41,23 @@ def _undo(options: argparse.Namespace) -> int:
 
     undone: list[str] = []
     changed: list[str] = []
+    moved: list[str] = []
     try:
-        undone = dsdoctor.undo(python=options.python, dry_run=options.dry_run, cwd=options.cwd, **job_options(options))
+        undone = dsdoctor.undo(
+            python=options.python,
+            dry_run=options.dry_run,
+            cwd=options.cwd,
+            on_moved=moved.append,
+            **job_options(options),
+        )
         lines = [f"{'Would undo' if options.dry_run else 'Undid'}: {title}" for title in undone]
         if undone and not options.dry_run:
             lines.append("A shell that has loaded dsdoctor.env keeps those variables; start a new one.")
     except dsdoctor.Changed as refusal:
-        changed, lines = refusal.paths, [f"Nothing was undone: {refusal}."]
-    document = {"schema": SCHEMA, "undone": undone, "changed_since": changed}
+        changed, lines = refusal.paths, [f"The undo was refused: {refusal}."]
+    if moved:
+        lines.append(f"Files that may be yours were in the way, and are now in {os.path.commonpath(moved)}.")
+    document = {"schema": SCHEMA, "undone": undone, "changed_since": changed, "moved_aside": moved}
     with destination(options.output) as stream:
         text = json.dumps(document, indent=2) if options.format == "json" else "\n".join(lines)
         print(text or "There is nothing to undo for this interpreter.", file=stream)

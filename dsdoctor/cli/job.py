@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +25,28 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     job.add_argument("--launch-json", metavar="FILE", help="VS Code's launch.json, with the job as a configuration")
     job.add_argument("--name", metavar="N", help="which of its configurations")
     parser.set_defaults(command=None, takes_job=True)
+
+
+def inputs_of_job(options: argparse.Namespace) -> list[str]:
+    """The files that it reads, or that its command names."""
+    from dsdoctor import env_file
+    from dsdoctor.job import Job
+    from dsdoctor.plan import make_plans
+    from dsdoctor.reading import files
+    from dsdoctor.target import working_folder
+
+    cwd, job = working_folder(options.cwd), Job(is_static=bool(getattr(options, "static", False)))
+    paths = [options.project_file, os.path.join(cwd, env_file.NAME)]
+    with files.recorded() as opened:
+        plans = make_plans(job, job_options(options), options.python, dict(os.environ), cwd)
+    for plan in plans:
+        launch, model, workdir = plan.job.launch, plan.job.model, plan.target.workdir
+        words = [launch.script, *launch.arguments, *launch.flags.values()] if launch else []
+        paths += (os.path.join(workdir, word.rpartition("=")[2]) for word in words)
+        paths += (each.value for each in plan.job.data)
+        if model and os.path.isdir(folder := os.path.join(workdir, model.value)):
+            paths += (os.path.join(folder, name) for name in os.listdir(folder))
+    return [*opened, *paths]
 
 
 def job_options(options: argparse.Namespace) -> JobOptions:

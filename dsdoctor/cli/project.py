@@ -24,6 +24,7 @@ def apply_defaults(options: argparse.Namespace) -> None:
     """To the options that the command line left as None. A job given there replaces the project's whole job."""
     path, settings = _find()
     has_own_job = any(getattr(options, name, None) for name in ("ops", "script", "command", "launch_json", "remove"))
+    is_python_the_projects = getattr(options, "python", "") is None
     for key, value in settings.items():
         name = key.replace("-", "_")
         value = _checked(path, key.replace("_", "-"), value)
@@ -34,6 +35,13 @@ def apply_defaults(options: argparse.Namespace) -> None:
         setattr(options, name, beside if is_path else value)
         if name in ("script", "command"):
             options.cwd = os.path.dirname(path)
+    if is_python_the_projects and getattr(options, "static", False) and options.python:
+        from dsdoctor.target import is_in_project
+
+        # A gate for CI runs nothing that the checkout could have put there.
+        if is_in_project(os.path.abspath(options.python), os.path.dirname(path)) and os.path.exists(options.python):
+            options.python = None
+    options.project_file = path
 
 
 def _checked(path: str, key: str, value: Any) -> Any:
@@ -68,6 +76,8 @@ def _find() -> tuple[str, dict[str, Any]]:
             return "", {}
         with open(path, "rb") as stream:
             content = stream.read(LARGEST + 1)
+        if "dsdoctor".encode("utf-16-le")[:-1] in content:
+            raise ValueError("it is saved as UTF-16, and TOML must be UTF-8")
         if b"dsdoctor" not in content:
             return "", {}
         if len(content) > LARGEST:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 import dsdoctor
-from dsdoctor.cli.common import add_common_arguments, refuse_unwritable, write_report
+from dsdoctor.cli.common import add_common_arguments, refuse_to_overwrite_the_job, write_report
 from dsdoctor.cli.job import add_job_arguments, job_options
 from dsdoctor.defaults import DEFAULT_PATIENCE
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from dsdoctor.render.progress import show_progress
 
-    refuse_unwritable(options.output)
+    refuse_to_overwrite_the_job(options.output, options)
     with show_progress(options.timeout) as progress:
         report = dsdoctor.smoke(
             python=options.python,

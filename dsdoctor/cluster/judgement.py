@@ -10,7 +10,7 @@ from typing import Any
 from dsdoctor.cluster.forwarding import for_other_nodes
 from dsdoctor.cluster.report import ClusterReport
 from dsdoctor.cluster.survey import Observed, Survey
-from dsdoctor.engine import judge, ordered
+from dsdoctor.engine import assess, ordered
 from dsdoctor.facts import Cluster, Facts, Node
 from dsdoctor.findings import Finding, Status
 from dsdoctor.phrases import host_list
@@ -32,11 +32,11 @@ def judge_cluster(
     on_each = registry.with_checks(lambda check: check.area != "cluster")
     seen: dict[str, Any] = {}
     facts = {each.node["name"]: from_json_sharing(Facts, each.facts, seen) for each in observed if each.facts}
-    reports = {host: judge(own, on_each, plan.redactor, selection, strict) for host, own in facts.items()}
+    reports = {host: assess(own, on_each, plan.redactor, selection, strict) for host, own in facts.items()}
     nodes = tuple(_node(each.node, facts.get(each.node["name"]), route.slots) for each in observed)
     cluster = Cluster(route.by, nodes, survey.address, route.port, route.has_pdsh, route.bad_line)
-    job = replace(plan.redacted_job, elsewhere="")
-    whole = judge(Facts(job, plan.target, cluster=cluster), across, plan.redactor, selection, strict)
+    job = replace(plan.job, elsewhere="")
+    whole = assess(Facts(job, plan.target, cluster=cluster), across, plan.redactor, selection, strict)
     findings = [*whole.findings, *_grouped(reports, route.by == "ssh")]
     # A node that was not examined comes first: nothing else can be said to be ready.
     findings = sorted(
@@ -45,7 +45,8 @@ def judge_cluster(
     )
     worst = min(reports.values(), key=lambda each: each.verdict is Verdict.READY, default=whole)
     verdict = Verdict.of((each.status for each in findings), strict)
-    return ClusterReport(verdict, tuple(findings), worst.ops, replace(worst.facts, job=job, cluster=cluster), strict)
+    report = ClusterReport(verdict, tuple(findings), worst.ops, replace(worst.facts, job=job, cluster=cluster), strict)
+    return report.masked(plan.redactor.joined(each.redactor for each in observed if each.redactor))
 
 
 def _node(said: dict[str, Any], facts: Facts | None, slots: dict[str, int | None]) -> Node:

@@ -36,7 +36,8 @@ class ClusterReport(Report):
         if self.cause:
             return self.cause.summary
         count = len(self.nodes)
-        return f"Training should start on {'all ' * (count > 2)}{count} node{'s' * (count > 1)}."
+        nodes = f"{'all ' * (count > 2)}{count} node{'s' * (count > 1)}"
+        return f"Training should start on {nodes}. {self._not_judged}".strip()
 
     @property
     def tables(self) -> list[Table]:

@@ -18,17 +18,18 @@ from dsdoctor.gather.collect import Collection, Settings
 from dsdoctor.job import Job, Remark, slots_on
 from dsdoctor.knowledge.launchers import BEAR_ON_RANKS, MOST_SLOTS
 from dsdoctor.plan import Plan
-from dsdoctor.redact import holds_credentials
+from dsdoctor.redact import Redactor, holds_credentials, tree_without_escapes, without_escapes
 
 MOST_AT_ONCE = 32
 
 
 @dataclass
 class Observed:
-    """Redacted JSON data."""
+    """JSON data."""
 
     node: dict[str, Any]  # The fields of `Node`.
     facts: dict[str, Any] | None = None  # Those of `Facts`, if the probes could run.
+    redactor: Redactor | None = None  # For that node's variables.
 
 
 @dataclass
@@ -130,16 +131,16 @@ class Survey:
             return observed
 
     def _unreachable(self, host: str, error: Unreachable) -> Observed:
-        return Observed({"name": host, "obstacle": error.kind, "said": self.plan.redactor.text(str(error))})
+        return Observed({"name": host, "obstacle": error.kind, "said": without_escapes(str(error))})
 
     def _examine(self, host: str, link: Link, said: dict[str, Any]) -> Observed:
         plan, env = self.plan, said["env"]
-        redactor = plan.redactor.with_more(env)
+        redactor = plan.redactor.joined([Redactor(env)])
         digests = said["node"].pop("digests")
         node = {"name": host, **said["node"], "lacks_variables": self._not_forwarded(env)}
         node["digests"] = {kind: digests[path] for kind, path in self.files.items() if path in digests}
         if {plan.target.python, plan.target.workdir} & set(node["missing"]):
-            return Observed(redactor.tree(node))
+            return Observed(tree_without_escapes(node), None, redactor)
         launch, ranks = plan.job.launch, self.route.slots[host]
         if launch and launch.launcher == "deepspeed" and ranks:
             env = env | {"CUDA_VISIBLE_DEVICES": slots_on(launch, host, min(ranks, MOST_SLOTS))}
@@ -149,7 +150,7 @@ class Survey:
         if premises := facts.get("premises"):  # These two are the launcher's, not the node's.
             premises["has_pdsh"] = self.route.has_pdsh
             premises["port"] = self._port if host == next(iter(self.route.slots)) else None
-        return Observed(redactor.tree(node), facts)
+        return Observed(tree_without_escapes(node), facts, redactor)
 
     def _not_forwarded(self, env: dict[str, str]) -> dict[str, str]:
         here = self.route.env

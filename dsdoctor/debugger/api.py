@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from dsdoctor import env_file
 from dsdoctor.debugger import splicing
-from dsdoctor.debugger.configuration import OURS, configuration_of
+from dsdoctor.debugger.configuration import OURS, configuration_of, is_written_by_us
 from dsdoctor.debugger.notes import broken_arithmetic, cautions
 from dsdoctor.debugger.one_node import localized
 from dsdoctor.debugger.portable import Portable, References
@@ -21,7 +22,7 @@ from dsdoctor.reading import jsonc
 from dsdoctor.reading.configured import Editor
 from dsdoctor.reading.jobs import port_of_configuration
 from dsdoctor.reading.launch_json import LaunchFile, starts_python
-from dsdoctor.saving import replace_text
+from dsdoctor.saving import make_folders, one_writer_in, replace_text
 from dsdoctor.target import working_folder
 
 if TYPE_CHECKING:
@@ -51,26 +52,57 @@ def vscode(
     if not command and script is None:
         raise UsageError("give --script FILE, or a launch command after --")
     shell, folder = dict(os.environ if env is None else env), working_folder(cwd)
-    file = LaunchFile("", folder) if output is None else LaunchFile.read(os.fspath(output), folder, may_be_absent=True)
-    options = JobOptions(command=command, script=script, ranks=ranks)
+
+    def read() -> LaunchFile:
+        return (
+            LaunchFile("", folder) if output is None else LaunchFile.read(os.fspath(output), folder, may_be_absent=True)
+        )
+
+    file, options = read(), JobOptions(command=command, script=script, ranks=ranks)
     plans = make_plans(Job(), options, python, env_file.applied(shell, folder), folder)
     names = _names(plans, name or (script and os.path.relpath(os.path.join(folder, script), file.workspace)) or "")
+    setup = _added_to(file, plans, names, bool(name), ranks, shell)
+    if output is None:
+        return setup
+    if setup.text != file.text:
+        with _writing(os.path.join(folder, output)) as path:
+            if (latest := read()).text != file.text:  # Another run, or the editor, has saved it meanwhile.
+                setup = _added_to(latest, plans, names, bool(name), ranks, shell)
+            replace_text(path, setup.text)
+    return replace(setup, file=os.fspath(output))
+
+
+def _added_to(
+    file: LaunchFile,
+    plans: Sequence[Plan],
+    names: list[str],
+    are_chosen: bool,
+    ranks: int | None,
+    shell: dict[str, str],
+) -> DebugSetup:
+    if not are_chosen:
+        names = [_not_the_users(name, file) for name in names]
     taken, references = _ports_of_others(Editor(file, None, shell), names), References()
     configurations, notes = [], list[str]()
     for title, plan in zip(names, plans, strict=True):
         assert plan.started
         local = localized(plan.started, ranks, taken)
         taken.add(local.port)
-        portable = Portable(file.workspace, {**plan.assigned, **plan.started.env}, references)
+        portable = Portable(file.workspace, plan.target.workdir, {**plan.assigned, **plan.started.env}, references)
         configurations.append(configuration_of(title, plan, local, portable, shell))
         said = (*local.notes, *cautions(plan.job, plan.started, portable))
         notes += (f"{title}: {plan.redactor.text(note)}" for note in said)
     text = splicing.merged(file.text, configurations, OURS)
     if ranks or any(plan.job.launch and plan.job.launch.nodes != 1 for plan in plans):
         notes += broken_arithmetic(Editor(replace(file, text=text, root=jsonc.parse(text)), None, shell), names)
-    if output is not None and text != file.text:
-        _save(os.path.join(folder, output), text)
-    return DebugSetup(tuple(configurations), tuple(notes), text, None if output is None else os.fspath(output))
+    return DebugSetup(tuple(configurations), tuple(notes), text, None)
+
+
+def _not_the_users(name: str, file: LaunchFile) -> str:
+    """A name that the user did not ask for never replaces a configuration that they wrote."""
+    while any(entry.value.get("name") == name and not is_written_by_us(entry.value) for entry in file.entries):
+        name += " (dsdoctor)"
+    return name
 
 
 def review_launch_json(
@@ -105,12 +137,15 @@ def _ports_of_others(editor: Editor, names: Sequence[str]) -> set[int | None]:
     return {port_of_configuration(editor, entry) for entry in file.launches if entry.value.get("name") not in names}
 
 
-def _save(path: str, text: str) -> None:
+@contextlib.contextmanager
+def _writing(path: str) -> Iterator[str]:
+    """Yields the real path, while no other run may write in its folder."""
     path = os.path.realpath(path)
     try:
         if os.path.exists(path) and not (os.access(path, os.W_OK) and os.path.isfile(path)):
             raise UsageError(f"{path} is not a file that can be written")
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        replace_text(path, text)
+        make_folders(os.path.dirname(path))
+        with one_writer_in(os.path.dirname(path)):
+            yield path
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -52,6 +52,13 @@ def configuration_of(
     return settings | {"subProcess": True, "justMyCode": False}
 
 
+def is_written_by_us(configuration: Mapping[str, Any]) -> bool:
+    """By what each of ours has, and people do not write."""
+    variables = configuration.get("env")
+    has_our_path = isinstance(variables, dict) and EDITORS_PATH in str(variables.get("PATH"))
+    return has_our_path and configuration.keys() >= {"python", "cwd", "args", "subProcess"}
+
+
 def _start(started: Started, local: Local, cwd: str) -> tuple[dict[str, str], list[str]]:
     command = started.command
     if local.launcher == "other":

@@ -16,10 +16,10 @@ from dsdoctor.reading.launch import Started
 def cautions(job: Job, started: Started, portable: Portable) -> Iterator[str]:
     launch = started.launch
     if portable.secrets:
-        yield f"Secrets were left out. Start the editor with {listing(portable.secrets, 9)} set."
+        yield f"Values that may be secret were left out. Start the editor with {listing(portable.secrets, 9)} set."
     if portable.unknowns:
         yield f"{listing(portable.unknowns, 9)} cannot be known without running the script. Put in the values."
-    if hidden := [f"`{gap.text}`" for gap in job.gaps if gap.kind == "environment"]:
+    if hidden := [f"`{gap.text}`" for gap in job.unseen_changes]:
         yield f"It lacks what {listing(hidden)} would change. Run that first, and then this again with --python."
     if job.has_gap("branch", "syntax"):
         yield "Part of the script could not be followed, so it may start another command."

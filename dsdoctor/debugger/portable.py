@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from dsdoctor.debugger.harmless import is_harmless
 from dsdoctor.errors import UsageError
 from dsdoctor.reading.launch_json import VARIABLE
 from dsdoctor.reading.options import is_flag
@@ -14,6 +15,8 @@ from dsdoctor.unknowns import MARK
 
 # yacs takes `NAME VALUE` with no dashes.
 _NAMES_A_SECRET = re.compile(r"(?i)[\w.]*(api_key|password|secret|_token)")
+# Such a variable's value is also kept out of the arguments, whatever its name.
+_MAY_BE_A_KEY = re.compile(r"(?=.{10})(?=\D*\d)(?=[^A-Za-z]*[A-Za-z])[A-Za-z\d+]+([-_][A-Za-z\d+]+)?={0,2}")
 
 
 class References:
@@ -30,14 +33,17 @@ class References:
 
 
 class Portable:
-    def __init__(self, workspace: str, variables: Mapping[str, str], references: References) -> None:
+    def __init__(self, workspace: str, cwd: str, variables: Mapping[str, str], references: References) -> None:
         """`variables` are all of the job's and its script's, in which a secret may have a name."""
         self.secrets: list[str] = []  # With `unknowns`, the names that were used.
         self.unknowns: list[str] = []
-        self._workspace, self._references = workspace, references
+        self._workspace, self._cwd, self._references = workspace, cwd, references
         self._holders = {value: name for name, value in reversed([*variables.items()])}
         self._secret_names = {
-            value: name for name, value in variables.items() if len(value) >= SHORTEST_SECRET and is_secret(name, value)
+            value: name
+            for name, value in variables.items()
+            if (len(value) >= SHORTEST_SECRET and is_secret(name, value))
+            or (_MAY_BE_A_KEY.fullmatch(value) and not is_harmless(name, value, cwd))
         }
         longest_first = sorted(self._secret_names, key=len, reverse=True)
         self._any_secret = re.compile(f"({'|'.join(map(re.escape, longest_first))})") if longest_first else None
@@ -50,6 +56,8 @@ class Portable:
         return MARK.sub(lambda found: self._reference(found["label"], found[0], self.unknowns), text)
 
     def value(self, name: str, text: str, is_variable: bool = False) -> str:
+        if is_variable and not MARK.fullmatch(text) and not is_harmless(name, text, self._cwd):
+            return self._reference(name, text, self.secrets)
         if not MARK.fullmatch(text) and is_secret(name, text):
             holder = "" if is_variable else self._holders.get(text)
             return self._reference(holder or name, text, self.secrets)

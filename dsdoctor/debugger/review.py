@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from dsdoctor.coverage import Part
 from dsdoctor.engine import judge
 from dsdoctor.facts import Facts
 from dsdoctor.findings import Finding
@@ -33,6 +34,10 @@ class Review(Report):
         return f"Nothing stops the {count} Python launch configuration{'s' * (count != 1)} in {self.file}."
 
     @property
+    def not_judged(self) -> tuple[Part, ...]:
+        return tuple(Part)  # It reads the configurations, and none of their jobs.
+
+    @property
     def footnotes(self) -> dict[str, str]:
         return {"To judge one as a job": "dsdoctor check --launch-json FILE --name NAME"}
 
@@ -40,8 +45,7 @@ class Review(Report):
 def problems_of(plans: Iterable[Plan], checks: Sequence[str]) -> list[Finding]:
     registry = load_plugins().with_checks(lambda check: check.name in checks)
     reports = (
-        judge(Facts(plan.redacted_job, plan.target), registry, plan.redactor, Selection(), strict=False)
-        for plan in plans
+        judge(Facts(plan.job, plan.target), registry, plan.redactor, Selection(), strict=False) for plan in plans
     )
     return [finding for report in reports for finding in report.problems]
 

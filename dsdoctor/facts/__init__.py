@@ -41,7 +41,7 @@ from dsdoctor.facts.software import (
     Torch,
     UnmetRequirement,
 )
-from dsdoctor.facts.training import ConfigTrial, Model, Premises, Rejection, SmokeRun
+from dsdoctor.facts.training import ConfigTrial, Model, Premises, Rejection, SmokeRun, SyntaxFault
 from dsdoctor.job import Job
 from dsdoctor.target import Target
 
@@ -49,8 +49,8 @@ __all__ = [
     "Alternatives", "Build", "Cluster", "Companion", "ConfigTrial", "Cure", "DeepSpeed", "Destination", "Device",
     "Devices", "Distribution", "Facts", "Failure", "Folder", "Gpu", "Handover", "Interruption", "Job", "Library",
     "Limit", "LoaderConflict", "Lock", "Machine", "Memory", "Model", "Node", "Nvidia", "Op", "Packages",
-    "PrebuiltRecord", "Premises", "Python", "Rejection", "Shadow", "SharedMemory", "SmokeRun", "Target", "Tool",
-    "Toolchain", "Toolkit", "Torch", "UnmetRequirement",
+    "PrebuiltRecord", "Premises", "Python", "Rejection", "Shadow", "SharedMemory", "SmokeRun",
+    "SyntaxFault", "Target", "Tool", "Toolchain", "Toolkit", "Torch", "UnmetRequirement",
 ]  # fmt: skip
 
 
@@ -82,6 +82,7 @@ class Facts:
     destination: Destination | None = None
     handover: Handover | None = None
     config_trial: ConfigTrial | None = None
+    syntax_fault: SyntaxFault | None = None
     premises: Premises | None = None
     model: Model | None = None
     smoke: SmokeRun | None = None

@@ -135,6 +135,7 @@ class Lock:
     age: int
     holder: int | None = None
     holder_stopped: bool = False
+    is_open: bool | None = False  # In any process of this machine, seen or not. None if that cannot be told.
     writable: bool = True
 
 

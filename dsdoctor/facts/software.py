@@ -17,6 +17,8 @@ class Python:
     has_headers: bool = True
     site_packages: str = ""
     externally_managed: bool = False
+    locked_by: str = ""  # "uv", "poetry" or "pixi", if its lock file decides the packages.
+    lock_file: str = ""
 
 
 @dataclass(frozen=True)

@@ -31,12 +31,22 @@ class ConfigTrial:
 
 
 @dataclass(frozen=True)
+class SyntaxFault:
+    """Why the target's Python does not compile the entry script."""
+
+    message: str
+    line: int = 0
+    is_in_any_python: bool = False
+
+
+@dataclass(frozen=True)
 class Port:
     number: int
     obstacle: str = ""  # "busy", "privileged" or "invalid".
     holder: int | None = None
     program: str = ""
     free: int | None = None  # Another one.
+    is_the_jobs_own: bool = False  # dsdoctor runs inside the job that listens there.
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class ProbeCache:
             workdir,
             sorted(item for item in env.items() if not VOLATILE.fullmatch(item[0])),
             [os.uname().nodename, procfs.read("/proc/sys/kernel/random/boot_id"), os.geteuid(), os.getgroups()],
+            procfs.read("/proc/self/limits"),
             _fingerprint(sorted(glob.glob(os.path.join(glob.escape(os.path.dirname(procfs.__file__)), "*.*"))))[0],
         ]
         self._path = os.path.join(folder, "probes", _digest(json.dumps(identity).encode()))

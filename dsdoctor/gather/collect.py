@@ -12,19 +12,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from dsdoctor.errors import UsageError
+from dsdoctor.gather import project_code
 from dsdoctor.gather.gpus import find_cure, gpus_request, left_after_exclusion
-from dsdoctor.gather.job_probes import config_request, ops_request, premises_request
+from dsdoctor.gather.job_probes import config_request, entry_to_compile, ops_request, premises_request
 from dsdoctor.gather.site import Cache, Probe, Site
 from dsdoctor.knowledge import deepspeed
 from dsdoctor.plan import Plan
 from dsdoctor.records import to_json
-from dsdoctor.redact import MASK, is_secret_name
+from dsdoctor.redact import MASK, is_secret, tree_without_escapes
 
 # They run beside a slow probe, whose stage is the one to show.
 BRIEF_PROBES = ("interpreter", "machine", "nvml", "premises", "model", "folders", "loader")
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 REPORTED_VARIABLES = re.compile(
-    r"(CUDA|NCCL|GLOO|CCL|DS|TORCH|PYTORCH|TRITON|NVCC|NVIDIA|HIP|ROCR|ROCM|CUTLASS|CUBLAS|CUBLASLT)_.*|CXX|CC|(C|CXX|LD)FLAGS"
+    r"(CUDA|NCCL|GLOO|CCL|DS|TORCH|PYTORCH|TRITON|NVCC|NVIDIA|HIP|ROCR|ROCM|CUTLASS|CUBLAS|CUBLASLT|HF|TRANSFORMERS|OMP)_.*|CXX|CC|(C|CXX|LD)FLAGS"
     r"|CPATH|CPLUS_INCLUDE_PATH|LIBRARY_PATH|LD_LIBRARY_PATH|LD_PRELOAD|MAX_JOBS"
     r"|PATH|PYTHONPATH|PYTHONHOME|TMPDIR|CONDA_PREFIX|VIRTUAL_ENV"
 )
@@ -51,7 +52,10 @@ class Collection(contextlib.ExitStack):
 
     def __enter__(self) -> Collection:
         self._first["interpreter"] = self._start(
-            "interpreter", in_target=True, import_folders=self._plan.import_folders
+            "interpreter",
+            in_target=True,
+            import_folders=project_code.own_folders(self._plan),
+            entry=entry_to_compile(self._job, self._plan.start),
         )
         if sys.platform == "win32":
             self._facts["machine"] = {"host": os.environ.get("COMPUTERNAME", ""), "os": sys.platform}
@@ -60,18 +64,18 @@ class Collection(contextlib.ExitStack):
         return self
 
     def finish(self) -> dict[str, Any]:
-        """The fields of `Facts`, as redacted JSON data."""
+        """The fields of `Facts`, as JSON data."""
         self._finish(self._first.pop("interpreter"))
         self._refuse_unknown_ops()
         self._work()
         self._finish_first()
         variables = {
-            name: MASK if is_secret_name(name) else value
+            name: MASK if is_secret(name, value) else value
             for name, value in sorted(self._env.items())
             if REPORTED_VARIABLES.fullmatch(name)
         }
         observed = {"job": to_json(self._job), "target": vars(self._target), "variables": variables, **self._facts}
-        return dict(self._redactor.tree(observed))
+        return dict(tree_without_escapes(observed))
 
     def _work(self) -> None:
         of_job = self._start_job_probes() if self._job.is_described and sys.platform != "win32" else []
@@ -83,7 +87,13 @@ class Collection(contextlib.ExitStack):
 
     def _start_job_probes(self) -> list[Probe]:
         job, search_path = self._job, self._facts.get("python", {}).get("path", [])
-        probes = [self._start("premises", **premises_request(job, self._target.workdir, search_path))]
+        probes = [
+            self._start(
+                "premises",
+                **premises_request(job, self._target.workdir, search_path),
+                is_a_rank="LOCAL_RANK" in self._plan.callers_env,
+            )
+        ]
         if job.model and (job.model.option == "--model" or not job.is_static):
             probes.append(self._start("model", model=job.model.value))
         return probes
@@ -103,7 +113,7 @@ class Collection(contextlib.ExitStack):
     ) -> Probe:
         # Probes of the machine use our interpreter, so they work however broken the target is.
         python = [self._target.python] if in_target else [self._site.own_python, "-I", "-S", "-B"]
-        env = self._env if variables is None else variables
+        env = project_code.for_probes(self._plan, self._env if variables is None else variables)
         settings, request = self._settings, {"probe": probe, **request}
         listeners = (None if probe in BRIEF_PROBES else settings.on_stage, settings.on_progress)
         return self.enter_context(
@@ -120,7 +130,8 @@ class Collection(contextlib.ExitStack):
             self._finish(self._first.popitem()[1])
 
     def _is_genuine(self, module: str) -> bool:
-        return bool(self._facts.get("packages", {}).get("modules", {}).get(module, {}).get("genuine"))
+        found = self._facts.get("packages", {}).get("modules", {}).get(module, {})
+        return bool(found.get("genuine")) and not (self._job.is_static and found["is_own"])  # That would run it.
 
     def _deepspeed_version(self) -> str:
         return str(self._facts["packages"]["installed"].get("deepspeed", {}).get("version", ""))

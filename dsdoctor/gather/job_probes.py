@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from dsdoctor.job import Job
@@ -28,6 +29,11 @@ def config_request(job: Job) -> dict[str, Any] | None:
         "builds_scheduler": not (entry and entry.passes_scheduler),
         "optimizers": [{"name": each.name, "keywords": each.keywords} for each in (entry.optimizers if entry else ())],
     }
+
+
+def entry_to_compile(job: Job, start: str) -> str:
+    entry = job.entry
+    return os.path.join(start, entry.path) if entry and entry.found and not entry.is_rewritten else ""
 
 
 def premises_request(job: Job, workdir: str, search_path: list[str]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from dsdoctor.installation.choice import Host, Wishes, choose
 from dsdoctor.installation.survey import find_python, has_gpus, host_of, survey
 from dsdoctor.installation.work import Installation, fetch_python, not_installed
 from dsdoctor.knowledge import pytorch
-from dsdoctor.knowledge.cuda import arch_list
+from dsdoctor.knowledge.cuda import arch_list, devel_image
 from dsdoctor.knowledge.deepspeed import KNOWN_OPS
 from dsdoctor.plan import StrPath, names_in
 from dsdoctor.prebuilt.options import parse_arch
@@ -112,6 +112,8 @@ def emit_install(
     if names and host.uses_gpus and not architectures:
         raise UsageError("which GPUs are the ops for? Add --arch, such as --arch 8.0,9.0")
     choice = choose(wishes, replace(host, python=version, glibc=""))
+    if kind == "dockerfile" and choice.cuda and devel_image(choice.cuda).endswith("20.04"):
+        choice = choose(wishes, replace(host, python=emit.OLDER_DOCKER_PYTHON, glibc=""))
     return emit.emit(kind, choice, names, architectures, None if venv is None else os.fspath(venv))
 
 

@@ -11,6 +11,7 @@ from dsdoctor.knowledge import cuda, deepspeed, pytorch
 from dsdoctor.versions import between, major
 
 DOCKER_PYTHON = "3.10"  # Ubuntu 22.04's, which every torch that we know runs on.
+OLDER_DOCKER_PYTHON = "3.8"  # Of Ubuntu 20.04.
 NO_ISOLATION = ("--no-build-isolation", "--no-cache-dir")
 
 

@@ -70,7 +70,7 @@ def not_installed(facts: Facts, session: Session) -> RepairReport:
         for each in with_causes_in_output([finding], registry, redactor)
         for advised in (with_fixes(each, registry, situation, redactor) if failed else [each])
     ]
-    return RepairReport.of(Report(Verdict.BLOCKED, tuple(findings), (), facts), session)
+    return RepairReport.of(Report(Verdict.BLOCKED, tuple(findings), (), facts).masked(redactor), session)
 
 
 @dataclass
@@ -165,8 +165,8 @@ class Installation:
 
     def _start_venv(self, runner: Runner, journal: Journal) -> None:
         assert self.new_venv
-        journal.guard([self.new_venv])
-        self._make_venv(self.new_venv, runner)
+        with journal.making_environment(self.new_venv):
+            self._make_venv(self.new_venv, runner)
 
     def _make(self, change: packages.Change, runner: Runner, journal: Journal) -> None:
         with ThreadPoolExecutor(1) as pool:  # Building DeepSpeed takes one core.

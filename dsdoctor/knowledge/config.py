@@ -8,6 +8,7 @@ from dsdoctor.job import Entry, lookup
 from dsdoctor.knowledge.deepspeed import USUAL_OPTIMIZER_OPS
 
 BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+PRECISION_KEYS = ("fp16.enabled", "bf16.enabled", "bfloat16.enabled")
 OFFLOADS = ("zero_optimization.offload_optimizer", "zero_optimization.offload_param")
 SPLITS_MODEL = ("sequence_parallel_size", "tensor_parallel", "elasticity", "autotuning", "expert_parallel")
 OPS_OF_CLASSES = {

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from dsdoctor.knowledge import pytorch
 from dsdoctor.versions import between, major, major_minor, numbers
 
 DEFAULT_HOME = "/usr/local/cuda"  # Where torch looks last for a toolkit.
@@ -100,9 +101,11 @@ def best_build(builds: Sequence[str], driver_cuda: str) -> str:
     return "".join((fully_supported or builds[:1])[-1:])
 
 
-def torch_build(torch: str, driver_cuda: str = "", gpus: Sequence[int] = (), cuda_major: int = 0) -> tuple[str, str]:
-    """The torch release nearest to `torch`, with a CUDA build that suits the driver and GPUs; or empty."""
-    releases = list(TORCH_BUILDS)
+def torch_build(
+    torch: str, driver_cuda: str = "", gpus: Sequence[int] = (), cuda_major: int = 0, python: str = ""
+) -> tuple[str, str]:
+    """The torch release nearest to `torch`, with a CUDA build that suits the driver, GPUs and Python; or empty."""
+    releases = pytorch.releases_for(python)
     start = releases.index(major_minor(torch)) if major_minor(torch) in releases else len(releases) - 1
     for release in sorted(releases, key=lambda other: abs(releases.index(other) - start)):
         builds = [cuda for cuda in suitable_builds(release, driver_cuda, gpus) if cuda_major in (0, major(cuda))]
@@ -129,4 +132,6 @@ def conda_toolkit(version: str) -> list[str]:
 
 
 def devel_image(version: str) -> str:
-    return f"nvidia/cuda:{version}.{int(version == '11.7')}-devel-ubuntu22.04"
+    """NVIDIA deletes the earlier patches of old releases, and has Ubuntu 22.04 from 11.7."""
+    tags = {"11.6": "11.6.2-devel-ubuntu20.04", "11.7": "11.7.1-devel-ubuntu22.04"}
+    return "nvidia/cuda:" + tags.get(version, f"{version}.0-devel-ubuntu22.04")

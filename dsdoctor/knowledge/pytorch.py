@@ -48,6 +48,11 @@ def pythons_for(torch: str) -> list[str]:
     return [f"3.{minor}" for minor in range(numbers(release.oldest_python)[1], numbers(release.newest_python)[1] + 1)]
 
 
+def releases_for(python: str) -> list[str]:
+    """Oldest first. All of them, if that Python is not known or is newer than any of them."""
+    return [each for each in RELEASES if major_minor(python) in pythons_for(each)] or list(RELEASES)
+
+
 def label(cuda: str) -> str:
     return "cu" + major_minor(cuda).replace(".", "") if cuda else "cpu"
 

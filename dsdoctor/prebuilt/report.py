@@ -60,7 +60,7 @@ def judge_build(facts: Facts, registry: Registry, redactor: Redactor) -> BuildRe
     ops = tuple(
         _row(op, state, handover, report.problems) for op, state in zip(facts.ops or (), report.ops, strict=True)
     )
-    return BuildReport(report.verdict, report.findings, ops, facts)
+    return BuildReport(report.verdict, report.findings, ops, report.facts)
 
 
 def _row(op: Op, checked: OpState, handover: Handover, problems: tuple[Finding, ...]) -> OpState:

@@ -94,7 +94,11 @@ def _blame(
 
     def culprits(path: list[str], block: dict[str, Any]) -> Iterator[str]:
         candidates = [name for name in reversed(block) if path or name in asked[""] or name in named]
-        for name in sorted(candidates, key=lambda name: (name not in named, name in ("type", "stage", "enabled"))):
+        # Without its offload an optimizer is another class, and complains in other words of the same key.
+        unnamed = {name: named.isdisjoint(_names_in({name: block[name]})) for name in candidates}
+        for name in sorted(
+            candidates, key=lambda name: (name not in named, unnamed[name], name in ("type", "stage", "enabled"))
+        ):
             if time.monotonic() < give_up and name != "train_micro_batch_size_per_gpu":
                 other = trial.error_of(_without(data, [*path, name]))
                 if other is None or _first_complaint(other) != complaint:
@@ -108,6 +112,12 @@ def _blame(
             break
         path, block = [*path, name], block[name]
     return path
+
+
+def _names_in(block: Any) -> Iterator[str]:
+    for name, value in block.items() if isinstance(block, dict) else ():
+        yield name
+        yield from _names_in(value)
 
 
 def _without(data: dict[str, Any], path: list[str]) -> dict[str, Any]:

@@ -43,6 +43,7 @@ def describe(path: str, mounts: dict[str, str]) -> dict[str, Any]:
         obstacle = "" if os.access(existing, os.W_OK | os.X_OK) else "is not writable by this user"
     free_blocks = volume.f_bfree if os.geteuid() == 0 else volume.f_bavail
     out_of_inodes = volume.f_files > 0 and volume.f_ffree == 0
+    is_network = bool(NETWORK_FILE_SYSTEMS.match(mounts.get(mount, "")))
     files = (os.path.join(path, name) for name in REWRITTEN_BY_A_BUILD)
     return {
         "path": path,
@@ -52,13 +53,13 @@ def describe(path: str, mounts: dict[str, str]) -> dict[str, Any]:
         # Some virtual file systems report no size at all.
         "free": (0 if out_of_inodes else free_blocks * volume.f_frsize) if volume.f_blocks else None,
         "file_system": mounts.get(mount, ""),
-        "is_network": bool(NETWORK_FILE_SYSTEMS.match(mounts.get(mount, ""))),
+        "is_network": is_network,
         "noexec": bool(volume.f_flag & getattr(os, "ST_NOEXEC", 0)),
-        "lock": _lock(os.path.join(path, "lock")),
+        "lock": _lock(os.path.join(path, "lock"), is_network),
     }
 
 
-def _lock(path: str) -> dict[str, Any] | None:
+def _lock(path: str, is_network: bool) -> dict[str, Any] | None:
     try:
         status = os.lstat(path)
     except OSError:
@@ -68,6 +69,7 @@ def _lock(path: str) -> dict[str, Any] | None:
         "path": path,
         "age": max(0, int(time.time() - status.st_mtime)),
         "holder": holder,
+        "is_open": None if is_network else procfs.is_open(path),
         "holder_stopped": holder is not None and procfs.state_and_parent(holder)[0] == "T",
         "writable": os.access(path, os.W_OK),
     }

@@ -43,6 +43,9 @@ def _is_module(candidate: object) -> bool:
 def collect(scratch: str) -> dict[str, object]:
     note([*of_this_process(), *SYSTEM_PATHS, sys.executable])
     note(entry for entry in sys.path if entry != os.getcwd())
+    for folder in filter(os.path.isabs, sys.path):  # Python runs these as it starts, and they are no modules.
+        note(os.path.join(folder, name) for name in procfs.listdir(folder) if name.endswith(".pth"))
+    note([os.path.join(sys.prefix, "pyvenv.cfg")])
     for program in PROGRAMS:
         note_program(program)
     for variable in SEARCH_PATH_VARIABLES:

@@ -8,13 +8,15 @@ import os
 import re
 import sys
 import sysconfig
+import warnings
 from importlib.machinery import PathFinder
 from typing import Any
 
-from . import channel, procfs
+from . import channel, lock_files, procfs
 
 # A real copy holds these; a user's file or folder of the same name does not.
 HALLMARKS = {"torch": "torch_version.py", "deepspeed": "git_version_info.py"}
+LARGEST_SCRIPT = 2 << 20
 DESCRIBED = ("torch", "deepspeed", "torchvision", "torchaudio", "transformers", "accelerate")
 
 
@@ -28,6 +30,7 @@ def run(request: dict[str, Any]) -> None:
     build = procfs.read(os.path.join(torch["path"], "version.py")) if torch and torch["genuine"] else ""
     channel.emit(
         python=_describe_python(job_path),
+        syntax_fault=_fault_in(request.get("entry", "")),
         packages={
             "modules": {name: found for name, found in modules.items() if found},
             "installed": _distributions(job_path),
@@ -37,6 +40,27 @@ def run(request: dict[str, Any]) -> None:
             "op_names": _op_names(deepspeed["path"]) if deepspeed and deepspeed["genuine"] else [],
         },
     )
+
+
+def _fault_in(script: str) -> dict[str, Any] | None:
+    """Compiling runs none of it, and only this interpreter knows which syntax it takes."""
+    if not os.path.isfile(script) or os.path.getsize(script) > LARGEST_SCRIPT or not script.endswith(".py"):
+        return None
+    try:
+        with open(script, "rb") as stream, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile(stream.read(), script, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        return {
+            "message": error.msg,
+            "line": error.lineno or 0,
+            "is_in_any_python": isinstance(error, IndentationError),
+        }
+    except ValueError as error:  # Null bytes, as in a file saved as UTF-16.
+        return {"message": str(error), "is_in_any_python": True}
+    except (OSError, RecursionError, MemoryError):
+        pass
+    return None
 
 
 def _recorded(name: str, version_file: str) -> str:
@@ -50,7 +74,10 @@ def _describe_python(job_path: list[str]) -> dict[str, Any]:
     else:
         kind = "system" if sys.prefix == sys.base_prefix else "venv"
     include_dir = sysconfig.get_path("include", "nt" if os.name == "nt" else "posix_prefix")
+    owner = lock_files.owner_of(sys.prefix)
     return {
+        "locked_by": owner.tool if owner else "",
+        "lock_file": owner.lock if owner else "",
         "executable": sys.executable,
         "version": "{}.{}.{}".format(*sys.version_info),
         "kind": kind,

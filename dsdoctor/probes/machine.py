@@ -127,11 +127,8 @@ def _shared_memory(folder: str) -> dict[str, Any] | None:
                 status = os.lstat(os.path.join(folder, name))
             except OSError:
                 continue
-            if status.st_uid == os.geteuid():  # Whether another user's file is in use cannot be seen.
+            if status.st_uid == os.geteuid() and procfs.is_open(os.path.join(folder, name)) is False:
                 sizes[os.path.join(folder, name)] = status.st_blocks * 512
-    for pid in procfs.pids() if sizes else ():
-        for path in procfs.mapped_files(pid) | procfs.open_files(pid):
-            sizes.pop(path, None)
     return {
         "size": volume.f_blocks * volume.f_frsize,
         "free": volume.f_bavail * volume.f_frsize,

@@ -21,9 +21,12 @@ def run(request: dict[str, Any]) -> None:
     channel.stage("look at the job's port and folders")
     source = _launcher_source(request["search_path"], *request["launcher"]) if request["launcher"] else ""
     mounts = folders.parse_mounts(procfs.read("/proc/self/mounts"))
+    port = try_port(request["port"]) if request["port"] is not None else None
+    if port and port.get("holder") and request["is_a_rank"]:
+        port["is_the_jobs_own"] = _is_of_our_launch(port["holder"])
     channel.emit(
         premises={
-            "port": try_port(request["port"]) if request["port"] is not None else None,
+            "port": port,
             "finds_a_port": bool(FINDS_A_PORT.search(source)),
             "launcher_flags": sorted(set(re.findall(r"""["'](--?[A-Za-z][\w-]*)["']""", source))),
             "folders": {path: folders.describe(path, mounts) for path in request["folders"]},
@@ -32,6 +35,18 @@ def run(request: dict[str, Any]) -> None:
             "has_pdsh": bool(shutil.which("pdsh")),
         }
     )
+
+
+def _is_of_our_launch(holder: int) -> bool:
+    """It is the launcher that started the rank which asks, or another rank of that launcher's."""
+    ancestors = [os.getpid()]
+    while ancestors[-1] > 1:
+        ancestors.append(procfs.state_and_parent(ancestors[-1])[1])
+    parent = procfs.state_and_parent(holder)[1]
+    is_a_launcher = re.search(
+        r"deepspeed|torchrun|torch\.distributed|accelerate|slurmstepd", procfs.command_line(parent)
+    )
+    return holder in ancestors or bool(parent in ancestors and is_a_launcher)
 
 
 def _starts_a_name(path: str) -> bool:

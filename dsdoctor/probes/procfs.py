@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 
 
 def read(path: str) -> str:
@@ -61,3 +62,26 @@ def mapped_files(pid: int | str = "self") -> set[str]:
 def ticks(pid: int) -> int:
     """The processor time that it has used."""
     return sum(map(int, read(f"/proc/{pid}/stat").rpartition(")")[2].split()[11:13]))
+
+
+def is_open(path: str) -> bool | None:
+    """Whether any process on this machine has it open or mapped, in whatever container. None if that cannot be told.
+
+    The kernel grants a write lease only on a file that nobody else has open, and only to its owner or to root.
+    """
+    import fcntl
+
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError:
+        return None
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # If someone opens it meanwhile, SIGIO would end us.
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    except BlockingIOError:
+        return True
+    except (OSError, AttributeError):
+        return None
+    finally:
+        os.close(descriptor)
+    return False

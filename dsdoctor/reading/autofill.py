@@ -54,15 +54,18 @@ def fill(config: Config, framework: str, arguments: Mapping[str, Argument], sett
         fillable = {}
     elif framework == "accelerate":
         fillable = {key: value for key, value in fillable.items() if key not in huggingface.ONLY_THE_TRAINER_FILLS}
-    remarks = list(config.remarks)
+    remarks, assumed = list(config.remarks), []
 
     def filled(value: Any, key: str) -> Any:
         if isinstance(value, dict):
+            assumed.extend([key] if not is_known(list(value)) else [])
             items = {name: filled(item, f"{key}.{name}".removeprefix(".")) for name, item in value.items()}
             return {name: item for name, item in items.items() if item is not _DROP and is_known(name)}
         if value == "auto" and key not in fillable:
             remarks.append(Remark("not-filled", key, config.at(key)))
             return value if framework == "script" else _DROP
+        if not is_known(value) or (value == "auto" and values.get(key, "auto") == "auto"):
+            assumed.append(key)
         value = fillable[key] if value == "auto" else value
         return _DROP if not is_known(value) or (value is None and key in fillable) else value
 
@@ -78,4 +81,9 @@ def fill(config: Config, framework: str, arguments: Mapping[str, Argument], sett
         if lookup(config.written, other) is True:
             arguments = {other: Argument(f"mixed_precision: {precision}", False)}
             data[precision] = {"enabled": False}
-    return replace(config, filled=data, remarks=tuple(remarks), arguments=arguments)
+    # The Trainer and accelerate add a block for the precision that their own settings ask for.
+    may_add = framework != "script" and precision not in ("fp16", "bf16", "no")
+    for key in ("fp16.enabled", "bf16.enabled") if may_add else ():
+        if lookup(config.written, key) is None and getattr(arguments.get(key), "value", None) is not False:
+            assumed += [key] if framework else []
+    return replace(config, filled=data, remarks=tuple(remarks), arguments=arguments, assumed=tuple(assumed))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,8 +31,33 @@ KINDS = {
 }
 
 
+_opened: ContextVar[set[str]] = ContextVar("opened")
+
+
 class TooLarge(UsageError):
     pass
+
+
+@contextmanager
+def recorded() -> Iterator[set[str]]:
+    """The paths of all the files that are read meanwhile."""
+    token = _opened.set(set())
+    try:
+        yield _opened.get()
+    finally:
+        _opened.reset(token)
+
+
+def joined(folder: str, name: str) -> str:
+    """As the system takes it: `..` leads to the parent of where a link points. Links that do not matter are kept."""
+    whole = os.path.join(folder, name)
+    plain = os.path.normpath(whole)
+    if "/.." not in whole or "\0" in whole:
+        return plain
+    before, _, after = f"{whole}/".rpartition("/../")
+    real = os.path.realpath(f"{before}/..")
+    is_the_same = os.path.realpath(os.path.normpath(f"{before}/..")) == real
+    return plain if is_the_same or not before else os.path.normpath(os.path.join(real, after.lstrip("/")))
 
 
 @dataclass(frozen=True)
@@ -42,7 +69,7 @@ class Files:
     written: Mapping[str, str] = field(default_factory=dict)  # By the launch script, before the job starts.
 
     def path(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self.cwd, name))
+        return joined(self.cwd, name)
 
     def location(self, name: str, line: int = 0) -> Location:
         return Location(self.path(name).removeprefix(os.path.join(self.start, "")), line)
@@ -57,6 +84,7 @@ class Files:
             raise FileNotFoundError(errno.ENOENT, "no such file")
         if path in self.written:
             return self.written[path]
+        _opened.get(set()).add(path)
         with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as stream:
             os.set_blocking(stream.fileno(), True)  # A pipe with no writer has not held us up, and reads as empty.
             content = stream.read(most_bytes + 1)

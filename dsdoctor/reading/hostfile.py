@@ -5,6 +5,7 @@ import platform
 import re
 
 from dsdoctor.job import Hostfile, Remark
+from dsdoctor.phrases import shortened
 from dsdoctor.reading.files import Files, why_unreadable
 from dsdoctor.unknowns import is_known
 
@@ -31,7 +32,7 @@ def read_hostfile(name: str, files: Files) -> Hostfile | None:
             continue
         entry = ENTRY.match(line)
         if not entry or entry[1] in hosts:
-            said = f"{entry[1]} is listed twice" if entry else f"{line[:80]!r} is not `name slots=N`"
+            said = f"{entry[1]} is listed twice" if entry else f"{shortened(line, 80)!r} is not `name slots=N`"
             return Hostfile(path, location, fault=Remark("entry", said, files.location(name, number)))
         hosts[entry[1]] = int(entry[2])
     return Hostfile(path, location, hosts=hosts, fault=None if hosts else Remark("empty", "it lists no host", location))

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Location
 from dsdoctor.knowledge.launchers import FRONT_ENDS, TRAINS_NOTHING
+from dsdoctor.reading import line_ends
 from dsdoctor.reading.files import Files, why_unreadable
 from dsdoctor.reading.launchers import Command, parse_command
 from dsdoctor.reading.shell import slurm
 from dsdoctor.reading.shell.control import Leave
-from dsdoctor.reading.shell.interpreter import Invocation, Shell
+from dsdoctor.reading.shell.interpreter import Invocation, Shell, shell_named_in
 from dsdoctor.reading.shell.state import State
 from dsdoctor.reading.shell.wrappers import Wrapping
 from dsdoctor.redact import Redactor
@@ -41,7 +42,11 @@ def in_script(name: str, arguments: Sequence[str], env: Mapping[str, str], cwd: 
 
     def follow(shell: Shell) -> None:
         shell.state.arguments = [name, *arguments]
-        shell.run_script(name, text, {} if is_submitted else None)
+        # People start a script with bash, whatever its first line says, but sbatch goes by that line.
+        named = shell_named_in(text)
+        shell.run_script(
+            name, text, {} if is_submitted else None, "bash" if named == "sh" and not is_submitted else named
+        )
 
     return _find(follow, name, env, cwd, is_open, any_program=False)
 
@@ -73,7 +78,15 @@ def _find(
         except RecursionError:
             raise UsageError(f"{what} is nested too deeply to follow") from None
         if launches := choice.chosen():
+            if any(gap.kind == "line-ends" for each in launches for gap in each.state.gaps):
+                as_saved = _Choice(any_program and not stops_at_exit)
+                with suppress(Leave, RecursionError, UsageError):
+                    follow(Shell(State.of(cwd, env, is_open), as_saved.consider, stops_at_exit, line_ends.KEPT))
+                line_ends.judge(launches, as_saved.chosen())
             return Found(launches, shell.assignments.latest, shell.assignments.secrets)
+    if any(gap.kind == "stops" for gap in shell.state.gaps):  # A syntax error may hide the launch, and is the cause.
+        script = Invocation(["bash", what], shell.state, Wrapping(), shlex.join(["bash", what]))
+        return Found([script], shell.assignments.latest, shell.assignments.secrets)
     reasons = "".join(f"; could not follow {gap.text}" for gap in shell.state.gaps[-1:] if gap.kind != "exit")
     hint = "" if any_program else ". Any arguments that it needs go after --"
     said = f"{what} reaches no deepspeed, torchrun, accelerate or python command{reasons}{hint}"

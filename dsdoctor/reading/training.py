@@ -7,7 +7,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from dsdoctor.job import Config, Entry, Job, Location, Reference, Remark, lookup
+from dsdoctor.job import Config, Entry, Job, Launch, Location, Reference, Remark, lookup
 from dsdoctor.knowledge import config as meaning
 from dsdoctor.knowledge.launchers import FRONT_ENDS
 from dsdoctor.reading import accelerate, arguments, autofill
@@ -53,6 +53,7 @@ def with_training(job: Job, started: Started | None, files: Files, given_config:
     output = arguments.first_of(arguments.OUTPUT, options)
     return replace(
         job,
+        launch=_with_ranks_of(job.launch, uses.entry),
         entry=uses.entry if uses.entry.path else None,
         framework=framework,
         config=config,
@@ -73,6 +74,13 @@ def with_training(job: Job, started: Started | None, files: Files, given_config:
         data=arguments.data_paths(options, files),
         output=output and replace(output, value=files.path(output.value)),
     )
+
+
+def _with_ranks_of(launch: Launch | None, entry: Entry) -> Launch | None:
+    """A program that may start its own ranks has as many as it likes."""
+    if launch and launch.launcher == "python" and not launch.sets_rank_variables and (entry.may_spawn or entry.unread):
+        return replace(launch, ranks=None)
+    return launch
 
 
 def _written(config: Config, key: str) -> Any:
@@ -99,7 +107,9 @@ def _read_uses(started: Started | None, options: Options, files: Files, projects
     if not files.exists(path):
         return Uses(Entry(files.location(path).file, found=False, unread="it is not there"))
     # A project is often installed in place, so that its top folder is on the path too.
-    return read_entry(path, [os.path.dirname(path), *extra, files.cwd], options, files, projects)
+    uses = read_entry(path, [os.path.dirname(path), *extra, files.cwd], options, files, projects)
+    uses.entry = replace(uses.entry, is_rewritten=path in files.written)
+    return uses
 
 
 def _find_config(

@@ -23,7 +23,7 @@ def after_sourcing(path: str, env: Mapping[str, str]) -> dict[str, str]:
         raise UsageError(f"cannot read {path}: {why_unreadable(error)}") from None
     except (Leave, RecursionError):
         raise UsageError(f"{path} may only set and unset variables") from None
-    for gap in (gap for gap in shell.state.gaps if gap.kind != "line-ends"):
+    for gap in (gap for gap in shell.state.gaps if gap.kind not in ("line-ends", "limits")):
         raise UsageError(f"{gap.location or path} may only set and unset variables, and has `{gap.text}`")
     after = shell.state.environment()
     for name in (name for name, value in after.items() if value != env.get(name) and not is_known(value)):

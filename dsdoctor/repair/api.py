@@ -60,7 +60,7 @@ def fix(
         return check(ops, python=python, timeout=timeout, env=variables, cwd=runner.cwd, nodes=nodes, **job)
 
     with Session(target.python, runner, agree if callable(agree) else lambda _: bool(agree)) as session:
-        if session.recover():
+        if session.recover(works_now=lambda: not examine(session.env).cause):
             report = session.cure(examine)
             # What was cured here must also reach the other nodes.
             if not report.cause and (report.facts.job.hostfile or job.get("slurm")):
@@ -80,15 +80,17 @@ def undo(
     dry_run: bool = False,
     env: Mapping[str, str] | None = None,
     cwd: StrPath | None = None,
+    on_moved: Callable[[str], None] | None = None,
     **job: Unpack[JobOptions],
 ) -> list[str]:
     """Take back the target's last `fix` or `install`, offline. Returns the titles of the steps, last first.
 
-    Raises `Changed`, having touched nothing, if that would overwrite what someone has changed since.
+    Raises `Changed`, having touched nothing, if that would overwrite what someone has changed since. After a step
+    that was killed, a file that may be the user's is moved aside, and `on_moved` is told its new path.
     """
     refuse_other_systems("fix")
     from dsdoctor.errors import Changed
-    from dsdoctor.repair import journal
+    from dsdoctor.repair import journal, signals
     from dsdoctor.repair.errors import explained
 
     folder, variables = working_folder(cwd), dict(os.environ if env is None else env)
@@ -108,8 +110,12 @@ def undo(
             raise Changed(changed)
         titles = [step["title"] for step in reversed(record.steps)]
         try:
-            while record.steps and not dry_run:
-                record.roll_back()
+            with signals.held_back():
+                while record.steps and not dry_run:
+                    record.roll_back()
         except OSError as error:
             raise UsageError(f"the undo stopped part-way: {explained(error)}. Mend that, and run it again") from None
+        finally:
+            for moved in record.moved_aside if on_moved else ():
+                on_moved(moved)  # type: ignore[misc]
     return titles

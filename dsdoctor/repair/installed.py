@@ -6,9 +6,11 @@ import csv
 import glob
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -17,6 +19,8 @@ from packaging.utils import canonicalize_name
 from dsdoctor.prebuilt.distribution import record_digest
 from dsdoctor.probes import procfs
 from dsdoctor.versions import major_minor
+
+Survey = Mapping[str, Any]  # As `Environment.survey` makes it. Format 1 of the journal has no versions.
 
 
 @dataclass(frozen=True)
@@ -42,15 +46,26 @@ class Environment:
         found = self.distributions().get(name)
         return (found.read_text("INSTALLER") or "").strip() if found else ""
 
-    def paths_at_stake(self, names: list[str]) -> list[str]:
-        # Two packages may both bring a module such as pynvml.py.
-        modules = glob.glob(os.path.join(glob.escape(self.site_packages), "*.p[yt]*"))
-        return list(dict.fromkeys([*_owned(self.prefix, self.site_packages, names), *filter(os.path.isfile, modules)]))
+    def paths_of(self, names: list[str]) -> list[str]:
+        places = {"prefix": self.prefix, "site_packages": self.site_packages}
+        return sorted(set(_own_folders({**places, "names": names}).values()))
 
-    def survey(self, names: list[str]) -> dict[str, Any]:
-        folders = (self.site_packages, os.path.join(self.prefix, "bin"))
-        before = [os.path.join(folder, name) for folder in folders for name in procfs.listdir(folder)]
-        return {"prefix": self.prefix, "site_packages": self.site_packages, "names": names, "before": before}
+    def loose_modules(self) -> list[str]:
+        """Two packages may both bring one, such as pynvml.py."""
+        return list(filter(os.path.isfile, glob.glob(os.path.join(glob.escape(self.site_packages), "*.p[yt]*"))))
+
+    def survey(self, versions: Mapping[str, str | None]) -> Survey:
+        """Before those versions are installed."""
+        folders, old = (self.site_packages, os.path.join(self.prefix, "bin")), self.versions()
+        return {
+            "prefix": self.prefix,
+            "site_packages": self.site_packages,
+            "python": self.version,
+            "time": time.time(),
+            "names": list(versions),
+            "versions": {name: [old.get(name), new] for name, new in versions.items()},
+            "before": [os.path.join(folder, name) for folder in folders for name in procfs.listdir(folder)],
+        }
 
     def why_not_stock(self, name: str) -> str:
         """How the installed package differs from its release, so that replacing it would lose someone's work."""
@@ -64,8 +79,8 @@ class Environment:
             return "built from a checkout or a fork"
         return next((f"edited ({file})" for file in found.files or () if _is_edited(file)), "")
 
-    def broken_by(self, changes: Mapping[str, str | None]) -> Iterator[str]:
-        """Requirements of the other packages that these versions, or removals, would no longer meet."""
+    def broken_by(self, changes: Mapping[str, str | None]) -> Iterator[tuple[str, str]]:
+        """Each other package, with a requirement that these versions, or removals, would no longer meet."""
         markers = {"python_version": major_minor(self.version), "python_full_version": self.version, "extra": ""}
         for name, each in self.distributions().items():
             for line in (each.requires or ()) if name not in changes else ():
@@ -77,7 +92,7 @@ class Environment:
                 if other in changes and (not needed.marker or needed.marker.evaluate(markers)):
                     version = changes[other]
                     if version is None or not needed.specifier.contains(version, prereleases=True):
-                        yield f"{name} {each.version} requires {needed.name}{needed.specifier}"
+                        yield name, f"{name} {each.version} requires {needed.name}{needed.specifier}"
 
 
 def _is_edited(file: metadata.PackagePath) -> bool:
@@ -90,48 +105,144 @@ def _is_edited(file: metadata.PackagePath) -> bool:
 
 def _records(site_packages: str) -> Iterator[tuple[str, str]]:
     for entry in procfs.listdir(site_packages):
-        if entry.endswith((".dist-info", ".egg-info")):
+        if entry.endswith((".dist-info", ".egg-info")) and not entry.startswith("~"):
             yield canonicalize_name(entry.rpartition(".")[0].partition("-")[0]), os.path.join(site_packages, entry)
 
 
-def _files_of(record: str) -> list[str]:
+def _digests_of(record: str) -> dict[str, str]:
+    """By path. Empty where the record gives none."""
     rows = csv.reader(procfs.read(os.path.join(record, "RECORD")).splitlines())
-    return [record, *(os.path.normpath(os.path.join(os.path.dirname(record), row[0])) for row in rows if row)]
+    folder = os.path.dirname(record)
+    return {os.path.normpath(os.path.join(folder, row[0])): "".join(row[1:2]) for row in rows if row}
 
 
-def _top(path: str, site_packages: str) -> str:
-    """The entry of site-packages that holds it, so that files which a package made later go with it."""
-    inside = path.removeprefix(site_packages + os.sep)
-    return (
-        path
-        if inside == path or inside.startswith("__pycache__")
-        else os.path.join(site_packages, inside.split(os.sep)[0])
+def has_digest(file: str, digest: str) -> bool:
+    if not digest or not os.path.isfile(file):
+        return False
+    with open(file, "rb") as stream:
+        return f"sha256={record_digest(stream.read())}" == digest
+
+
+def _files(prefix: str, site_packages: str, is_wanted: Callable[[str], bool]) -> dict[str, str]:
+    """Of the wanted packages, with their records, and each file's digest."""
+    files: dict[str, str] = {}
+    for name, record in _records(site_packages):
+        if is_wanted(name):
+            files.update({record: "", **_digests_of(record)})
+    for record in glob.glob(os.path.join(glob.escape(prefix), "conda-meta", "*.json")):
+        if is_wanted(canonicalize_name(os.path.basename(record).rsplit("-", 2)[0])):
+            listed = json.loads(procfs.read(record) or "{}").get("files", ())
+            files = dict.fromkeys([record, *(os.path.join(prefix, path) for path in listed)], "") | files
+    return files
+
+
+def recorded_files(survey: Survey) -> tuple[dict[str, str], dict[str, str]]:
+    """Those of the surveyed packages, and those of all others."""
+    places, names = (survey["prefix"], survey["site_packages"]), set(survey["names"])
+    return _files(*places, names.__contains__), _files(*places, lambda name: name not in names)
+
+
+def _own_folders(survey: Survey) -> dict[str, str]:
+    """For each file, the highest folder in site-packages that no other package shares, or else the file itself.
+
+    So files which a package made later go with it, and a namespace such as `nvidia` does not.
+    """
+    ours, others = recorded_files(survey)
+    root, shared = survey["site_packages"], set[str]()
+    for path in others:
+        while (path := os.path.dirname(path)) not in shared and len(path) > len(root):
+            shared.add(path)
+
+    def highest(path: str) -> str:
+        parent = os.path.dirname(path)
+        is_own = parent.startswith(root + os.sep) and parent not in shared and os.path.basename(parent) != "__pycache__"
+        return highest(parent) if is_own else path
+
+    bytecode = {path for path in ours if os.path.basename(os.path.dirname(path)) == "__pycache__"}
+    found = {path: highest(path) for path in ours.keys() - bytecode}
+    inside = tuple(folder + os.sep for folder in set(found.values()))
+    return found | {path: path for path in bytecode if not path.startswith(inside)}
+
+
+def paths_recorded_since(survey: Survey) -> Iterator[str]:
+    """What installing those packages has made, by their records."""
+    before = set(survey["before"])
+    for file, folder in _own_folders(survey).items():
+        yield file if folder in before else folder
+
+
+def stashes_since(survey: Survey) -> list[str]:
+    """pip renames what it is about to replace, and `~orch` stays if it is killed."""
+    return [path for path in _new_entries(survey, survey["site_packages"]) if os.path.basename(path).startswith("~")]
+
+
+def paths_left_by(survey: Survey, was_watched: bool) -> Iterator[str]:
+    """What an installer has made that was cut short, perhaps before it wrote its records.
+
+    Unless it `was_watched`, anything new may be the user's, and only what bears a package's name is taken for its.
+    """
+    yield from paths_recorded_since(survey)
+    yield from stashes_since(survey)
+    site_packages, others = survey["site_packages"], recorded_files(survey)[1]
+    theirs = {path[len(site_packages) :].split(os.sep)[1] for path in others if path.startswith(site_packages + os.sep)}
+    for path in _new_entries(survey, site_packages):
+        name = os.path.basename(path)
+        if name not in theirs and (was_watched or canonicalize_name(name.partition("-")[0]) in survey["names"]):
+            yield path
+    programs = os.path.join(survey["prefix"], "bin")
+    for path in _new_entries(survey, programs) if was_watched else ():
+        if path not in others and os.path.join(programs, "python") in procfs.read(path)[:1000]:
+            yield path
+
+
+def _new_entries(survey: Survey, folder: str) -> list[str]:
+    before = set(survey["before"])
+    return [path for name in procfs.listdir(folder) if (path := os.path.join(folder, name)) not in before]
+
+
+def _whole_versions(survey: Survey) -> dict[str, tuple[str, str]]:
+    """The version and the record of each surveyed package that has all its files."""
+    found = {}
+    for name, record in _records(survey["site_packages"]):
+        files = [path for path in _digests_of(record) if not path.endswith(".pyc")] if name in survey["names"] else []
+        if files and all(map(os.path.lexists, files)):
+            found[name] = metadata.PathDistribution(Path(record)).version, record
+    return found
+
+
+def is_complete(survey: Survey) -> bool:
+    """Whether a change of versions has wholly arrived. A reinstall leaves no such sign."""
+    if "versions" not in survey or any(old == new for old, new in survey["versions"].values()):
+        return False
+    whole, present = _whole_versions(survey), dict(_records(survey["site_packages"]))
+    return all(
+        whole.get(name, (None,))[0] == new if new else name not in present
+        for name, (_, new) in survey["versions"].items()
     )
 
 
-def _owned(prefix: str, site_packages: str, names: Iterable[str], whole: bool = True) -> Iterator[str]:
-    wanted = set(names)
-    files = [path for name, record in _records(site_packages) if name in wanted for path in _files_of(record)]
-    for record in glob.glob(os.path.join(glob.escape(prefix), "conda-meta", "*.json")):
-        if canonicalize_name(os.path.basename(record).rsplit("-", 2)[0]) in wanted:
-            files += [
-                record,
-                *(os.path.join(prefix, path) for path in json.loads(procfs.read(record) or "{}").get("files", ())),
-            ]
-    yield from dict.fromkeys(_top(path, site_packages) if whole else path for path in files)
+def replaced_since(survey: Survey) -> list[str]:
+    """The records of surveyed packages of which someone has since installed another version, or a checkout."""
+    return [
+        record
+        for name, (version, record) in _whole_versions(survey).items()
+        if "versions" in survey
+        if version not in survey["versions"][name] or _is_a_new_checkout(record, survey)
+    ]
 
 
-def paths_made_since(survey: Mapping[str, Any]) -> Iterator[str]:
-    """What installing those packages has made, even if it was cut short before it wrote its records."""
-    prefix, site_packages, before = survey["prefix"], survey["site_packages"], set(survey["before"])
-    for path in _owned(prefix, site_packages, survey["names"], whole=False):
-        top = _top(path, site_packages)
-        yield path if top in before else top
-    others = [name for name, _ in _records(site_packages) if name not in survey["names"]]
-    theirs = set(_owned(prefix, site_packages, others))
-    for path in (os.path.join(site_packages, name) for name in procfs.listdir(site_packages)):
-        if path not in before and path not in theirs:
-            yield path
-    for path in (os.path.join(prefix, "bin", name) for name in procfs.listdir(os.path.join(prefix, "bin"))):
-        if path not in before and path not in theirs and os.path.join(prefix, "bin/python") in procfs.read(path)[:1000]:
-            yield path
+def _is_a_new_checkout(record: str, survey: Survey) -> bool:
+    origin = os.path.join(record, "direct_url.json")
+    return "dir_info" in procfs.read(origin) and os.path.getmtime(origin) > survey["time"]
+
+
+def built_upon(survey: Survey, ours: Collection[str]) -> list[str]:
+    """The records of packages that someone has installed since, and that the earlier versions would break."""
+    if "versions" not in survey:
+        return []
+    environment = Environment("", survey["python"], survey["prefix"], survey["site_packages"])
+    before, earlier = set(survey["before"]), {name: old for name, (old, _) in survey["versions"].items()}
+    new = {
+        name: record for name, record in _records(survey["site_packages"]) if record not in before and name not in ours
+    }
+    return [new[name] for name, _ in environment.broken_by(earlier) if name in new] if new else []

@@ -14,12 +14,14 @@ from packaging.utils import canonicalize_name
 
 from dsdoctor.actions import Packages
 from dsdoctor.knowledge import pytorch
+from dsdoctor.probes import lock_files
 from dsdoctor.repair import installers
 from dsdoctor.repair.errors import Obstacle
 from dsdoctor.repair.installed import Environment
 from dsdoctor.repair.installers import Installer, Query, Resolution
 from dsdoctor.repair.journal import Journal
 from dsdoctor.repair.processes import Runner
+from dsdoctor.saving import is_root_in_anothers
 from dsdoctor.versions import between, numbers
 
 MINORS_TRIED = 3
@@ -43,7 +45,8 @@ class Change:
                 what.strip()
                 + (" again" if old and old == version else f", in place of {old}" if old and version else "")
             )
-        return [*lines, *(f"this breaks: {each}" for each in self.environment.broken_by(self.resolution.versions))]
+        broken = self.environment.broken_by(self.resolution.versions)
+        return [*lines, *(f"this breaks: {requirement}" for _, requirement in broken)]
 
     @property
     def download(self) -> int | None:
@@ -51,8 +54,10 @@ class Change:
         return None if None in sizes else sum(filter(None, sizes))
 
     def make(self, runner: Runner, journal: Journal, before_deepspeed: Callable[[], object] = lambda: None) -> None:
+        if is_root_in_anothers(self.environment.site_packages):  # The files will be theirs, and root's cache must not.
+            runner = replace(runner, env={**runner.env, "UV_LINK_MODE": "copy"})
         versions, installer = self.resolution.versions, _installer(self.kind, self.environment, runner)
-        journal.guard_packages(self.environment, [str(canonicalize_name(name)) for name in versions])
+        journal.guard_packages(self.environment, {canonicalize_name(name): new for name, new in versions.items()})
         if self.kind == "conda":
             journal.guard([os.path.join(self.environment.prefix, "conda-meta/history")])
         builds_deepspeed = self.kind != "conda" and versions.get("deepspeed")
@@ -98,6 +103,8 @@ def _name(requirement: str) -> str:
 
 def resolve(wanted: Packages, environment: Environment, runner: Runner, prefers_uv: bool = False) -> Change:
     """Raises `Obstacle`."""
+    if owner := lock_files.owner_of(environment.prefix):
+        raise Obstacle(f"{owner.lock} decides this environment's packages, so change them with `{owner.tool} add`")
     if not os.access(environment.site_packages, os.W_OK):
         raise Obstacle(f"{environment.site_packages} is not writable")
     before, names = environment.versions(), [*map(_name, wanted.install), *map(_name, wanted.remove)]

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import os
 import re
+import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO
 
 from dsdoctor.phrases import first_line
+from dsdoctor.probes import procfs
 from dsdoctor.redact import Redactor
 from dsdoctor.repair.errors import Obstacle
 
@@ -68,14 +73,25 @@ class Runner:
                 follow(process.stdout, texts[0])
                 reader.join()
             except BaseException:
-                process.kill()  # It must be gone before anything is rolled back.
-                process.wait()
+                _end(process)  # It must be gone before anything is rolled back.
                 raise
         output, errors = map("".join, texts)
         if process.returncode:
             said = redactor.text(f"{output[-50_000:]}\n{errors}")
             raise Obstacle(_reason(said, process.returncode), said)
         return output, errors
+
+
+def _end(process: subprocess.Popen[str]) -> None:
+    """With all that it started: `pip --python` works in a child."""
+    children = procfs.descendants(process.pid)
+    process.kill()
+    for pid in children:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+    process.wait()
+    while any(procfs.state_and_parent(pid)[0] not in ("", "Z") for pid in children):
+        time.sleep(0.01)
 
 
 def _reason(said: str, status: int) -> str:

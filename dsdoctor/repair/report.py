@@ -22,6 +22,7 @@ class RepairReport(Report):
     env_file: str = ""  # Its path, if the verdict holds only with that file applied.
     says: str = ""
     more_tables: Sequence[Table] = ()
+    moved_aside: Sequence[str] = ()  # Where files now are that may be the user's, and were in the way of a rollback.
 
     @classmethod
     def of(cls, report: Report, session: Session, says: str = "") -> RepairReport:
@@ -37,6 +38,7 @@ class RepairReport(Report):
             path,
             says or report.headline,
             report.tables,
+            session.moved_aside,
         )
 
     @property
@@ -63,7 +65,14 @@ class RepairReport(Report):
         notes = dict(super().footnotes)
         if any(step.outcome == "done" for step in self.steps):
             notes["To undo"] = f"dsdoctor fix --undo --python {quote(self.facts.target.python)}"
+        if self.moved_aside:
+            notes["Files that may be yours were moved to"] = os.path.commonpath(self.moved_aside)
         return notes | ({"Before the job, run": f". {quote(self.env_file)}"} if self.env_file else {})
 
     def to_json(self) -> dict[str, Any]:
-        return {**super().to_json(), "steps": to_json(list(self.steps)), "env_file": self.env_file or None}
+        own = {
+            "steps": to_json(list(self.steps)),
+            "env_file": self.env_file or None,
+            "moved_aside": list(self.moved_aside),
+        }
+        return {**super().to_json(), **own}

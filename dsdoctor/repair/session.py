@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 from dsdoctor import env_file
@@ -12,8 +12,8 @@ from dsdoctor.errors import UsageError
 from dsdoctor.facts import Facts
 from dsdoctor.findings import Finding, Status
 from dsdoctor.knowledge.places import may_change_python
-from dsdoctor.redact import MASK, Redactor
-from dsdoctor.repair import journal
+from dsdoctor.redact import Redactor
+from dsdoctor.repair import journal, signals
 from dsdoctor.repair.errors import Obstacle, explained
 from dsdoctor.repair.installed import Environment
 from dsdoctor.repair.journal import Journal
@@ -33,6 +33,7 @@ class Session(ExitStack):
     agree: Agree
     steps: list[Step] = field(default_factory=list)
     pinned: Collection[str] = ()  # Packages whose version no cure may change.
+    moved_aside: list[str] = field(default_factory=list)
     _journal: Journal | None = None
 
     def __post_init__(self) -> None:
@@ -62,28 +63,47 @@ class Session(ExitStack):
         self.steps += steps
         return self.agree(steps)
 
-    def recover(self) -> bool:
-        """Offers to roll back a step that was cut short, after which the run goes on. False if it is still there."""
+    def recover(self, works_now: Callable[[], bool] = lambda: False) -> bool:
+        """Offers to tidy up after a step that was cut short, and the run then goes on. False if it is still there.
+
+        An environment that works, or that the user has gone on with, is never rolled back.
+        """
         latest = Journal.latest(self.python)
         if not latest or not latest.interrupted:
             return True
         why = f"A run was stopped during “{latest.interrupted}”. `dsdoctor fix --undo` takes it all back."
-        step = Step("Roll back that step, and then finish", why, "confirm", ["restore its files from the kept copies"])
+        stands = latest.is_better_left or works_now()
+        if stands:
+            step = Step("Keep what is installed now, and then finish", why, "confirm", ["remove what pip left behind"])
+        else:
+            step = Step("Roll back that step, and then finish", why, "confirm", ["restore its files from the copies"])
         if not self.ask([step]):
             return False
         try:
-            if self.journal.interrupted:
-                self.journal.roll_back()
+            record = self.journal
+            if record.interrupted and stands:
+                record.let_stand()
+                self._journal = Journal.new(self.python)
+            elif record.interrupted:
+                with signals.held_back():
+                    record.roll_back()
+            self._note_moved(record)
         except OSError as error:
             raise UsageError(f"cannot roll back “{latest.interrupted}”: {explained(error)}") from None
         step.outcome = "done"
         return True
 
+    def _note_moved(self, record: Journal) -> None:
+        if record.moved_aside:
+            self.say(f"Files that may be yours were in the way, and are now in {journal.aside_folder()}.")
+        self.moved_aside += record.moved_aside
+        record.moved_aside = []
+
     def take(self, prepared: Prepared, verify: Callable[[], None] | None = None) -> bool:
         step, record = prepared.step, self.journal
         self.say(f"==> {step.title}")
         try:
-            with record.step(step.title):
+            with signals.as_interrupts(), record.step(step.title):
                 for work in prepared.work:
                     work(self.runner, record)
                 if verify:
@@ -96,6 +116,9 @@ class Session(ExitStack):
                 ) from None
             self.say(f"Rolled back: {step.reason}.")
             return False
+        finally:
+            with suppress(OSError):  # The terminal may be gone.
+                self._note_moved(record)
         step.outcome = "done"
         return True
 
@@ -132,13 +155,14 @@ class Session(ExitStack):
         self, report: Report, spent: set[tuple[Action, ...]], agreed: Mapping[tuple[Action, ...], Prepared]
     ) -> Iterator[tuple[tuple[Action, ...], tuple[Finding, Prepared]]]:
         """For each fault, the least invasive cure that can be taken."""
-        place = replace(workplace_of(report.facts, replace(self.runner, env=self.env)), pinned=self.pinned)
+        place = replace(
+            workplace_of(report.observed or report.facts, replace(self.runner, env=self.env)), pinned=self.pinned
+        )
         planned = set()
         for finding in _curable(report):
             for fix in finding.fixes:
                 wanted = fix.actions
-                # A path that was redacted is no longer the path.
-                if not wanted or wanted in spent or MASK in repr(wanted).replace("/**/", ""):
+                if not wanted or wanted in spent:
                     continue
                 if wanted not in planned:
                     step = Step(fix.title, finding.summary, fix.safety.value)
@@ -165,7 +189,7 @@ def _curable(report: Report) -> list[Finding]:
         for each in report.findings
         if each.status is Status.FAIL
         or each.id == "cluster.variables-not-forwarded"
-        or (each.is_softened and set(each.ops) & set(possible) and not report.facts.job.has_gap("environment"))
+        or (each.is_softened and set(each.ops) & set(possible) and not report.facts.job.unseen_changes)
     ]
 
 

@@ -15,12 +15,11 @@ from dsdoctor.knowledge.launchers import forwarding_file
 from dsdoctor.phrases import listing
 from dsdoctor.probes import procfs
 from dsdoctor.redact import Redactor
-from dsdoctor.repair import packages, toolchains, trees
+from dsdoctor.repair import added_lines, packages, toolchains, trees
 from dsdoctor.repair.errors import Obstacle, explained
 from dsdoctor.repair.installed import Environment
 from dsdoctor.repair.journal import CACHE, DOWNLOAD, Journal
 from dsdoctor.repair.processes import Runner
-from dsdoctor.saving import replace_text
 
 Work = Callable[[Runner, Journal], None]
 
@@ -158,12 +157,9 @@ def write_line(line: str, title: str, runner: Runner, journal: Journal) -> None:
 
 
 def _append(name: str, line: str, runner: Runner, journal: Journal, header: str = "", comment: str = "") -> None:
-    path, text = os.path.realpath(os.path.join(runner.cwd, name)), header
-    journal.guard([path])
-    if os.path.exists(path):
-        with open(path, encoding="utf-8", errors="surrogateescape", newline="") as stream:
-            text = stream.read()
-    replace_text(path, text + "\n" * (text[-1:] not in ("", "\n")) + comment * (comment not in text) + line + "\n")
+    path = os.path.realpath(os.path.join(runner.cwd, name))
+    lead = ("" if os.path.exists(path) else header) + ("" if comment in added_lines.read(path) else comment)
+    journal.add_lines(path, f"{lead}{line}".splitlines())
 
 
 def _new_cache(variable: str, parent: str, title: str, runner: Runner, journal: Journal) -> None:
@@ -178,8 +174,8 @@ def _new_cache(variable: str, parent: str, title: str, runner: Runner, journal: 
 def _remove(path: str, journal: Journal) -> None:
     """The plan may have waited for an answer, and a job may have started since."""
     lock = os.path.realpath(path if os.path.basename(path) == "lock" else os.path.join(path, "lock"))
-    if any(lock in procfs.open_files(pid) for pid in procfs.pids()):
-        raise Obstacle(f"a process is now building in {os.path.dirname(lock)}")
+    if os.path.lexists(lock) and procfs.is_open(lock) is not False:
+        raise Obstacle(f"a process may now be building in {os.path.dirname(lock)}")
     journal.guard([path], CACHE)
     trees.delete(path)
 
@@ -200,7 +196,7 @@ def _link(path: str, patterns: Sequence[str], journal: Journal) -> None:
 def build_ops(action: actions.BuildOps, environment: Environment, runner: Runner, journal: Journal) -> None:
     from dsdoctor.prebuilt.api import build_ops
 
-    journal.guard_packages(environment, ["deepspeed"])
+    journal.guard_packages(environment, {"deepspeed": environment.versions().get("deepspeed")})
     env = env_file.applied(runner.env, runner.cwd) | (
         {"DS_ACCELERATOR": action.accelerator} if action.accelerator else {}
     )

@@ -36,7 +36,8 @@ class SmokeReport(Report):
         run = self.facts.smoke
         if self.cause or not run:
             return self.cause.summary if self.cause else "The tiny job was not started."
-        return f"A tiny model trained, all-reduced, saved and reloaded on {run.ranks} rank{'s' * (run.ranks != 1)}."
+        proved = f"A tiny model trained, all-reduced, saved and reloaded on {run.ranks} rank{'s' * (run.ranks != 1)}."
+        return f"{proved} {self._not_judged}".strip()
 
     @property
     def tables(self) -> list[Table]:
@@ -54,4 +55,4 @@ def judge_smoke(facts: Facts, registry: Registry, redactor: Redactor) -> SmokeRe
     report = judge(facts, registry, redactor, Selection(), strict=False)
     # What is only a warning to `check` can keep the tiny job from starting, and then nothing is proved.
     verdict = Verdict.UNKNOWN if facts.smoke is None and report.verdict is Verdict.READY else report.verdict
-    return SmokeReport(verdict, report.findings, report.ops, facts)
+    return SmokeReport(verdict, report.findings, report.ops, report.facts)

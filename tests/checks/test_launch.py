@@ -106,7 +106,7 @@ def test_a_batch_job_is_not_judged_by_the_login_nodes_hardware(project):
     login = {"machine": {"shm": {"size": 1 << 20, "free": 1 << 20}}, "devices": None, "deepspeed": {"has_gpu": False}}
     report = project.judged(text=f"#SBATCH --gres=gpu:2\n{TRAIN} --workers 2", facts=login)
     assert (report.verdict, problems(report)) == ("ready", {})
-    assert "Not judged: hardware, port and /dev/shm" in report.headline
+    assert "; hardware, port and /dev/shm" in report.headline
     assert report.advised[0].fixes[0].commands == (f"dsdoctor check -- {TRAIN} --workers 2 || exit",)
 
 

@@ -68,7 +68,9 @@ def test_the_hub_cache_matters_when_the_job_is_offline(project):
 
     assert judged() == {}
     project.env["HF_HUB_OFFLINE"] = "1"
-    assert judged() == {"model.not-cached": "warn"}
+    assert judged() == {"model.not-cached": "fail"}
+    report = project.check(f"{TRAINER} --model_name_or_path org/name --cache_dir c", static=False, only="model.files")
+    assert problems(report) == {"model.not-cached": "warn"}
     shards = sharded_model(project.folder / ".cache/huggingface/hub/models--org--name/snapshots/abc")
     assert judged() == {}
     shards[0].unlink()
@@ -77,11 +79,28 @@ def test_the_hub_cache_matters_when_the_job_is_offline(project):
     assert judged() == {"model.not-cached": "warn"}
 
 
-def test_missing_local_data_is_a_warning_and_a_hub_name_is_not(project):
+def test_missing_local_data_is_named_and_a_hub_name_is_not(project):
     project.write("corpus_text.idx", "")
     arguments = "--train_file absent.jsonl --data_path Dahoas/rm-static --valid_data_path ./corpus_text"
     report = project.check(f"{TRAINER} {arguments}", static=False, only="model.data")
     assert [each.summary.partition(" (")[0] for each in report.problems] == [str(project.folder / "absent.jsonl")]
+
+
+@pytest.mark.parametrize(
+    ("before", "arguments", "status"),
+    [
+        ("", "--train_file absent.jsonl", "fail"),
+        ("python --version; pip list; python -c 'import os; print(os.name)'", "--data_path d/absent.json", "fail"),
+        ("python prepare.py", "--train_file absent.jsonl", "warn"),
+        ("wget example.org/absent.jsonl", "--train_file absent.jsonl", "warn"),
+        ("", "--train_file absent.jsonl --data_dir bin", "warn"),
+        ("", "--test_file absent.jsonl", "warn"),
+        ("", "--data_dir ./downloaded", "warn"),
+    ],
+)
+def test_missing_data_blocks_when_nothing_could_make_it(project, before, arguments, status):
+    report = project.check(text=f"{before}\n{TRAINER} {arguments}", static=False, only="model.data")
+    assert problems(report) == {"data.not-found": status}
 
 
 def sized(project, billions, changes, command=TRAIN, free=1 << 50):

@@ -13,9 +13,9 @@ ROOT = Path(__file__).parents[2]
 
 # A part may import only those before it.
 LAYERS = """
-defaults phrases versions unknowns locations saving records redact errors probes
-target job knowledge actions findings facts ranks memory tables traits situation symptoms report plugins
-reading env_file plan selection allowances advice gather logs engine
+defaults phrases versions unknowns errors locations saving records redact probes
+target job knowledge actions findings facts ranks memory coverage tables traits situation symptoms report plugins
+reading env_file plan selection cures allowances advice gather logs engine
 cluster api catalogue comparison prebuilt smoketest debugger repair installation
 render cli
 """.split()  # noqa: SIM905

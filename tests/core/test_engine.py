@@ -61,6 +61,12 @@ def test_a_broken_plugin_is_reported_and_the_rest_run(with_plugin, source):
     assert report.findings[1:] == report_on().findings
 
 
+def test_a_recipe_that_gives_no_fix_breaks_only_itself(with_plugin):
+    source = "@check('site.x', 'site.y')\ndef x(machine): yield fail('site.y', 'No.')\n"
+    report = with_plugin(f"{source}@recipe('site.y')\ndef y(here): yield 'text'")
+    assert problems(report) == {"site.y": "fail", "dsdoctor.plugin-broken": "warn"}
+
+
 def test_a_package_of_recipes_is_imported_only_when_a_fix_is_needed(with_plugin, tmp_path):
     (tmp_path / "fixes").mkdir()
     (tmp_path / "fixes/broken.py").write_text("1 / 0")

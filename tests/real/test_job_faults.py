@@ -99,6 +99,28 @@ def test_dockers_shared_memory_fails_only_with_loader_workers(lab):
     lab.check_job(TRAIN).assert_ready()
 
 
+def test_read_only_shared_memory(lab):
+    lab.mount("-t", "tmpfs", "-o", "ro", "tmpfs", "/dev/shm")
+    lab.assert_command_fails(TRAIN, "")
+    lab.check_job(TRAIN).assert_blocked_by("system.shm-too-small", "not writable")
+
+
+def test_a_variable_that_the_entry_script_sets_may_cure_a_fault(lab):
+    cache, lab.env["TORCH_EXTENSIONS_DIR"] = lab.cache, "/proc/absent"
+    lab.check_job(TRAIN).assert_blocked_by("ops.cache-not-writable")
+    source = (lab.workdir / "train.py").read_text()
+    lab.write("train.py", f"import os\nos.environ['TORCH_EXTENSIONS_DIR'] = '{cache}'\n{source}")
+    lab.must(shlex.split(TRAIN))
+    lab.check_job(TRAIN).assert_ready()
+
+
+def test_a_rank_that_checks_its_own_job_finds_its_port_in_order(lab):
+    check = [DSDOCTOR, "check", "--only", "launch.port", "--", *shlex.split(TRAIN)]
+    asks = f"import subprocess\nsubprocess.run({check})"
+    lab.write("train.py", (lab.workdir / "train.py").read_text() + f"\n{asks}\n")
+    assert lab.must(shlex.split(TRAIN)).count("READY") == 2
+
+
 def test_a_busy_port_stops_deepspeed_but_not_a_torchrun_that_finds_its_own(lab):
     lab.wrapper = [lab.python, "-c", LISTENER]
     lab.assert_command_fails(TRAIN, "EADDRINUSE")

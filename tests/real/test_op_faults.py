@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 import stacks
+from jobs import TRAIN
 from lab import DSDOCTOR, Result
 
 CPU_ADAM = ("--ops", "cpu_adam")
@@ -37,6 +38,26 @@ def test_lock_that_a_process_holds(cpu, signal, status, id):
     cpu.warm_cache()
     script = f'sleep 100 3>"$0" & sleep 0.5; kill -{signal} $!; {DSDOCTOR} check --ops cpu_adam --format json'
     assert Result(cpu.run(["sh", "-c", script, cpu.cache / "cpu_adam/lock"])).ids(status) == [id]
+
+
+def test_the_lock_of_a_build_in_another_container_is_never_removed(cpu):
+    cpu.warm_cache()
+    lock = cpu.cache / "cpu_adam/lock"
+    with open(lock, "w"):  # Commands run in a PID namespace of their own, and cannot see this process.
+        assert cpu.check(*CPU_ADAM).ids("warn") == ["ops.build-in-progress"]
+        cpu.fix(*CPU_ADAM)
+    assert lock.exists()
+
+
+def test_a_script_that_clears_the_lock_and_one_that_only_installs(cpu):
+    cpu.with_job()
+    lock = cpu.cache / "cpu_adam/lock"
+    lock.touch()
+    cpu.write("run.sh", f"pip install -q tqdm\n{TRAIN}\n")
+    cpu.check("--script", "run.sh").assert_blocked_by("ops.stale-lock")
+    cpu.write("run.sh", f"rm -f {lock}\n{TRAIN}\n")
+    cpu.check("--script", "run.sh").assert_ready()
+    cpu.must(["bash", "run.sh"])
 
 
 @pytest.mark.parametrize("warm", [False, True])

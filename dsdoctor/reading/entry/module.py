@@ -51,7 +51,7 @@ class Call(NamedTuple):
 
 class Module:
     def __init__(self, path: str, file: str, source: str, tree: ast.Module) -> None:
-        self.path, self.file, self._source = path, file, source
+        self.path, self.file, self.source = path, file, source
         self.scope = Scope(tree)
         self.scopes: dict[ast.AST, Scope] = {}
         self._calls: list[Call] = []
@@ -69,7 +69,7 @@ class Module:
 
     def mentions(self, pattern: str) -> bool:
         if pattern not in self._mentions:
-            self._mentions[pattern] = bool(re.search(pattern, self._source))
+            self._mentions[pattern] = bool(re.search(pattern, self.source))
         return self._mentions[pattern]
 
     def calls_like(self, pattern: str) -> list[Call]:

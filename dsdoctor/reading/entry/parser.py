@@ -86,7 +86,11 @@ def _add(parser: Parser, call: Call, resolver: Resolver, options: Options) -> bo
     """False if it may accept more than it names."""
     flags = [resolver.value(each, call.scope) for each in call.node.args]
     given = {each.arg: resolver.value(each.value, call.scope) for each in call.node.keywords}
-    if call.spreads or not flags or not all(is_plain(flag) and isinstance(flag, str) for flag in flags):
+    if (
+        call.spreads
+        or not flags
+        or not all(is_plain(flag) and isinstance(flag, str) and flag.strip("-") for flag in flags)
+    ):
         return False
     action = given.get("action", "store")
     parser.accepts += flags

@@ -17,8 +17,13 @@ from dsdoctor.reading.files import Files
 from dsdoctor.reading.options import Options
 
 OPTIMIZER = re.compile(r"deepspeed\..*\.(DeepSpeedCPU|Fused)(Adam|Adagrad|Lion|Lamb)|torch\.optim\.[A-Z]\w+")
+SPAWNS = r"spawn\(|start_processes|notebook_launcher|subprocess|\bray\b|lightning|os\.(system|exec)|Process\("
+SETS_A_VARIABLE = re.compile(r"""environ(?:\[["'](\w+)["']\]\s*\+?=(?!=)|\.(?:pop|setdefault)\(["'](\w+)["'])""")
+CHOOSES_A_CACHE = (
+    r"""cache_dir\s*=\s*(?![\w.]*args\.cache_dir)|["'](HF_|TRANSFORMERS_)\w+["']|modelscope|cache_dir.*default=["']"""
+)
 STARTS_RANKS = (
-    r"spawn\(|start_processes|notebook_launcher|subprocess|\bray\b|lightning|init_process_group|putenv"
+    rf"{SPAWNS}|init_process_group|putenv"
     r"|environ\.(update|setdefault)|environ\[[^\]\n]*(RANK|WORLD_SIZE|MASTER_|\w\])\S*\s*=(?!=)"
 )
 REACHES_THE_CONFIG = r"chdir\(|deepspeed_plugin\.|hf_deepspeed_config|hf_ds_config\."
@@ -86,6 +91,14 @@ def _note_signs(uses: Uses, resolver: Resolver, is_entry: bool) -> None:
     ]
     starts_ranks = uses.entry.starts_own_ranks or module.mentions(STARTS_RANKS)
     uses.entry = replace(uses.entry, optimizers=(*uses.entry.optimizers, *optimizers), starts_own_ranks=starts_ranks)
+    variables = (*uses.entry.sets_variables, *map("".join, SETS_A_VARIABLE.findall(module.source)))
+    chooses = uses.entry.chooses_a_cache or module.mentions(CHOOSES_A_CACHE)
+    uses.entry = replace(
+        uses.entry,
+        chooses_a_cache=chooses,
+        may_spawn=uses.entry.may_spawn or module.mentions(SPAWNS),
+        sets_variables=variables,
+    )
 
 
 def _optimizer(name: str, call: Call, module: Module, is_certain: bool) -> Optimizer:

@@ -41,6 +41,8 @@ def _one_formula(text: str, state: State) -> int | None:
         formula = f"{name}{step[0]}1" if step else f"{name}{change[2]}({change[3]})" if change[2] else change[3]
         result = _one_formula(formula, state)
         state.assign(name, unknown(name) if result is None else str(result))
+        if result is not None and text.strip().endswith(("++", "--")):
+            return result - int(f"{step[0]}1")  # The value from before.
         return result
     python = re.sub(r"!(?!=)", " not ", text).replace("&&", " and ").replace("||", " or ")
     try:

@@ -22,7 +22,15 @@ def _cd(words: list[str], state: State, streams: Streams) -> Truth:
         name, state.variables["DIRSTACK"] = "".join(stack[-1:]), stack[:-1]
     elif words[0] == "pushd":
         state.variables["DIRSTACK"] = [*stack, state.cwd]
-    return state.change_folder(state.value("OLDPWD") if name == "-" else name) or None
+    return state.change_folder(state.value("OLDPWD") if name == "-" else name)
+
+
+def with_option(options: frozenset[str], flag: str, name: str) -> frozenset[str]:
+    """`name` is the word after `-o`."""
+    letters = {*flag.lstrip("-+"), {"errexit": "e", "nounset": "u"}.get(name, "")} & {"e", "u"}
+    if not re.fullmatch("[a-zA-Z]+", flag[1:]):
+        return options
+    return options | letters if flag[0] == "-" else options - letters
 
 
 def _set(words: list[str], state: State, streams: Streams) -> Truth:
@@ -30,6 +38,7 @@ def _set(words: list[str], state: State, streams: Streams) -> Truth:
     while remaining and remaining[0].startswith(("-", "+")) and remaining[0] != "--":
         flag = remaining.pop(0)
         option = remaining.pop(0) if flag.endswith("o") and remaining else ""
+        state.options = with_option(state.options, flag, option)
         if "a" in flag or option == "allexport":
             state.exports_all = flag[0] == "-"
     if remaining:
@@ -146,7 +155,9 @@ def _let(words: list[str], state: State, streams: Streams) -> Truth:
 def _leave(words: list[str], state: State, streams: Streams) -> Truth:
     if words[0] in ("break", "continue"):
         raise Leave(words[0], levels=whole_number("".join(words[1:2])) or 1)
-    raise Leave(words[0], whole_number(words[1]) == 0 if words[1:] and is_known(words[1]) else state.succeeded)
+    if not words[1:]:
+        raise Leave(words[0], state.succeeded)
+    raise Leave(words[0], whole_number(words[1]) == 0 if is_known(words[1]) else None)
 
 
 BUILTINS: dict[str, Callable[[list[str], State, Streams], Truth]] = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from dsdoctor.reading.shell.conditions import Truth
 from dsdoctor.reading.shell.state import State
@@ -24,6 +25,25 @@ class Control:
         self._state, self._streams = state, streams
         self.doubts = 0  # Branches that we are in, and that may not be taken.
         self._left_early: list[tuple[str, State]] = []
+        self._is_tested = False
+
+    @contextmanager
+    def tested(self, is_tested: bool = True) -> Iterator[None]:
+        """The script looks at the status of what runs in here, so `set -e` does not."""
+        outer, self._is_tested = self._is_tested, is_tested
+        try:
+            yield
+        finally:
+            self._is_tested = outer
+
+    def stop(self, kind: str, why: str) -> None:
+        """The shell ends here, if it surely gets here. We read on, to find the launch that it never reaches."""
+        if not (self.doubts or self._left_early):
+            self._state.note(kind, why)
+
+    def fail(self, what: str) -> None:
+        if "e" in self._state.options and not (self._is_tested or self._state.is_open):
+            self.stop("stops", f"{what}, and `set -e` is in force")
 
     def subshell(self, action: Action) -> Truth:
         before = self._state.copy()

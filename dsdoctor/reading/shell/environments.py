@@ -13,8 +13,7 @@ from dsdoctor.unknowns import MARK, is_known
 CONDAS = ("conda", "mamba", "micromamba")
 CONDA_HOMES = (".conda", "miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromamba")
 _CHANGES = re.compile(
-    r"(module|ml|spack|deactivate|pyenv|workon|scl)\b(?! (list|avail|spider)\b)"
-    r"|((python\S* -m |uv )?pip\S*|conda|mamba|micromamba|apt\S*|uv) (-\S+ )*(install|uninstall|sync|deactivate)"
+    r"(module|ml|spack|deactivate|pyenv|workon|scl)\b(?! (list|avail|spider)\b)|(conda|mamba|micromamba) deactivate"
 )
 _ONLY_DEFINES_FUNCTIONS = re.compile(r"/(conda|mamba|micromamba|modules|lmod)\.sh$|/init/(ba)?sh$")
 

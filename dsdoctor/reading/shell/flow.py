@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
 from dsdoctor.job import Location
-from dsdoctor.reading.shell import conditions, lexer
+from dsdoctor.phrases import first_line
+from dsdoctor.reading.shell import conditions, faults, lexer
 from dsdoctor.reading.shell.conditions import Truth
 from dsdoctor.reading.shell.control import Action, Control
 from dsdoctor.reading.shell.state import State
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 SIMPLE = ("command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments")
+MAY_FAIL = ("command", "test_command", "subshell")
 QUESTIONS = ("[", "(", "!", "test ", "command ", "which ", "type ", "hash ", "nvidia-smi")
 
 
@@ -38,15 +41,36 @@ class Flow:
         self._script, self._state, self._streams, self._control = script, state, streams, control
         self._expand, self._simple_command = expand, simple_command
 
-    def run(self) -> Truth:
-        return self._run_all(self._script.root.children)
+    def run(self, text: str, shell: str) -> Truth:
+        """That shell, if one is named, is asked for a syntax error in the script's `text`."""
+        nodes, fault = self._script.root.children, faults.fault_in(text, shell)
+        if not fault:
+            return self._run_all(nodes)
+        count = faults.commands_before_the_fault(text, shell, [node.end_point[0] for node in nodes])
+        self._run_all(nodes[:count])
+        if self._script.file:
+            self._state.location = Location(self._script.file, fault.line)
+        self._control.stop("stops", f"{shell} cannot read this: {fault.message}")
+        return self._run_all(nodes[count:])
 
     def _run_all(self, nodes: Sequence[Node]) -> Truth:
         succeeded: Truth = True
         for node in nodes:
             if node.is_named and node.type != "comment":
                 succeeded = self._state.succeeded = self._run(node)
+                if succeeded is False and self._counts_as_a_failure(node):
+                    self._control.fail(f"`{first_line(self._script.text(node), 60)}` fails")
         return succeeded
+
+    def _counts_as_a_failure(self, node: Node) -> bool:
+        """For `set -e`, which overlooks the left of `&&`, and so whatever ends with that."""
+        if node.type == "redirected_statement":
+            node = node.children[0]
+        return node.type in MAY_FAIL or node.children[0].type == "((" if node.children else False
+
+    def _tested(self, action: Action) -> Truth:
+        with self._control.tested():
+            return action()
 
     def _run(self, node: Node, redirections: str = "") -> Truth:
         self._state.budget.spend()
@@ -61,12 +85,12 @@ class Flow:
             case "pipeline":
                 return self._pipeline(node, redirections)
             case "negated_command":
-                return conditions.negate(self._run(node.children[-1], redirections))
+                return conditions.negate(self._tested(partial(self._run, node.children[-1], redirections)))
         with self._streams.redirected(separate(lexer.split(redirections), self._expand)[1]):
             return _STATEMENTS.get(node.type, Flow._not_understood)(self, node)
 
     def _not_understood(self, node: Node) -> Truth:
-        self._state.note("syntax", self._script.text(node).strip().partition("\n")[0][:60])
+        self._state.note("syntax", first_line(self._script.text(node), 60))
         self._state.is_open = True
         self._run_all([each for each in node.children if each.type in SIMPLE or "statement" in each.type])
         return None
@@ -88,7 +112,7 @@ class Flow:
         with self._streams.fed(self._here_document(document)):
             if stages := children(document, "pipeline"):
                 return self._piped([partial(self._run, body, redirections), partial(self._run_all, stages)])
-            succeeded = self._run(body, redirections)
+            succeeded = self._tested(partial(self._run, body, redirections))
         if right := document.children_by_field_name("right"):
             return self._chained(succeeded, body, document, partial(self._run_all, right))
         return succeeded
@@ -103,9 +127,10 @@ class Flow:
         links = [node]  # `a && b && c` nests to the left.
         while (first := links[-1].children[0]).type == "list":
             links.append(first)
-        succeeded = self._run(first)
+        succeeded = self._tested(partial(self._run, first))
         for link in reversed(links):
-            right = partial(self._run, link.children[-1], redirections if link is node else "")
+            right: Action = partial(self._run, link.children[-1], redirections if link is node else "")
+            right = right if link is node else partial(self._tested, right)
             succeeded = self._chained(succeeded, link.children[0], link, right)
         return succeeded
 
@@ -152,10 +177,11 @@ class Flow:
         if not text.startswith("[["):
             return self._sum(text[2:-2]) if text.startswith("((") else self._simple_command(text)
         words = [word for word in lexer.split(text[2:-2], redirections=False) if word != "\n"]
-        expanded = [
-            self._expand.pattern(word) if before in conditions.EQUALITIES else self._expand.text(word)
-            for before, word in zip(["", *words], words, strict=False)
-        ]
+        with self._expand.lenient() if {"&&", "||"} & set(words) else nullcontext():
+            expanded = [
+                self._expand.pattern(word) if before in conditions.EQUALITIES else self._expand.text(word)
+                for before, word in zip(["", *words], words, strict=False)
+            ]
         return conditions.holds(expanded, self._state, patterns=True)
 
     def _if(self, node: Node) -> Truth:
@@ -163,7 +189,7 @@ class Flow:
             for clause in (node, *children(node, "elif_clause")):
                 own = [each for each in clause.children if each.type not in ("elif_clause", "else_clause")]
                 then = next((number for number, each in enumerate(own) if each.type == "then"), len(own))
-                yield self._run_all(own[:then]), partial(self._run_all, own[then:])
+                yield self._tested(partial(self._run_all, own[:then])), partial(self._run_all, own[then:])
             for clause in children(node, "else_clause"):
                 yield True, partial(self._run_all, clause.children)
 
@@ -218,7 +244,7 @@ class Flow:
 
     def _while(self, node: Node) -> Truth:
         def advance() -> Truth:
-            succeeded = self._run_all(node.children[:-1])
+            succeeded = self._tested(partial(self._run_all, node.children[:-1]))
             return conditions.negate(succeeded) if node.children[0].type == "until" else succeeded
 
         return self._loop(node, advance)

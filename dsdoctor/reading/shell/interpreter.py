@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby, takewhile
 
 from dsdoctor.job import Location
 from dsdoctor.reading.files import Files, why_unreadable
-from dsdoctor.reading.shell import environments, lexer, rewrites, slurm, utilities, wrappers
+from dsdoctor.reading.shell import effects, environments, lexer, rewrites, slurm, utilities, wrappers
 from dsdoctor.reading.shell.assignments import DECLARATIONS, Assignments
-from dsdoctor.reading.shell.builtins import BUILTINS
+from dsdoctor.reading.shell.builtins import BUILTINS, with_option
 from dsdoctor.reading.shell.conditions import Truth
 from dsdoctor.reading.shell.control import Action, Control
 from dsdoctor.reading.shell.flow import Flow
@@ -24,7 +26,13 @@ from dsdoctor.reading.shell.words import Expander
 from dsdoctor.unknowns import is_known, unknown
 
 SHELLS = ("bash", "sh", "zsh", "dash", "sbatch")
+BY_ITS_FIRST_LINE = "#!"
 SCRIPT_ENDINGS = (".sh", ".bash", ".sbatch", ".slurm")
+OTHER_BUILTINS = {
+    ":", "alias", "bg", "bind", "builtin", "caller", "compgen", "complete", "dirs", "disown", "echo", "enable", "false",
+    "fg", "hash", "help", "history", "jobs", "kill", "pwd", "shopt", "times", "trap", "true", "type", "ulimit", "umask",
+    "unalias", "wait", "coproc", "select", *DECLARATIONS,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -45,13 +53,26 @@ class Invocation:
         return replace(self, state=state)
 
 
+def shell_named_in(script: str) -> str:
+    first = script.partition("\n")[0]
+    named = [os.path.basename(word) for word in first[2:].split()] if first.startswith("#!") else ["bash"]
+    return next((name for name in named if name in SHELLS), "")
+
+
 class Shell:
     def __init__(
-        self, state: State, on_program: Callable[[Invocation], None] | None = None, stops_at_exit: bool = True
+        self,
+        state: State,
+        on_program: Callable[[Invocation], None] | None = None,
+        stops_at_exit: bool = True,
+        line_end: str = "\n",
     ) -> None:
+        """`line_end` is what CR LF is read as."""
         self.state, self._on_program, self._stops_at_exit = state, on_program, stops_at_exit
-        self._streams, self._expand = Streams(state), Expander(state, self._output_of)
-        self._control, self.assignments = Control(state, self._streams), Assignments(state, self._expand)
+        self._streams, self._line_end = Streams(state), line_end
+        self._control = Control(state, self._streams)
+        self._expand = Expander(state, self._output_of, partial(self._control.stop, "unset"))
+        self.assignments = Assignments(state, self._expand)
         self._wrapping = wrappers.Wrapping(slurm.current_allocation(state))
         self._start, self._written = state.cwd, ""
         self._substitutions = 0  # That we are in.
@@ -65,32 +86,37 @@ class Shell:
         self._written = shlex.join(words)
         return self._run(["env", *words] if lexer.ASSIGNMENT.fullmatch(words[0]) else list(words))
 
-    def run_text(self, text: str, file: str = "") -> Truth:
-        self.state.budget.spend(1 + len(text) // 100)
+    def run_text(self, text: str, file: str = "", shell: str = "") -> Truth:
+        self.state.budget.spend(1 + len(text) // 100 + 100 * bool(shell))
         flow = Flow(Script(text, file), self.state, self._streams, self._control, self._expand, self._simple_command)
         outer = self.state.location
         try:
-            return flow.run()
+            return flow.run(text, shell)
         finally:
             self.state.location = outer
 
-    def run_script(self, name: str, text: str, submitted: dict[str, str] | None = None) -> Truth:
-        """`submitted` has sbatch's own options, if the script is given to sbatch."""
+    def run_script(self, name: str, text: str, submitted: dict[str, str] | None = None, shell: str = "") -> Truth:
+        """`submitted` has sbatch's own options, if it is given to sbatch. A sourced script has no `shell`."""
         file = self._files.location(name).file
         if "\r\n" in text:
-            self.state.note("line-ends", file, Location(file, text.count("\n", 0, text.index("\r\n")) + 1))
-            text = text.replace("\r\n", "\n")
+            line = text.count("\n", 0, text.index("\r\n")) + 1
+            is_refused = submitted is not None or (shell == BY_ITS_FIRST_LINE and line == 1 and text.startswith("#!"))
+            self.state.note("fatal-line-ends" if is_refused else "line-ends", file, Location(file, line))
+            text = text.replace("\r\n", self._line_end)
+        if shell == BY_ITS_FIRST_LINE:
+            shell = shell_named_in(text)
         if submitted is not None:
             self._submit(text, submitted)
         outer = self.state.variables.get("BASH_SOURCE")
         self.state.variables["BASH_SOURCE"] = [name]
         try:
-            return self._control.until("return", lambda: self.run_text(text, file))
+            return self._control.until("return", lambda: self.run_text(text, file, shell))
         finally:
             self.state.restore({"BASH_SOURCE": outer})
 
     def _submit(self, text: str, options: dict[str, str]) -> None:
         self._wrapping = wrappers.Wrapping(slurm.allocate(slurm.directives(text) | options, self.state))
+        self.state.is_elsewhere = True
 
     def _output_of(self, text: str) -> str:
         self._substitutions += 1
@@ -145,21 +171,43 @@ class Shell:
         if environments.is_changed_by([name, *words[1:]]):
             self._note("environment", words)
             return None
+        if effects.note_installation([name, *words[1:]], self.state):
+            return None
         if wrappers.is_wrapper(words):
             return self._in_a_child(lambda: self._wrapped(words))
         if name in SHELLS or self._is_shell_script(words[0]):
-            return self._in_a_child(lambda: self._new_shell(name, words))
+            with self._control.tested(False):
+                return self._in_a_child(lambda: self._new_shell(name, words))
+        is_missing = "e" in self.state.options and self._is_missing(words[0])
         if name not in utilities.HARMLESS:
-            self._program(words)
+            self._program(words, is_missing)
+        elif is_missing:
+            self._control.fail(f"`{words[0]}` is not on PATH")
+        effects.note_cures([name, *words[1:]], self.state)
         return utilities.run([name, *words[1:]], self.state, self._streams)
 
     def _note(self, kind: str, words: list[str]) -> None:
         self.state.note(kind, " ".join(words[:4]) + " ..." * (len(words) > 4))
 
-    def _program(self, words: list[str]) -> None:
+    def _is_missing(self, program: str) -> bool:
+        state, folders = self.state, self.state.value("PATH")
+        if program in OTHER_BUILTINS or f"BASH_FUNC_{program}%%" in state.variables or not is_known([program, folders]):
+            return False
+        may_appear = (
+            state.is_elsewhere or state.may_have_other_files or any(gap.kind == "installs" for gap in state.gaps)
+        )
+        if "/" in program:
+            return not may_appear and state.surely_lacks(program)
+        folders = ":".join(map(state.path, folders.split(":")))
+        return not may_appear and "PATH" in state.variables and not shutil.which(program, os.F_OK, folders)
+
+    def _program(self, words: list[str], is_missing: bool) -> None:
         if self._on_program:
             self._on_program(Invocation(words, self.state, self._wrapping, self._written, not self._control.doubts))
-        if not self._substitutions or any(word.endswith(".py") for word in words[1:3]):
+        if is_missing and os.path.basename(words[0]) not in wrappers.STARTERS:  # A launcher has a check of its own.
+            self._control.fail(f"`{words[0]}` is not on PATH")
+        only_prints = self._substitutions and not any(word.endswith(".py") for word in words[1:3])
+        if not only_prints and effects.may_make_files(words):
             self.state.note("files", os.path.basename(words[0]))
         for name in rewrites.files_at_risk(words, self._files):
             self.state.write(name, unknown("text"))
@@ -185,6 +233,7 @@ class Shell:
             self._streams.print(self.state.output_of(words))
             return None
         self._wrapping = inner.wrapping
+        self.state.is_elsewhere |= bool(inner.wrapping.allocation and not inner.wrapping.allocation.is_here)
         if inner.hides_environment:
             self.state.note("environment", inner.hides_environment)
         return self._run(inner.words)
@@ -197,10 +246,12 @@ class Shell:
         submitted, rest = None, words if self._is_shell_script(words[0]) else words[1:]
         if shell == "sbatch":
             submitted, rest = slurm.split_options(rest)
-        flags = ""
+        flags, self.state.options = "", frozenset()
         while rest and rest[0].startswith(("-", "+")):
             flag = rest.pop(0)
             flags += flag * (not flag.startswith("--"))
+            if not flag.startswith("--"):
+                self.state.options = with_option(self.state.options, flag, "".join(rest[:1]) * flag.endswith("o"))
             rest = rest[flag.endswith("o") :]
         self.state.variables = {name: [value] for name, value in self.state.environment().items()}
         self.state.functions = {}
@@ -213,21 +264,27 @@ class Shell:
             self.state.arguments = rest[1:] or [shell]
             return self.run_text(rest[0])
         self.state.arguments = rest
-        return self._run_file(rest[0], "files", submitted)
+        return self._run_file(
+            rest[0], "files", submitted, shell if shell in SHELLS and submitted is None else BY_ITS_FIRST_LINE
+        )
 
-    def _run_file(self, name: str, gap: str, submitted: dict[str, str] | None = None) -> Truth:
+    def _run_file(self, name: str, gap: str, submitted: dict[str, str] | None = None, shell: str = "") -> Truth:
         try:
             text = self._files.script(name)
         except OSError as error:
             self.state.note(gap, f"{name} ({why_unreadable(error)})")
             return None
-        return self.run_script(name, text, submitted)
+        return self.run_script(name, text, submitted, shell)
 
     def _source(self, words: list[str]) -> Truth:
         name = "".join(words[1:2])
         path = self._files.path(name)
         if environments.only_defines_functions(name) or environments.activate_venv(path, self.state):
             return True
+        on_path = [] if "/" in name else [f"{folder}/{name}" for folder in self.state.value("PATH").split(":")]
+        if all(map(self.state.surely_lacks, [name, *on_path])) and name != "activate":
+            self._note("fails", words)
+            return False
         if os.path.basename(name) == "activate":
             return self._activate_conda(words, os.path.dirname(os.path.dirname(path)) if "/" in name else "")
         if not is_known(name) or not self._files.exists(name) or path.startswith("/etc/"):

@@ -10,12 +10,19 @@ from dataclasses import dataclass, field, replace
 
 from dsdoctor.errors import UsageError
 from dsdoctor.job import Location, Remark
-from dsdoctor.unknowns import MARK, unknown
+from dsdoctor.reading.files import joined
+from dsdoctor.unknowns import MARK, is_known, unknown
 
 LONGEST_VALUE = 1 << 20
 MOST_STEPS = 200_000
 MOST_GAPS_OF_A_KIND = 20
 SET_BY_BASH = re.compile(r"S?RANDOM|SECONDS|EPOCH\w+|BASH\w*|PPID|E?UID|HOSTNAME|OSTYPE|LINENO|PIPESTATUS|[$!_]")
+# We give these no value, and `set -u` does not find them unset.
+SET_BY_OTHERS = re.compile(
+    r"IFS|PS4|OPT(IND|ERR|ARG)|SHELL(OPTS)?|SHLVL|(HOST|MACH)TYPE|GROUPS|FUNCNAME|TERM|PATH|DIRSTACK|REPLY|MAPFILE"
+    r"|(SLURMD?|OMPI|PMIX?|CONDA|VIRTUAL)_\w+"
+)
+ENDS_THE_SHELL = ("stops", "unset")
 # People add to these whether or not they are set.
 OFTEN_UNSET = re.compile(r"\w*(PATH|FLAGS|PRELOAD)")
 
@@ -44,6 +51,8 @@ class State:
     gaps: tuple[Remark, ...] = ()
     exports_all: bool = False
     is_open: bool = False  # The job may get variables that we have not seen.
+    is_elsewhere: bool = False  # The shell runs on another machine.
+    options: frozenset[str] = frozenset()  # "e" and "u", of `set`.
     succeeded: bool | None = True  # The last command.
     location: Location | None = None  # Of the command that is being followed.
     # Copies share these three.
@@ -71,8 +80,8 @@ class State:
         """At the end of a subshell, of which only its files and what was not followed remain."""
         parent.files = self.files
         for gap in self.gaps if self.gaps is not parent.gaps else ():
-            if gap.kind != "environment":
-                parent.note(gap.kind, gap.text, gap.location)
+            if gap.kind not in ("environment", *ENDS_THE_SHELL):
+                parent.note(gap.kind, gap.text, gap.location, gap.about)
         self.become(parent)
 
     def merge(self, other: State) -> None:
@@ -89,14 +98,16 @@ class State:
         if self.gaps is not other.gaps:
             self.gaps = tuple(dict.fromkeys(self.gaps + other.gaps))
         self.is_open |= other.is_open
+        self.options &= other.options
         if self.arguments != other.arguments:
             self.arguments = [self.arguments[0], unknown("arguments")]
         if self.cwd != other.cwd:
             self.note("folder", other.cwd)
 
-    def note(self, kind: str, text: str, location: Location | None = None) -> None:
+    def note(self, kind: str, text: str, location: Location | None = None, about: tuple[str, ...] = ()) -> None:
         alike = [each for each in self.gaps if each.kind == kind]
-        if len(alike) < MOST_GAPS_OF_A_KIND and (gap := Remark(kind, text, location or self.location)) not in alike:
+        gap = Remark(kind, text, location or self.location, about)
+        if len(alike) < MOST_GAPS_OF_A_KIND and gap not in alike:
             self.gaps += (gap,)
         self.is_open |= kind == "environment"
 
@@ -104,6 +115,15 @@ class State:
     def may_have_other_files(self) -> bool:
         """Than those that we see, since a program has run or the folder is not known."""
         return any(gap.kind in ("files", "folder") for gap in self.gaps)
+
+    def surely_lacks(self, name: str) -> bool:
+        """That file or folder."""
+        path = self.path(name)
+        if not is_known(name) or os.path.exists(path) or path in self.files or path in self.folders:
+            return False
+        may_be_installed = "/site-packages/" in path and any(gap.kind == "installs" for gap in self.gaps)
+        is_another_machines = self.is_elsewhere and os.path.isabs(name)
+        return not (self.is_open or self.may_have_other_files or is_another_machines or may_be_installed)
 
     def unknown(self, label: str, source: str = "") -> str:
         """A mark of its own for each line and source. Marks in the source do not count, so that a loop can settle."""
@@ -155,7 +175,7 @@ class State:
                 self.variables[name] = values
 
     def path(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self.cwd, name))
+        return joined(self.cwd, name)
 
     def write(self, name: str, text: str, append: bool = False) -> None:
         path = self.path(name)
@@ -171,11 +191,17 @@ class State:
             self.folders.add(path)
             path = os.path.dirname(path)
 
-    def change_folder(self, name: str) -> bool:
-        path = self.path(name)
+    def change_folder(self, name: str) -> bool | None:
+        """None if it may or may not be there."""
+        path = os.path.normpath(os.path.join(self.cwd, name))  # `cd ..` goes back the way it came, if it can.
+        if not (path in self.folders or os.path.isdir(path)):
+            path = self.path(name)
+        if self.surely_lacks(name) and not (path in self.folders or os.path.isdir(path) or self.value("CDPATH")):
+            self.note("fails", f"cd {name}")
+            return False
         if not (path in self.folders or os.path.isdir(path)):
             self.note("folder", name)
-            return False
+            return None
         self.variables["OLDPWD"], self.cwd = [self.cwd], path
         return True
 

@@ -18,7 +18,8 @@ def separate(written: Iterable[str], expand: Expander) -> tuple[list[str], dict[
     words, targets, remaining = [], {}, iter(written)
     for word in remaining:
         if lexer.REDIRECTION.fullmatch(word):
-            targets[word.removeprefix("1")] = expand.text(next(remaining, ""))
+            with expand.lenient():
+                targets[word.removeprefix("1")] = expand.text(next(remaining, ""))
         else:
             words.append(word)
     return words, targets

@@ -7,12 +7,13 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
 from dsdoctor.reading.shell import lexer
 from dsdoctor.reading.shell.arithmetic import calculate
-from dsdoctor.reading.shell.state import State
+from dsdoctor.reading.shell.state import SET_BY_OTHERS, State
 from dsdoctor.unknowns import is_known, unknown
 
 MOST_MATCHES, MOST_WILD_FOLDERS = 10_000, 2
@@ -40,9 +41,9 @@ BREAK = Piece("\0")  # Between the items of "$@".
 def unescape(text: str) -> str:
     def character(found: re.Match[str]) -> str:
         code = found[1]
-        if len(code) == 1 and not code.isdigit():
+        if len(code) == 1 and code not in "01234567":
             return _ESCAPES.get(code, found[0])
-        number = int(code, 8) % 256 if code[0].isdigit() else int(code[1:], 16)
+        number = int(code, 8) % 256 if code[0] in "01234567" else int(code[1:], 16)
         return chr(min(number, 0x10FFFF)) if code[0] in "uU" else os.fsdecode(bytes([number]))
 
     return re.sub(r"\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{1,4}|U[0-9a-fA-F]{1,8}|[^89])", character, text)
@@ -63,8 +64,22 @@ def _between_braces(word: str, opening: int) -> tuple[list[str], int]:
 
 
 class Expander:
-    def __init__(self, state: State, output_of: Callable[[str], str]) -> None:
-        self._state, self._output_of = state, output_of
+    def __init__(self, state: State, output_of: Callable[[str], str], on_unset: Callable[[str], None]) -> None:
+        self._state, self._output_of, self._on_unset = state, output_of, on_unset
+        self._is_lenient = False
+
+    @contextmanager
+    def lenient(self) -> Iterator[None]:
+        """For words that bash may not expand, or only in a child, so that an unset variable need not end it."""
+        outer, self._is_lenient = self._is_lenient, True
+        try:
+            yield
+        finally:
+            self._is_lenient = outer
+
+    def _refuse_unset(self, name: str, why: str) -> None:
+        if not (self._is_lenient or self._state.is_open or SET_BY_OTHERS.fullmatch(name)):
+            self._on_unset(f"${name} is not set, {why}")
 
     def fields(self, word: str) -> list[str]:
         self._state.budget.spend()
@@ -78,7 +93,8 @@ class Expander:
         return word if _INERT.fullmatch(word) else _joined(self._pieces(self._tilde(word)))
 
     def document(self, body: str) -> str:
-        return _joined(self._pieces(body, escapable="$`\\\n"))
+        with self.lenient():
+            return _joined(self._pieces(body, escapable="$`\\\n"))
 
     def pattern(self, word: str) -> str:
         return _pattern(list(self._pieces(word)))
@@ -97,6 +113,7 @@ class Expander:
                 self._state.budget.spend((end - position) // 20)
                 if choices := self._range(parts[0]) if len(parts) == 1 else parts:
                     for choice in choices:
+                        self._state.budget.spend(1 + len(word) // 100)
                         yield from self._braces(f"{word[:position]}{choice}{word[end:]}")
                     return
             position = lexer.after(word, position)
@@ -171,9 +188,18 @@ class Expander:
                 return [state.value(name)]
             if is_set == (sign[-1] == "+") and sign[-1] != "?":
                 return self._operand(operand, quoted)
+            if not is_set and sign[-1] == "?":
+                self._refuse_unset(name, "and the script demands it")
+                return [unknown(name)]
             if not is_set:
-                return [unknown(name) if sign[-1] == "?" else ""]
+                return [""]
         elif values is None and not whole:
+            if (
+                "u" in state.options
+                and not (index or lead)
+                and is_known(state.values("@" if name.isdecimal() else name))
+            ):
+                self._refuse_unset(name, "and `set -u` is in force")
             values = [state.when_unset(name)]
         values = values or []
         if lead == "#":

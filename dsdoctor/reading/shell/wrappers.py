@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from dsdoctor.knowledge.launchers import FRONT_ENDS, PROGRAMS
 from dsdoctor.reading.launchers import PYTHON
-from dsdoctor.reading.shell import environments, slurm
+from dsdoctor.reading.shell import environments, projects, slurm
 from dsdoctor.reading.shell.state import State
 from dsdoctor.unknowns import is_known, unknown, whole_number
 
@@ -21,9 +21,19 @@ TRANSPARENT = {
 }  # fmt: skip
 TAKE_ONE_OPERAND = ("timeout", "taskset")
 MPI = ("mpirun", "mpiexec", "mpiexec.hydra")
-OTHER_ENVIRONMENTS = ("singularity", "apptainer", "docker", "podman", "uv", "poetry", "pixi", "sudo", "ssh", "shifter")
+OTHER_ENVIRONMENTS = ("singularity", "apptainer", "docker", "podman", "sudo", "ssh", "shifter")
 PROFILERS = ("nsys", "ncu", "py-spy", "strace")
-WRAPPERS = {*TRANSPARENT, "env", "srun", *MPI, *environments.CONDAS, *OTHER_ENVIRONMENTS, *PROFILERS, "dsdoctor"}
+WRAPPERS = {
+    *TRANSPARENT,
+    "env",
+    "srun",
+    *MPI,
+    *environments.CONDAS,
+    *projects.TOOLS,
+    *OTHER_ENVIRONMENTS,
+    *PROFILERS,
+    "dsdoctor",
+}
 DEBUGPY_SWITCHES = ("--wait-for-client", "--log-to-stderr")
 
 
@@ -63,6 +73,10 @@ def unwrap(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped | No
         return _env(words, wrapping, state)
     if name == "srun":
         return _srun(words, wrapping, state)
+    if name in projects.TOOLS:
+        return Unwrapped(projects.enter(words, state) or [], wrapping)
+    if name == "sudo" and {"apt", "apt-get", "yum", "dnf", "kill", "pkill", "killall", "fuser", "rm"} & set(rest[:1]):
+        return Unwrapped(rest, wrapping)
     if _is_debugpy(words):
         rest = words[3:]
         while rest and rest[0].startswith("--"):
@@ -80,8 +94,7 @@ def unwrap(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped | No
         entered = environments.activate_conda(_value_after(own, "-n", "--name", "-p", "--prefix"), "", state)
         return Unwrapped(inner, wrapping, "" if entered else " ".join(own[:4]))
     if name in OTHER_ENVIRONMENTS and not {"pip", "add", "install", "apt", "apt-get", "venv"} & set(own):
-        is_remote = name not in ("uv", "poetry", "pixi", "sudo")
-        return Unwrapped(inner, replace(wrapping, is_remote=is_remote), " ".join(own[:2]))
+        return Unwrapped(inner, replace(wrapping, is_remote=name != "sudo"), " ".join(own[:2]))
     return Unwrapped(inner, wrapping) if name in PROFILERS or own[:2] == ["dsdoctor", "run"] else None
 
 

@@ -1,0 +1,199 @@
+"""A run is killed at a seeded point, the user goes on working, and then `fix`, `--undo` or both are run."""
+
+import contextlib
+import fcntl
+import functools
+import os
+import pickle
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from jobs import DATA
+from lab import DSDOCTOR
+from tiny_venv import UPGRADE, Target
+
+import dsdoctor
+from dsdoctor.actions import Packages
+from dsdoctor.probes import procfs
+from dsdoctor.repair.journal import aside_folder
+from dsdoctor.repair.session import Session
+
+# The steps of `fix`, and those of `install --venv`, with tiny wheels in place of torch and DeepSpeed.
+RUN = """
+import os, pickle, signal, sys
+from dataclasses import replace
+from dsdoctor.actions import SetVariable
+from dsdoctor.repair.session import Session
+from dsdoctor.repair.steps import Prepared, Step, Workplace, prepare
+
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+change, runner, makes_venv = pickle.load(sys.stdin.buffer)
+hook = {name: value for name, value in os.environ.items() if name.startswith(("KILL_", "PYTHON"))}
+runner = replace(runner, env={**runner.env, **hook}, on_output=print)
+
+def make_venv(runner, journal):
+    with journal.making_environment(change.environment.prefix):
+        runner.run([sys.executable, "-m", "venv", "--without-pip", change.environment.prefix])
+
+with Session(change.environment.python, runner, lambda steps: True) as session:
+    session.take(Prepared(Step("packages", "", "safe"), [make_venv] * makes_venv + [change.make]))
+    session.take(prepare(Step("variables", "", "safe"), [SetVariable("OURS", "1")], Workplace(None, session.runner)))
+    print("steps:", len(session.journal.steps))
+"""
+NO_WHEELS = {"PIP_FIND_LINKS": "/absent", "UV_NO_CACHE": "1"}
+UV = os.path.join(os.path.dirname(DSDOCTOR), "uv")
+
+
+class Round:
+    def __init__(self, folder, installer, makes_venv, is_offline=False):
+        """Offline, the step fails, and the kill may come during its rollback."""
+        self.folder, self.target, self.makes_venv = folder, Target(folder), makes_venv
+        shutil.rmtree(folder / "dsdoctor-data")
+        if installer == "pip":
+            self.target.runner = replace(self.target.runner, env={**self.target.runner.env, "PATH": "/absent"})
+        if makes_venv:
+            self.install("uninstall", "user", "lib", "torch")
+        self.change = self.target.resolve(Packages(("user",)) if makes_venv else UPGRADE)
+        if makes_venv:
+            shutil.rmtree(self.target.prefix)
+        if is_offline:
+            self.target.runner = replace(self.target.runner, env={**self.target.runner.env, **NO_WHEELS})
+        self.was_undone, self.mine = False, {}  # Each text of the user's, and whether it must stay where it is.
+
+    def run(self, stop_at, number=signal.SIGKILL):
+        (self.folder / "hook").mkdir(exist_ok=True)
+        shutil.copy(f"{DATA}/killer.py", self.folder / "hook/sitecustomize.py")
+        env = {"PYTHONPATH": self.folder / "hook", "KILL_COUNTER": self.folder / "counter", "KILL_AT": stop_at}
+        env = {**os.environ, **{name: str(value) for name, value in env.items()}, "KILL_SIGNAL": str(int(number))}
+        work = pickle.dumps((self.change, self.target.runner, self.makes_venv))
+        env["PYTHONDONTWRITEBYTECODE"] = "1"
+        done = subprocess.run([sys.executable, "-c", RUN], input=work, env=env, capture_output=True, timeout=120)
+        with contextlib.suppress(FileNotFoundError), open(self.folder / "dsdoctor-data/lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # An installer that outlives the run holds it.
+        return done
+
+    def install(self, action, *names):
+        if not (self.target.prefix / "pyvenv.cfg").exists():
+            assert not os.path.exists(self.target.python), "it would install into the base Python"
+            return False
+        index = ["--no-index", "--find-links", self.folder] * (action == "install")
+        command = [UV, "pip", action, "-q", "--no-cache", "--python", self.target.python, *index, *names]
+        return subprocess.run(command, capture_output=True).returncode == 0
+
+    def imports(self, names):
+        command = [self.target.python, "-B", "-c", f"import {names}"]
+        return os.path.exists(self.target.python) and subprocess.run(command, capture_output=True).returncode == 0
+
+    def works(self):
+        """`lib` is whole, in one of its versions, and has what that version needs."""
+        version = procfs.read(f"{self.target.site}/lib/__init__.py")[:9]
+        needs = {"# lib-1.0": "lib.old, space.lib", "# lib-2.0": "lib.new, extra"}
+        return version in needs and self.imports(needs[version])
+
+    def write(self, path, text, stays):
+        if path.parent.is_dir():
+            earlier = path.read_text() if path.exists() else ""
+            path.unlink(missing_ok=True)
+            path.write_text(f"{earlier}{text}\n")
+            self.mine[text] = path if stays else None
+
+    def go_on_working(self, rng):
+        site, self.packages = self.target.site, []
+        for name in ("onnew", "mine"):
+            if rng.random() < 0.4 and self.install("install", name):
+                self.packages.append(name)
+        places = [
+            (site / "mine.pth", True), (site / "helper.py", True), (self.target.prefix / "notes.txt", True),
+            (self.target.prefix / "bin/tool", True), (self.folder / "dsdoctor.env", True),
+            (site / "lib/patch.py", False), (site / "lib/__init__.py", False), (site / "extra/notes.py", False),
+        ]  # fmt: skip
+        for number, (path, stays) in enumerate(places):
+            if rng.random() < 0.4 and (path.exists() or path.name != "__init__.py"):
+                # A venv that was never whole is moved aside as it is.
+                self.write(path, f"# of the user's, {number}", stays and (self.packages or not self.makes_venv))
+
+    def fix(self):
+        with Session(self.target.python, self.target.runner, lambda steps: True) as session:
+            assert session.recover(works_now=self.works)
+
+    def undo(self):
+        with contextlib.suppress(dsdoctor.Changed):
+            dsdoctor.undo(python=self.target.python)
+            self.was_undone = True
+
+    def lost(self):
+        folders = (self.target.prefix, Path(aside_folder()))
+        files = [self.folder / "dsdoctor.env", *(path for folder in folders for path in folder.rglob("*"))]
+        texts = {path: path.read_bytes() for path in files if path.is_file() and not path.is_symlink()}
+        return [
+            text
+            for text, path in self.mine.items()
+            if text.encode() not in (texts.get(path, b"") if path else b"".join(texts.values()))
+        ]
+
+
+@functools.cache
+def changes_in_a_run(installer, makes_venv, is_offline=False):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, DSDOCTOR_DATA_DIR=f"{folder}/dsdoctor-data"),
+    ):
+        done = Round(Path(folder), installer, makes_venv, is_offline).run(0)
+        assert done.stdout.endswith(b"steps: 1\n" if is_offline else b"steps: 2\n"), done
+        return os.path.getsize(f"{folder}/counter")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.thorough] * (seed > 3)) for seed in range(200)])
+def test_nothing_of_the_users_is_lost_and_nothing_that_worked_breaks(tmp_path, seed):
+    rng = random.Random(seed)
+    installer, makes_venv = rng.choice(["pip", "pip", "uv"]), rng.random() < 0.35
+    kind = (installer, makes_venv, seed % 5 == 4)
+    round = Round(tmp_path, *kind)
+    done = round.run(rng.randint(1, changes_in_a_run(*kind)))
+    assert done.returncode == -signal.SIGKILL, done.stderr
+    round.go_on_working(rng)
+    worked, usable = round.works(), [name for name in round.packages if round.imports(name)]
+    for action in rng.choice([["fix"], ["undo"], ["fix", "undo"], ["undo", "fix"]]):
+        getattr(round, action)()
+        assert round.lost() == []
+        assert all(map(round.imports, usable))
+        if worked and (
+            "onnew" in usable
+            or not makes_venv
+            or (action == "fix" and round.target.prefix.exists() and not round.was_undone)
+        ):
+            assert round.works()
+        assert not list(round.target.site.glob("~*")) or action == "undo"
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM, signal.SIGINT])
+def test_a_signal_rolls_the_step_back(tmp_path, number):
+    round = Round(tmp_path, "pip", makes_venv=False)
+    before = round.target.state()
+    assert round.run(changes_in_a_run("pip", False) * 2 // 3, number).returncode == -number
+    assert round.target.state() == before and dsdoctor.undo(python=round.target.python) == []
+
+
+@pytest.mark.parametrize("addition", ["file", "package"])
+def test_undo_refuses_to_delete_a_venv_that_the_user_added_to(tmp_path, addition):
+    round = Round(tmp_path, "uv", makes_venv=True)
+    assert round.run(0).returncode == 0
+    if addition == "file":
+        (round.target.prefix / "notes.txt").touch()
+    else:
+        assert round.install("install", "mine")
+    before = round.target.state()
+    with pytest.raises(dsdoctor.Changed):
+        dsdoctor.undo(python=round.target.python)
+    assert round.target.state() == before
