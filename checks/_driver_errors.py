@@ -21,10 +21,11 @@ class DriverStatus(IntEnum):
     SYSTEM_NOT_READY = 802
     SYSTEM_DRIVER_MISMATCH = 803
     COMPAT_NOT_SUPPORTED_ON_DEVICE = 804
+    UNKNOWN = 999
 
 
 WRONG_LIBRARY = {
-    DriverStatus.STUB_LIBRARY: "is the toolkit's stub, which is only for linking",
+    DriverStatus.STUB_LIBRARY: "is the toolkit's stub, and only for linking",
     DriverStatus.SYSTEM_DRIVER_MISMATCH: "does not belong to the loaded driver",
     DriverStatus.COMPAT_NOT_SUPPORTED_ON_DEVICE: "is a compatibility library, which this GPU does not support",
 }
@@ -82,6 +83,9 @@ def _of_the_driver(facts: Facts, torch: Torch, machine: Machine, devices: Device
     if status == DriverStatus.SYSTEM_NOT_READY:
         why = "the driver is not ready (error 802), as when nvidia-fabricmanager is stopped or is of another version"
         return Cause("accelerator.device-failed", why, {"service": "nvidia-fabricmanager"})
+    if status == DriverStatus.UNKNOWN and nvidia and nvidia.gpus:
+        why = "CUDA does not start (error 999) although NVML answers, as when /dev/nvidia-uvm is missing or stale"
+        return Cause("accelerator.device-failed", why, {"module": "nvidia_uvm"})
     if status == DriverStatus.OUT_OF_MEMORY and machine.address_space.soft is not None:
         limit = machine.address_space
         why = f"CUDA reserves more address space than the {size(limit.soft or 0)} that `ulimit -v` allows"

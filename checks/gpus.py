@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from dsdoctor.facts import Cure, DeepSpeed, Device, Facts, Failure, Job, Torch
+from dsdoctor.facts import Cure, DeepSpeed, Device, Facts, Failure, Job, MemoryQuery, Torch
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, unexplained, warn
+from dsdoctor.knowledge.config import OFFLOADS, offload_device, stage
 from dsdoctor.knowledge.cuda import architecture, runs_on
 from dsdoctor.phrases import first_line, listing, size
 from dsdoctor.plugins import check
@@ -171,6 +172,28 @@ def entries(facts: Facts, torch: Torch) -> Iterator[Finding]:
         yield warn(
             "cuda.visible-devices", f"CUDA_VISIBLE_DEVICES={value!r} {unusable.reason}; torch sees {len(devices)}."
         )
+
+
+@check("accelerator.memory-query", "accelerator.nvml-query-failed", on_node=True)
+def memory_query(facts: Facts, job: Job) -> Iterator[Finding]:
+    """ZeRO can ask NVML for the free memory of each rank's GPU."""
+    query = facts.memory_query
+    if not query or (asks := _zero_asks(job, query)) is False:
+        return
+    value = facts.variables.get("CUDA_VISIBLE_DEVICES")
+    setting = f"With CUDA_VISIBLE_DEVICES={value!r}, " if value else ""
+    summary = f"{setting}DeepSpeed cannot ask pynvml for a GPU's memory: {first_line(query.failure.message, 160)}."
+    values = {"visible": value or ""}
+    yield problem(fail_if(asks), "accelerator.nvml-query-failed", summary, query.failure.evidence, values=values)
+
+
+def _zero_asks(job: Job, query: MemoryQuery) -> bool | None:
+    if not query.stages:
+        return False
+    if not (job.config and job.settings and job.config.knows("zero_optimization.stage")):
+        return None
+    keeps_weights_off_the_gpu = offload_device(job.settings, OFFLOADS[1])
+    return stage(job.settings) in query.stages and not keeps_weights_off_the_gpu
 
 
 @check("accelerator.bf16", "config.bf16-unsupported", on_node=True)

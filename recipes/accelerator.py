@@ -115,6 +115,12 @@ def device_failed(here: Situation) -> Iterator[Fix | None]:
             join(["systemctl", "status", service]),
             as_root(here, join(["systemctl", "enable", "--now", service])),
         )
+    if here["module"]:
+        yield manual(
+            "Have the host's administrator load nvidia_uvm again; a container also needs /dev/nvidia-uvm",
+            as_root(here, "modprobe -r nvidia_uvm"),
+            as_root(here, "nvidia-modprobe -u -c 0"),
+        )
     yield _only_working(here, "Use only the GPUs that work")
     yield manual("Show the administrator what the driver says", _monitor(here), as_root(here, "dmesg --level=err,warn"))
 
@@ -131,6 +137,19 @@ def bad_variable(here: Situation) -> Iterator[Fix]:
         yield manual("Correct it, or do without it unless the other nodes need it", unset(*names))
     else:
         yield safe("Do without it", unset(*names))
+
+
+@recipe("accelerator.nvml-query-failed")
+def nvml_query_failed(here: Situation) -> Iterator[Fix | None]:
+    """ZeRO asks pynvml for a GPU's free memory as it starts, and that fails.
+
+    DeepSpeed finds the GPU by its entry in CUDA_VISIBLE_DEVICES, which it reads more strictly than CUDA does. A UUID
+    must be whole, and older releases take only numbers. Without pynvml, DeepSpeed asks torch.
+    """
+    if here["visible"] or here.is_from_log:
+        yield manual("Name the same GPUs by their numbers", "nvidia-smi -L", "export CUDA_VISIBLE_DEVICES=NUMBERS")
+    owners = [name for name in ("nvidia-ml-py", "pynvml") if here.version(name)] or ["nvidia-ml-py"]
+    yield manual("Do without pynvml, if nothing else needs it", pip(here, "uninstall", "--yes", *owners))
 
 
 @recipe("accelerator.library-failed")

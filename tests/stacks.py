@@ -37,7 +37,8 @@ def venv_with_own_deepspeed(stack, folder):
     """Its interpreter. It has a copy of the stack's DeepSpeed, and borrows all else."""
     subprocess.run([ROOT / stack / "bin/python", "-m", "venv", "--without-pip", folder], check=True)
     subprocess.run(["cp", "-a", *site_packages(stack).glob("deepspeed*"), site_packages(folder)], check=True)
-    (site_packages(folder) / "stack.pth").write_text(str(site_packages(stack)))
+    borrowed = [path.read_text() for path in site_packages(stack).glob("stack.pth")]  # The stack may borrow too.
+    (site_packages(folder) / "stack.pth").write_text("\n".join([str(site_packages(stack)), *borrowed]))
     copy_launchers(stack, folder)
     return folder / "bin/python"
 

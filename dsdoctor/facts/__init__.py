@@ -35,6 +35,7 @@ from dsdoctor.facts.software import (
     DeepSpeed,
     Distribution,
     LoaderConflict,
+    MemoryQuery,
     Packages,
     Python,
     Shadow,
@@ -48,7 +49,7 @@ from dsdoctor.target import Target
 __all__ = [
     "Alternatives", "Build", "Cluster", "Companion", "ConfigTrial", "Cure", "DeepSpeed", "Destination", "Device",
     "Devices", "Distribution", "Facts", "Failure", "Folder", "Gpu", "Handover", "Interruption", "Job", "Library",
-    "Limit", "LoaderConflict", "Lock", "Machine", "Memory", "Model", "Node", "Nvidia", "Op", "Packages",
+    "Limit", "LoaderConflict", "Lock", "Machine", "Memory", "MemoryQuery", "Model", "Node", "Nvidia", "Op", "Packages",
     "PrebuiltRecord", "Premises", "Python", "Rejection", "Shadow", "SharedMemory", "SmokeRun",
     "SyntaxFault", "Target", "Tool", "Toolchain", "Toolkit", "Torch", "UnmetRequirement",
 ]  # fmt: skip
@@ -72,6 +73,7 @@ class Facts:
     loader_conflict: LoaderConflict | None = None
     torch: Torch | None = None
     deepspeed: DeepSpeed | None = None
+    memory_query: MemoryQuery | None = None
     companions: Mapping[str, Companion] | None = None
     devices: Devices | None = None
     ops: tuple[Op, ...] | None = None

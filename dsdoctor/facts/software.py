@@ -104,6 +104,14 @@ class DeepSpeed:
 
 
 @dataclass(frozen=True)
+class MemoryQuery:
+    """DeepSpeed's own question to NVML, where it fails."""
+
+    failure: Failure
+    stages: tuple[int, ...] = ()  # Of ZeRO, that ask it as they start.
+
+
+@dataclass(frozen=True)
 class Companion:
     """torchvision, torchaudio or triton, imported after torch."""
 

@@ -26,7 +26,7 @@ _NAME = r"(?:[A-Za-z_]\w*\.)*"
 _EXCEPTION = re.compile(rf"\s*({_NAME}(?:[A-Z]\w*)?(?:Error|Exception|Interrupt))(?::(?! *\d*\.\d+$)|$)")
 # Once there are frames, less is needed: the class may have any name, or a prefix that we do not know.
 _EXCEPTION_AFTER_FRAMES = re.compile(
-    rf"^({_NAME}(?:[A-Z][a-z]+){{2,}}|(?:[a-z_]\w*\.)+(?:[A-Z][a-z]\w*|\w*error|timeout))(?::|$)"
+    rf"^({_NAME}(?:[A-Z][a-z]+){{2,}}|(?:[a-z_]\w*\.)+(?:[A-Z]+[a-z]\w*|\w*error|timeout))(?::|$)"
     rf"|(?<![\w.])({_NAME}(?:[A-Z]\w*)?[a-zA-Z](?:Error|Exception)|Exception): "
 )
 _ONE_WORD_EXCEPTION = re.compile(r"(?!Warning|Note)[A-Z][a-z]+: ")

@@ -10,7 +10,7 @@ import os
 import sys
 from typing import Any, Iterator
 
-from . import channel, devices, inputs
+from . import channel, devices, inputs, procfs
 from .builders import replaced
 from .isolation import Forked, attempt
 from .shadowing import CheckoutFinder, ShadowWatch
@@ -38,6 +38,8 @@ def run(request: dict[str, Any]) -> None:
         deepspeed = import_or_report("deepspeed") if request["has_deepspeed"] else None
     channel.emit(shadows_used=watch.finish())
     if deepspeed is not None and report_deepspeed(deepspeed, scratch):
+        if request["gpus"] and request["gpus"]["trains"]:
+            _report_memory_query(deepspeed, request["gpus"]["wanted"])
         trial = request["config"] and Forked("config", functools.partial(_try_config, request["config"]), scratch)
         if cpu_info:
             remember_cpu_info(cpu_info)
@@ -132,6 +134,19 @@ def report_deepspeed(deepspeed: Any, scratch: str) -> bool:
         }
     )
     return True
+
+
+def _report_memory_query(deepspeed: Any, wanted: list[int] | None) -> None:
+    """With pynvml installed, ZeRO asks NVML for a GPU by its entry in CUDA_VISIBLE_DEVICES. That takes no context."""
+    accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
+    if not getattr(sys.modules[type(accelerator).__module__], "pynvml", None):
+        return
+    failure = attempt("ask NVML", lambda: [accelerator.available_memory(each) for each in devices.indices(wanted)])[1]
+    if failure:
+        folder = os.path.join(os.path.dirname(deepspeed.__file__), "runtime/zero")
+        files = {1: "stage_1_and_2.py", 2: "stage_1_and_2.py", 3: "utils.py"}
+        stages = [stage for stage, name in files.items() if "available_memory()" in procfs.read(f"{folder}/{name}")]
+        channel.emit(memory_query={"failure": failure, "stages": stages})
 
 
 def _supports_bf16(accelerator: Any) -> bool:

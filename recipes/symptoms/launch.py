@@ -131,6 +131,13 @@ SYMPTOMS = [
         "invalid device ordinal",
         "device >= 0 && device < num_gpus",
         "Invalid device id{:$}",
+        "is out of range. Please use a device index less than the number of accelerators",
+    ),
+    symptom(
+        "launch.include-visible-devices",
+        "The deepspeed launcher takes only numbers in CUDA_VISIBLE_DEVICES, and it has a UUID.",
+        "invalid literal for int() with base 10: '{:GPU|MIG}-",
+        when=[unless(beneath(r"_get_nvml_gpu_id", last=2))],
     ),
     symptom(
         "launch.hostfile-invalid",
