@@ -51,10 +51,18 @@ def shared_memory(facts: Facts, machine: Machine) -> Iterator[Finding]:
     if unlimited or free >= GIB:
         yield ok("/dev/shm unlimited" if unlimited else f"/dev/shm {size(free)} free")
     elif not shm or not shm.writable:
-        yield problem(fail_if(fatal), "system.shm-too-small", f"/dev/shm is {'not writable' if shm else 'missing'}.")
+        hangs = _cpu_ranks_share_memory(facts)
+        summary = f"/dev/shm is {'not writable' if shm else 'missing'}{', so the ranks will hang' * hangs}."
+        yield problem(fail_if(fatal or hangs), "system.shm-too-small", summary)
     else:
         summary = f"/dev/shm has {size(free)} free of {size(shm.size)}, {effect}."
         yield problem(fail_if(fatal), "system.shm-too-small", summary)
+
+
+def _cpu_ranks_share_memory(facts: Facts) -> bool:
+    """DeepSpeed's op for that waits for ever for a file that it could not make."""
+    has_the_op = any(op.name == "deepspeed_shm_comm" for op in facts.ops or ())
+    return facts.job.trains and has_the_op and (ranks_per_node(facts) or 1) > 1
 
 
 def _nccl_ranks_need_shm(facts: Facts, machine: Machine) -> bool:

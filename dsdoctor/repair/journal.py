@@ -129,7 +129,8 @@ class Journal:
 
     @staticmethod
     def _adopt(step: dict[str, Any], paths: Iterable[str]) -> None:
-        for path in paths:
+        copied = tuple(path + os.sep for path, entry in step["paths"].items() if entry["copy"])
+        for path in (path for path in paths if not path.startswith(copied)):
             step["paths"].setdefault(path, {"copy": None, "kind": OWN})
 
     def _copy_of(self, entry: dict[str, Any]) -> str:

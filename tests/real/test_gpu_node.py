@@ -138,3 +138,19 @@ def test_a_torch_from_conda_is_judged_for_cuda_on_a_login_node(lab):
     lab.write("ds.json", {**CONFIG, "optimizer": {"type": "AdamW"}})
     lab.write("job.sbatch", f"#!/bin/sh\n#SBATCH --gpus 2\nsrun deepspeed {SCRIPT}")
     lab.check("--script", "job.sbatch").assert_blocked_by("cuda.home-wrong")
+
+
+@thorough
+def test_zero_asks_nvml_by_the_entry_in_cuda_visible_devices(lab):
+    GpuNode(lab, count=1, nvml_gib=80)
+    lab.pip("install", "pynvml")
+    lab.write("ds.json", {**CONFIG, "zero_optimization": {"stage": 1, "reduce_bucket_size": 1000}})
+    lab.env["CUDA_VISIBLE_DEVICES"] = "GPU-0"
+    lab.assert_command_fails(f"torchrun {SCRIPT}", "NVMLError_NotFound")
+    lab.check_job(f"torchrun {SCRIPT}").assert_blocked_by("accelerator.nvml-query-failed", "GPU-0")
+    lab.env["CUDA_VISIBLE_DEVICES"] = "0"
+    lab.check_job(f"torchrun {SCRIPT}").assert_ready()
+    lab.env["CUDA_VISIBLE_DEVICES"] = "GPU-0"
+    lab.write("ds.json", CONFIG)
+    trains(lab, f"torchrun {SCRIPT}")
+    lab.check_job(f"torchrun {SCRIPT}").assert_ready()

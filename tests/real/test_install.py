@@ -48,6 +48,10 @@ def test_from_an_empty_folder_to_a_job_that_trains(lab, installer):
     if installer == "pip":
         again = install(lab, *wishes)
         assert (again.status, again.report["steps"]) == (0, [])
+    (notes,) = (venv / "notes.txt" for venv in lab.workdir.iterdir() if (venv / "pyvenv.cfg").exists())
+    notes.touch()
+    assert lab.undo().returncode == 1
+    notes.unlink()
     assert lab.undo().returncode == 0
     assert sorted(path.name for path in lab.workdir.iterdir()) == ["ds.json", "train.py"]
 

@@ -99,12 +99,16 @@ def test_dockers_shared_memory_fails_only_with_loader_workers(lab):
     lab.check_job(TRAIN).assert_ready()
 
 
+@pytest.mark.thorough
 def test_read_only_shared_memory(lab):
     lab.mount("-t", "tmpfs", "-o", "ro", "tmpfs", "/dev/shm")
-    lab.assert_command_fails(TRAIN, "")
+    assert lab.run(["timeout", "-s", "KILL", "45", *shlex.split(TRAIN)]).returncode in (-9, 137)
     lab.check_job(TRAIN).assert_blocked_by("system.shm-too-small", "not writable")
+    one_rank = TRAIN.replace("--num_gpus 2", "--num_gpus 1")
+    assert (lab.run(shlex.split(one_rank), timeout=60).returncode == 0) == (lab.check_job(one_rank).status == 0)
 
 
+@pytest.mark.thorough
 def test_a_variable_that_the_entry_script_sets_may_cure_a_fault(lab):
     cache, lab.env["TORCH_EXTENSIONS_DIR"] = lab.cache, "/proc/absent"
     lab.check_job(TRAIN).assert_blocked_by("ops.cache-not-writable")
@@ -114,6 +118,7 @@ def test_a_variable_that_the_entry_script_sets_may_cure_a_fault(lab):
     lab.check_job(TRAIN).assert_ready()
 
 
+@pytest.mark.thorough
 def test_a_rank_that_checks_its_own_job_finds_its_port_in_order(lab):
     check = [DSDOCTOR, "check", "--only", "launch.port", "--", *shlex.split(TRAIN)]
     asks = f"import subprocess\nsubprocess.run({check})"

@@ -49,6 +49,7 @@ def test_the_lock_of_a_build_in_another_container_is_never_removed(cpu):
     assert lock.exists()
 
 
+@pytest.mark.thorough
 def test_a_script_that_clears_the_lock_and_one_that_only_installs(cpu):
     cpu.with_job()
     lock = cpu.cache / "cpu_adam/lock"

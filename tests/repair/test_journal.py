@@ -50,6 +50,14 @@ def test_a_change_is_shown_made_and_undone_offline(target, installer, tmp_path):
     assert dsdoctor.undo(python=target.python) == ["change"] and target.state() == before
 
 
+def test_two_steps_that_change_one_package_are_undone(target):
+    before, journal = target.state(), Journal.new(target.python)
+    for wanted in (UPGRADE, Packages(("lib<2",))):
+        with journal.step("change"):
+            target.resolve(wanted).make(target.runner, journal)
+    assert dsdoctor.undo(python=target.python) == ["change"] * 2 and target.state() == before
+
+
 def test_undo_refuses_to_lose_a_later_change(target):
     target.change(UPGRADE)
     (target.site / "lib/mine.py").touch()

@@ -5,7 +5,7 @@
 #ifndef STATUS
 #define STATUS number("FAKE_STATUS")
 #endif
-enum { NOT_SUPPORTED = 3 };
+enum { NOT_SUPPORTED = 3, NOT_FOUND = 6 };
 
 int cuDriverGetVersion(int* version) { *version = number("FAKE_CUDA"); return 0; }
 int cuInit(unsigned flags) { return STATUS; }
@@ -25,9 +25,25 @@ int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned* count) { *count = number("FAKE_COUNT"); return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long* device) { *device = index + 1; return 0; }
 int nvmlDeviceGetUUID(long device, char* uuid, unsigned size) { uuid_of(device - 1, uuid); return 0; }
-int nvmlDeviceGetMemoryInfo(long device, void* memory) { return NOT_SUPPORTED; }
 int nvmlSystemGetCudaDriverVersion(int* version) { return cuDriverGetVersion(version); }
 int nvmlSystemGetDriverVersion(char* version, unsigned size) { strcpy(version, text("FAKE_DRIVER")); return 0; }
+
+int nvmlDeviceGetMemoryInfo(long device, long* memory)
+{
+    if (!number("FAKE_NVML_GIB")) return NOT_SUPPORTED;
+    memory[0] = memory[1] = (long)number("FAKE_NVML_GIB") << 30;
+    return 0;
+}
+
+int nvmlDeviceGetHandleByUUID(const char* wanted, long* device)
+{
+    char uuid[96];
+    for (*device = 1; *device <= number("FAKE_COUNT"); ++*device) {
+        uuid_of(*device - 1, uuid);
+        if (!strcmp(uuid, wanted)) return 0;
+    }
+    return NOT_FOUND;
+}
 
 int nvmlDeviceGetName(long device, char* name, unsigned size)
 {
