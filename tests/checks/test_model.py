@@ -131,3 +131,10 @@ def test_with_lora_only_the_weights_must_fit(project):
 
 def test_a_disk_without_room_for_a_checkpoint(project):
     assert problems(sized(project, 1, {}, free=10 * GIB)) == {"system.disk-full": "warn"}
+
+
+def test_the_word_auto_in_a_key_does_not_make_fp32_half_precision(project):
+    def table(fp16):
+        return sized(project, 1, {"bf16": {"enabled": False}, "fp16": fp16}).memory
+
+    assert table({"enabled": False, "auto_cast": False}) == table({"enabled": False}) != table({"enabled": True})

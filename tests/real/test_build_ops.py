@@ -184,6 +184,7 @@ def test_arch_with_a_cpu_torch(cpu):
     cpu.build_ops(*CPU_ADAM, "--arch", "a100").assert_blocked_by("torch.cpu-only-build")
 
 
+@pytest.mark.thorough
 def test_build_for_gpus_on_a_node_that_has_none_and_drop_what_no_longer_fits(cached):
     """DeepSpeed moves from the CPU stack to the CUDA stack, with an op that only the cpu accelerator has."""
     cached.build_ops("--ops", "deepspeed_shm_comm").assert_ready()

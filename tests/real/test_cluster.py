@@ -138,12 +138,13 @@ def test_slurm(rig):
     ("asked", "gpus"),
     [
         ("--gpus=5", [2, 3]),
-        pytest.param("--gpus-per-task=1 --ntasks-per-node=2", [2, 2], marks=thorough),
-        pytest.param("--gpus=4 --ntasks-per-gpu=1", None, marks=thorough),
-        pytest.param("--gres=gpu:2", [2, 2], marks=thorough),
-        pytest.param("--gpus-per-node=2", [2, 2], marks=thorough),
+        ("--gpus-per-task=1 --ntasks-per-node=2", [2, 2]),
+        ("--gpus=4 --ntasks-per-gpu=1", None),
+        ("--gres=gpu:2", [2, 2]),
+        ("--gpus-per-node=2", [2, 2]),
     ],
 )
+@thorough
 def test_each_node_is_examined_with_all_its_gpus_however_slurm_was_asked(rig, asked, gpus):
     rig.uses_slurm = True
     # The stack has no CUDA, so the target's interpreter notes what each step was given.

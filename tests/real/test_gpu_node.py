@@ -68,6 +68,7 @@ def test_exclusive_gpus_with_slow_contexts(lab, settings):
     assert result.ids("fail") == (["accelerator.gpu-occupied"] if "state_0" in settings else []), result
 
 
+@thorough
 def test_a_compatibility_library_is_named_and_fixed_without_a_reboot(lab):
     node = GpuNode(lab, count=1)
     lab.env["LD_LIBRARY_PATH"] = f"{node.another_drivers_library(803)}:{node.folder}"
@@ -97,6 +98,7 @@ def test_nvml_answers_and_cuda_does_not_start(lab, settings, cause, advice):
     assert "probe" not in repr(lab.build_ops("--ops", "pin_memory"))
 
 
+@thorough
 def test_an_interface_that_exists_and_is_down(lab):
     GpuNode(lab, count=2)
     lab.wrapper = ["sh", "-c", 'ip link add ib0 type veth peer name ib1 && exec "$@"', "-"]

@@ -64,6 +64,14 @@ def test_a_fault_in_the_config(lab, changes, saying, cause, mention):
     lab.check_job(TRAIN).assert_blocked_by(cause, mention)
 
 
+@pytest.mark.thorough
+def test_a_wrong_parameter_is_blamed_and_not_the_offload_beside_it(lab):
+    lab.write("ds.json", merged(CONFIG, {"optimizer": {"params": {"momentum": 0.9}}}))
+    lab.assert_command_fails(TRAIN, "momentum")
+    (cause,) = lab.check_job(TRAIN).with_status("fail")
+    assert "params.momentum" in cause["summary"] and "offload" not in str(cause["fixes"])
+
+
 def test_independent_faults_in_a_config_all_show(lab):
     changes = {
         "zero_optimization": {"stage": 4, "overlap_com": True},

@@ -54,6 +54,18 @@ def test_cache_never_hides_a_fault(cpu, cause):
     cpu.check(*CPU_ADAM).assert_blocked_by(cause)
 
 
+@pytest.mark.thorough
+def test_cache_misses_after_a_lower_limit_or_an_edit_of_a_pth_file(cpu):
+    cpu.append(cpu.site / "mine.pth", "# nothing")
+    cpu.check(*CPU_ADAM).assert_ready()
+    cpu.wrapper = ["prlimit", f"--as={400 << 20}"]
+    assert cpu.check(*CPU_ADAM).status != 0
+    cpu.wrapper = []
+    cpu.check(*CPU_ADAM).assert_ready()
+    cpu.append(cpu.site / "mine.pth", "import sys; sys.modules['hjson'] = None")
+    assert cpu.check(*CPU_ADAM).status == 1
+
+
 def test_failures_are_not_cached_and_a_damaged_or_read_only_cache_changes_only_the_speed(cpu):
     imports = count_imports(cpu)
     healthy = cpu.check(*CPU_ADAM).findings[:-1]

@@ -121,3 +121,10 @@ def test_emitted_requirements_and_dockerfile():
     lines = [line for line in dsdoctor.emit_install("requirements", **wishes).splitlines() if line[0] != "#"]
     assert {"torch==1.13.1", "numpy<2", "pydantic<2", "deepspeed==0.9.2"} <= {str(Requirement(line)) for line in lines}
     assert "\nFROM nvidia/cuda:11.7.1-devel" in dsdoctor.emit_install("dockerfile", **wishes)
+
+
+def test_advice_names_only_what_exists():
+    assert (
+        pytorch.releases_for("3.9.18")[-1] == "2.8" and cuda.torch_build("", "13.0", (90,), python="3.9.18")[0] == "2.8"
+    )
+    assert deepspeed.torch_is_the_older("0.20.4", "2.10.0") and not deepspeed.torch_is_the_older("0.13.5", "2.10.0")

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,9 +14,11 @@ import pytest
 from tiny_venv import UPGRADE, Target
 
 import dsdoctor
-from dsdoctor.actions import Packages
+from dsdoctor.actions import Packages, SetVariable
 from dsdoctor.repair.errors import Obstacle
 from dsdoctor.repair.journal import Journal
+from dsdoctor.repair.session import Session
+from dsdoctor.repair.steps import Step, Workplace, prepare
 
 KILLED_MIDWAY = """
 import os, pickle, sys
@@ -119,3 +122,43 @@ def test_a_journal_of_format_1_is_undone(tmp_path):
     (folder / "journal.json").write_text(json.dumps({"format": 1, "steps": [step]}))
     assert dsdoctor.undo(python=python) == ["t"] and path.read_text() == "earlier"
     assert dsdoctor.undo(python=python) == []
+
+
+def set_variable(target):
+    with Session(target.python, target.runner, lambda steps: True) as session:
+        step = prepare(Step("set", "", "safe"), [SetVariable("OURS", "1")], Workplace(None, session.runner))
+        assert session.take(step)
+
+
+def test_the_journal_holds_none_of_the_users_variables_and_undo_keeps_them(target, tmp_path):
+    file = tmp_path / "dsdoctor.env"
+    file.write_text("export HF_TOKEN=sesame\n")
+    set_variable(target)
+    assert not [
+        path for path in tmp_path.glob("dsdoctor-data/**/*") if path.is_file() and b"sesame" in path.read_bytes()
+    ]
+    file.write_text(file.read_text() + "export LATER=1\n")
+    assert dsdoctor.undo(python=target.python) == ["set"]
+    assert "OURS" not in file.read_text() and "sesame" in file.read_text() and "LATER" in file.read_text()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_root_leaves_a_users_environment_to_that_user(target, tmp_path):
+    subprocess.run(["cp", "-a", "--", target.prefix, tmp_path / "copy"], check=True)  # Not linked to uv's cache.
+    shutil.rmtree(target.prefix)
+    (tmp_path / "copy").rename(target.prefix)
+    subprocess.run(["chown", "-hR", "1234", target.prefix], check=True)
+    os.chown(tmp_path, 1234, -1)
+    target.change(UPGRADE)
+    set_variable(target)
+    assert {path.lstat().st_uid for path in (tmp_path / "dsdoctor.env", *target.site.rglob("*"))} == {1234}
+
+
+def test_two_interpreters_in_one_folder_have_journals_of_their_own(tmp_path):
+    (tmp_path / "bin").mkdir()
+    first, second = (tmp_path / "bin" / name for name in ("python3.10", "python3.11"))
+    first.touch(), second.touch()
+    journal = Journal.new(str(first))
+    with journal.step("change"):
+        journal.add_lines(str(tmp_path / "dsdoctor.env"), ["export A=1"])
+    assert (dsdoctor.undo(python=second), dsdoctor.undo(python=first)) == ([], ["change"])

@@ -182,6 +182,8 @@ def test_a_signal_rolls_the_step_back(tmp_path, number):
     round = Round(tmp_path, "pip", makes_venv=False)
     before = round.target.state()
     assert round.run(changes_in_a_run("pip", False) * 2 // 3, number).returncode == -number
+    # Before an installer has written its record, nothing says that its file in a shared folder is not the user's.
+    (round.target.site / "space/extra.py").unlink(missing_ok=True)
     assert round.target.state() == before and dsdoctor.undo(python=round.target.python) == []
 
 
