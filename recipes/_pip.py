@@ -32,8 +32,7 @@ def pip(here: Situation, action: str, *arguments: str) -> str:
             else python(here, "-m", "ensurepip") + " && "
         )
         text = bootstrap + python(here, "-m", "pip", action, *arguments)
-    index = next((each for each in arguments if each.startswith(pytorch.INDEX)), "")
-    names = tuple(each for each in arguments if not each.startswith("-") and each != index)
+    index, names = _index_and_requirements(arguments)
     if action == "uninstall":
         return Command(text, actions.Packages(remove=names))
     flags = ("--force-reinstall" in arguments, "--upgrade" in arguments, "--no-deps" in arguments)
@@ -41,10 +40,14 @@ def pip(here: Situation, action: str, *arguments: str) -> str:
     return Command(text, actions.Packages(names, (), *flags, index.removeprefix(pytorch.INDEX))) if is_plain else text
 
 
+def _index_and_requirements(arguments: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    index = next((each for each in arguments if each.startswith(pytorch.INDEX)), "")
+    return index, tuple(each for each in arguments if not each.startswith("-") and each != index)
+
+
 def _through_the_lock_file(here: Situation, action: str, arguments: Sequence[str]) -> str:
     tool, project = here.locked_by, os.path.dirname(here.lock_file)
-    index = next((each for each in arguments if each.startswith(pytorch.INDEX)), "")
-    requirements = [each for each in arguments if not each.startswith("-") and each != index]
+    index, requirements = _index_and_requirements(arguments)
     names = [re.split(r"[^\w.-]", each)[0] for each in requirements]
     if action == "uninstall":
         commands = [[tool, "remove", *(["--pypi"] if tool == "pixi" else []), *names]]

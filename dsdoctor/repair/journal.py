@@ -174,11 +174,11 @@ class Journal:
         """Paths that undoing would overwrite or break, although someone has changed or installed them."""
         changed: list[str] = []
         restored: dict[str, str] = {}  # What undoing the later steps would put at these paths.
+        ours = {name for step in self.steps for survey in step["installs"] for name in survey["names"]}
         for step in reversed(self.steps[-1:] if last_only else self.steps):
             for path, entry in step["paths"].items() if step["done"] else ():
                 if entry["kind"] == OWN and trees.fingerprint(path, restored) != entry["after"]:
                     changed.append(path)
-            ours = {name for each in self.steps for survey in each["installs"] for name in survey["names"]}
             for survey in step["installs"]:
                 changed += installed.built_upon(survey, ours)
                 changed += [] if step["done"] else installed.replaced_since(survey)

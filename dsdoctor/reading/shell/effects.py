@@ -38,7 +38,7 @@ def note_installation(words: list[str], state: State) -> bool:
         elif not _HARMLESS_OPTION.fullmatch(word):
             names.append(word if re.match(r"\w[\w.+-]*($|[=<>~!\[])", word) and is_known(word) else ANY_PACKAGE)
     about = tuple(f"{name}>0" if replaces and name != ANY_PACKAGE else name for name in names)
-    state.note("installs", " ".join(words[:4]) + " ..." * (len(words) > 4), about=about or (ANY_PACKAGE,))
+    state.note_command("installs", words, about or (ANY_PACKAGE,))
     return True
 
 

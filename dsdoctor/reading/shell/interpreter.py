@@ -158,7 +158,7 @@ class Shell:
         if words[0] in self.state.functions:
             return self._function(words)
         if words[0] == "exit" and not (self._stops_at_exit or self._control.doubts or self._substitutions):
-            self._note("exit", words)
+            self.state.note_command("exit", words)
             return True
         if words[0] in BUILTINS:
             return BUILTINS[words[0]](words, self.state, self._streams)
@@ -169,7 +169,7 @@ class Shell:
         if name in environments.CONDAS and words[1:2] == ["activate"]:
             return self._activate_conda(words, "")
         if environments.is_changed_by([name, *words[1:]]):
-            self._note("environment", words)
+            self.state.note_command("environment", words)
             return None
         if effects.note_installation([name, *words[1:]], self.state):
             return None
@@ -180,32 +180,25 @@ class Shell:
                 return self._in_a_child(lambda: self._new_shell(name, words))
         is_missing = "e" in self.state.options and self._is_missing(words[0])
         if name not in utilities.HARMLESS:
-            self._program(words, is_missing)
-        elif is_missing:
+            self._program(words)
+        if is_missing and name not in wrappers.STARTERS:  # A launcher has a check of its own.
             self._control.fail(f"`{words[0]}` is not on PATH")
         effects.note_cures([name, *words[1:]], self.state)
         return utilities.run([name, *words[1:]], self.state, self._streams)
-
-    def _note(self, kind: str, words: list[str]) -> None:
-        self.state.note(kind, " ".join(words[:4]) + " ..." * (len(words) > 4))
 
     def _is_missing(self, program: str) -> bool:
         state, folders = self.state, self.state.value("PATH")
         if program in OTHER_BUILTINS or f"BASH_FUNC_{program}%%" in state.variables or not is_known([program, folders]):
             return False
-        may_appear = (
-            state.is_elsewhere or state.may_have_other_files or any(gap.kind == "installs" for gap in state.gaps)
-        )
+        may_appear = state.is_elsewhere or state.may_have_other_files or state.has_installed
         if "/" in program:
             return not may_appear and state.surely_lacks(program)
         folders = ":".join(map(state.path, folders.split(":")))
         return not may_appear and "PATH" in state.variables and not shutil.which(program, os.F_OK, folders)
 
-    def _program(self, words: list[str], is_missing: bool) -> None:
+    def _program(self, words: list[str]) -> None:
         if self._on_program:
             self._on_program(Invocation(words, self.state, self._wrapping, self._written, not self._control.doubts))
-        if is_missing and os.path.basename(words[0]) not in wrappers.STARTERS:  # A launcher has a check of its own.
-            self._control.fail(f"`{words[0]}` is not on PATH")
         only_prints = self._substitutions and not any(word.endswith(".py") for word in words[1:3])
         if not only_prints and effects.may_make_files(words):
             self.state.note("files", os.path.basename(words[0]))
@@ -283,12 +276,12 @@ class Shell:
             return True
         on_path = [] if "/" in name else [f"{folder}/{name}" for folder in self.state.value("PATH").split(":")]
         if all(map(self.state.surely_lacks, [name, *on_path])) and name != "activate":
-            self._note("fails", words)
+            self.state.note_command("fails", words)
             return False
         if os.path.basename(name) == "activate":
             return self._activate_conda(words, os.path.dirname(os.path.dirname(path)) if "/" in name else "")
         if not is_known(name) or not self._files.exists(name) or path.startswith("/etc/"):
-            self._note("environment", words)
+            self.state.note_command("environment", words)
             return None
         if not words[2:]:
             return self._run_file(name, "environment")
@@ -302,7 +295,7 @@ class Shell:
         # The name follows `conda activate` and `source activate` alike.
         name = next((word for word in words[2:] if not word.startswith("-")), "base")
         if not environments.activate_conda(name, root, self.state):
-            self._note("environment", words)
+            self.state.note_command("environment", words)
         return True
 
     def _eval(self, words: list[str]) -> Truth:
@@ -310,6 +303,6 @@ class Shell:
         if environments.is_shell_hook(text):
             return True
         if not is_known(text.split()[:1]):
-            self._note("environment", words)
+            self.state.note_command("environment", words)
             return None
         return self.run_text(text)

@@ -111,6 +111,13 @@ class State:
             self.gaps += (gap,)
         self.is_open |= kind == "environment"
 
+    def note_command(self, kind: str, words: Sequence[str], about: tuple[str, ...] = ()) -> None:
+        self.note(kind, " ".join(words[:4]) + " ..." * (len(words) > 4), about=about)
+
+    @property
+    def has_installed(self) -> bool:
+        return any(gap.kind == "installs" for gap in self.gaps)
+
     @property
     def may_have_other_files(self) -> bool:
         """Than those that we see, since a program has run or the folder is not known."""
@@ -121,7 +128,7 @@ class State:
         path = self.path(name)
         if not is_known(name) or os.path.exists(path) or path in self.files or path in self.folders:
             return False
-        may_be_installed = "/site-packages/" in path and any(gap.kind == "installs" for gap in self.gaps)
+        may_be_installed = "/site-packages/" in path and self.has_installed
         is_another_machines = self.is_elsewhere and os.path.isabs(name)
         return not (self.is_open or self.may_have_other_files or is_another_machines or may_be_installed)
 
@@ -193,17 +200,16 @@ class State:
 
     def change_folder(self, name: str) -> bool | None:
         """None if it may or may not be there."""
-        path = os.path.normpath(os.path.join(self.cwd, name))  # `cd ..` goes back the way it came, if it can.
-        if not (path in self.folders or os.path.isdir(path)):
-            path = self.path(name)
-        if self.surely_lacks(name) and not (path in self.folders or os.path.isdir(path) or self.value("CDPATH")):
+        logical = os.path.normpath(os.path.join(self.cwd, name))  # `cd ..` goes back the way it came, if it can.
+        for path in (logical, self.path(name)):
+            if path in self.folders or os.path.isdir(path):
+                self.variables["OLDPWD"], self.cwd = [self.cwd], path
+                return True
+        if self.surely_lacks(name) and not self.value("CDPATH"):
             self.note("fails", f"cd {name}")
             return False
-        if not (path in self.folders or os.path.isdir(path)):
-            self.note("folder", name)
-            return None
-        self.variables["OLDPWD"], self.cwd = [self.cwd], path
-        return True
+        self.note("folder", name)
+        return None
 
     def environment(self) -> dict[str, str]:
         return {name: self.variables[name][0] for name in self.exported if len(self.variables.get(name, ())) == 1}
