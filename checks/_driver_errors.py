@@ -17,6 +17,7 @@ class DriverStatus(IntEnum):
     SUCCESS = 0
     OUT_OF_MEMORY = 2
     STUB_LIBRARY = 34
+    NO_DEVICE = 100
     SYSTEM_NOT_READY = 802
     SYSTEM_DRIVER_MISMATCH = 803
     COMPAT_NOT_SUPPORTED_ON_DEVICE = 804
@@ -96,6 +97,9 @@ def _of_the_driver(facts: Facts, torch: Torch, machine: Machine, devices: Device
         return Cause("accelerator.device-failed", f"torch {devices.failure.message} when it tried them")
     if devices.driver_cuda and major(devices.driver_cuda) < major(torch.cuda):
         return Cause("driver.too-old", f"the driver (CUDA {devices.driver_cuda}) is too old for CUDA {torch.cuda}")
+    if status == DriverStatus.NO_DEVICE and nvidia and not nvidia.error and not nvidia.gpus:
+        why = "the driver works but lists no GPU, as when a container or a Slurm job was given none"
+        return Cause("accelerator.cpu-fallback", why)
     if devices.failure and status is None and torch.cuda:
         return Cause("driver.missing", "the driver's libcuda.so.1 is not found")
     if status != DriverStatus.SUCCESS and (not nvidia or nvidia.error):

@@ -56,6 +56,10 @@ class GpuLab(Lab):
     def put_first(self, variable, folder):
         self.env[variable] = os.pathsep.join(filter(None, [str(folder), self.env.get(variable)]))
 
+    def use_own_deepspeed(self, name="venv"):
+        super().use_own_deepspeed(name)
+        self.put_first_on_path(self.prefix / "bin")
+
     def use_libaio(self):
         self.put_first("CPATH", LIBRARIES / "libaio/include")
         for variable in ("LIBRARY_PATH", "LD_LIBRARY_PATH"):

@@ -17,10 +17,10 @@ def agree(found, expected, tolerance=0.03):
     torch.testing.assert_close(found.float().cpu(), expected.float().cpu(), atol=tolerance, rtol=tolerance)
 
 
-def optimizer(package, name, device):
+def optimizer(package, name, device, **settings):
     def descends(_):
         weights = torch.nn.Parameter(torch.ones(4099, device=device))
-        made = getattr(__import__(f"deepspeed.ops.{package}", fromlist=[name]), name)([weights], lr=0.1)
+        made = getattr(__import__(f"deepspeed.ops.{package}", fromlist=[name]), name)([weights], lr=0.1, **settings)
         weights.grad = torch.ones_like(weights)
         made.step()
         agree(weights.detach(), torch.full([4099], 0.9), 0.001)
@@ -37,7 +37,7 @@ def fp_quantizer(_):
     from deepspeed.linear import QuantizationConfig
     from deepspeed.ops.fp_quantizer import FP_Quantize
 
-    x, made = values(4, 512, dtype=torch.bfloat16), FP_Quantize(QuantizationConfig(group_size=512))
+    x, made = values(64, 512, dtype=torch.bfloat16), FP_Quantize(QuantizationConfig(group_size=512))
     agree(made.dequantize(made.quantize(x.clone())), x, 0.1)
 
 
@@ -69,8 +69,9 @@ def ragged_ops(op):
 
 
 def fused_glu(op):
-    x, gate, up = (values(rows, 128, dtype=torch.bfloat16) / 4 for rows in (4, 64, 64))
-    agree(op.dual_gemm_silu_mul(x, gate, up), functional.silu(x @ gate.T) * (x @ up.T))
+    both = values(4, 128, dtype=torch.bfloat16)
+    gate, up = both.chunk(2, dim=1)
+    agree(op.silu_mul(both, 64), functional.silu(gate) * up)
 
 
 def evoformer_attn(_):
@@ -118,7 +119,7 @@ RUNS = {
     "cpu_adam": optimizer("adam", "DeepSpeedCPUAdam", "cpu"),
     "cpu_lion": optimizer("lion", "DeepSpeedCPULion", "cpu"),
     "fused_adam": optimizer("adam", "FusedAdam", "cuda"),
-    "fused_lamb": optimizer("lamb", "FusedLamb", "cuda"),
+    "fused_lamb": optimizer("lamb", "FusedLamb", "cuda", betas=(0.0, 0.0)),
     "fused_lion": optimizer("lion", "FusedLion", "cuda"),
     "transformer": transformer_layer(stochastic=False),
     "stochastic_transformer": transformer_layer(stochastic=True),

@@ -30,7 +30,7 @@ def test_prebuilt_ops_need_no_compiler(cold):
     cold.use_own_deepspeed()
     built = cold.build_ops()
     built.assert_ready()
-    assert built.op("fused_adam")["state"].startswith("numbers match torch")
+    assert built.op("fused_adam")["state"].startswith("loaded, numbers match torch")
     cold.env["CXX"] = cold.env["PYTORCH_NVCC"] = "/bin/false"
     assert_trains(cold)
     cold.check_job(DEEPSPEED).assert_ready()

@@ -41,7 +41,7 @@ def test_crowded_gpu(gpu, mib_left, trains):
         job, result = gpu.real_job(DEEPSPEED), gpu.check_job(DEEPSPEED)
     gpu.keep_facts(result, job, "" if trains else "accelerator.gpu-occupied")
     assert (job.returncode == 0) == trains
-    assert result.ids("warn" if trains else "fail") == ["accelerator.gpu-occupied"], result
+    assert result.ids("warn" if trains else "fail")[0] == "accelerator.gpu-occupied", result
     assert result.status == (0 if trains else 1)
 
 

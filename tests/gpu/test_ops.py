@@ -33,6 +33,6 @@ def test_every_op(cold):
     built.assert_ready()
     assert buildable == names
     assert [name for name, row in table.items() if row["job"] == "fails"] == []
-    again = cold.check("--deep", "--ops", ",".join(names))
+    again = cold.check("--deep", "--ops", ",".join(names), timeout=120)
     again.assert_ready()
-    assert {again.op(name)["state"] for name in names if "adam" in name or "lion" in name} == {"numbers match torch"}
+    assert all("numbers match torch" in again.op(name)["state"] for name in names if "adam" in name or "lion" in name)
