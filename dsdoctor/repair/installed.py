@@ -50,6 +50,14 @@ class Environment:
         places = {"prefix": self.prefix, "site_packages": self.site_packages}
         return sorted(set(_own_folders({**places, "names": names}).values()))
 
+    def half_written_records(self, names: Collection[str]) -> dict[str, str]:
+        """The .dist-info folders that a killed installer left without a list of files. pip cannot replace those."""
+        return {
+            name: record
+            for name, record in _records(self.site_packages)
+            if name in names and record.endswith(".dist-info") and not {"RECORD", "INSTALLER"} & set(os.listdir(record))
+        }
+
     def loose_modules(self) -> list[str]:
         """Two packages may both bring one, such as pynvml.py."""
         return list(filter(os.path.isfile, glob.glob(os.path.join(glob.escape(self.site_packages), "*.p[yt]*"))))
@@ -70,7 +78,7 @@ class Environment:
     def why_not_stock(self, name: str) -> str:
         """How the installed package differs from its release, so that replacing it would lose someone's work."""
         found = self.distributions().get(name)
-        if found is None:
+        if found is None or self.half_written_records([name]):
             return ""
         origin = json.loads(found.read_text("direct_url.json") or "{}")
         if origin.get("dir_info", {}).get("editable") or found.read_text("RECORD") is None:

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from dsdoctor.actions import Packages
 from dsdoctor.knowledge import pytorch
 from dsdoctor.probes import lock_files
-from dsdoctor.repair import installers
+from dsdoctor.repair import installers, trees
 from dsdoctor.repair.errors import Obstacle
 from dsdoctor.repair.installed import Environment
 from dsdoctor.repair.installers import Installer, Query, Resolution
@@ -58,6 +58,10 @@ class Change:
             runner = replace(runner, env={**runner.env, "UV_LINK_MODE": "copy"})
         versions, installer = self.resolution.versions, _installer(self.kind, self.environment, runner)
         journal.guard_packages(self.environment, {canonicalize_name(name): new for name, new in versions.items()})
+        half_written = self.environment.half_written_records(versions)
+        for name, record in half_written.items():
+            journal.guard([os.path.join(self.environment.site_packages, name.replace("-", "_"))])
+            trees.delete(record)
         if self.kind == "conda":
             journal.guard([os.path.join(self.environment.prefix, "conda-meta/history")])
         builds_deepspeed = self.kind != "conda" and versions.get("deepspeed")
@@ -66,7 +70,8 @@ class Change:
             name for name, version in versions.items() if version is None or (name == "deepspeed" and builds_deepspeed)
         ]
         pins = [f"{name}==={version}" for name, version in versions.items() if name not in gone]
-        if (gone := [name for name in gone if name in self.before]) and (self.kind != "conda" or not pins):
+        gone = [name for name in gone if name in self.before and name not in half_written]
+        if gone and (self.kind != "conda" or not pins):
             installer.remove(gone)
         if pins:
             installer.install(pins, self.index)

@@ -97,7 +97,9 @@ BROKEN = {
     "compat-driver": Case("driver.library-mismatch", change=compat_driver),
     "stub-driver": Case("driver.library-mismatch", change=stub_driver),
     "no-uvm": Case("accelerator.device-failed", change=hide("/dev/nvidia-uvm")),
-    "no-device-file": Case("accelerator.cpu-fallback", TORCHRUN, {"DS_ACCELERATOR": "cuda"}, change=hide("/dev/nvidia[0-9]*")),
+    "no-device-file": Case(
+        "accelerator.cpu-fallback", TORCHRUN, {"DS_ACCELERATOR": "cuda"}, change=hide("/dev/nvidia[0-9]*")
+    ),
     "address-space": Case("system.address-space-limit", change=limit(f"--as={12 << 30}")),
 }
 

@@ -46,18 +46,35 @@ def rig(cpu, request):
     return Rig(cpu, getattr(request, "param", 3))
 
 
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """Gives a folder that all workers share. The first to ask for it builds it."""
+    base = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        base = base.parent
+
+    def get(name, build):
+        with open(base / f"{name}.lock", "a+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not os.path.getsize(lock.name):
+                shutil.rmtree(base / name, ignore_errors=True)
+                build(base / name)
+                lock.write("built")
+        return base / name
+
+    return get
+
+
 @pytest.fixture
-def cached(cpu, tmp_path_factory):
+def cached(cpu, shared_folder, tmp_path_factory):
     """A DeepSpeed of its own, and an op cache that another venv has filled with the ops of training."""
-    run = tmp_path_factory.getbasetemp()
-    shared = (run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "op-cache"
-    with open(f"{shared}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not shared.exists():
-            first = Lab("cpu", tmp_path_factory.mktemp("first"))
-            first.use_own_deepspeed()
-            first.build_ops().assert_ready()
-            (first.home / ".cache").rename(shared)
-    shutil.copytree(shared, cpu.home / ".cache")
+
+    def fill(folder):
+        first = Lab("cpu", tmp_path_factory.mktemp("first"))
+        first.use_own_deepspeed()
+        first.build_ops().assert_ready()
+        (first.home / ".cache").rename(folder)
+
+    shutil.copytree(shared_folder("op-cache", fill), cpu.home / ".cache")
     cpu.use_own_deepspeed()
     return cpu

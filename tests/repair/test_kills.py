@@ -1,4 +1,4 @@
-"""A run is killed at a seeded point, the user goes on working, and then `fix`, `--undo` or both are run."""
+"""The steps of a run are killed at a seeded point, and the user goes on working. Tiny wheels make each round quick."""
 
 import contextlib
 import fcntl
@@ -16,14 +16,12 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from jobs import DATA
-from lab import DSDOCTOR
+from killing import RECOVERIES, User, choose_point, kill_variables
 from tiny_venv import UPGRADE, Target
 
 import dsdoctor
 from dsdoctor.actions import Packages
 from dsdoctor.probes import procfs
-from dsdoctor.repair.journal import aside_folder
 from dsdoctor.repair.session import Session
 
 # The steps of `fix`, and those of `install --venv`, with tiny wheels in place of torch and DeepSpeed.
@@ -37,7 +35,7 @@ from dsdoctor.repair.steps import Prepared, Step, Workplace, prepare
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 change, runner, makes_venv = pickle.load(sys.stdin.buffer)
-hook = {name: value for name, value in os.environ.items() if name.startswith(("KILL_", "PYTHON"))}
+hook = {name: value for name, value in os.environ.items() if name.startswith(("KILL_", "LD_PRELOAD", "PYTHON"))}
 runner = replace(runner, env={**runner.env, **hook}, on_output=print)
 
 def make_venv(runner, journal):
@@ -50,7 +48,6 @@ with Session(change.environment.python, runner, lambda steps: True) as session:
     print("steps:", len(session.journal.steps))
 """
 NO_WHEELS = {"PIP_FIND_LINKS": "/absent", "UV_NO_CACHE": "1"}
-UV = os.path.join(os.path.dirname(DSDOCTOR), "uv")
 
 
 class Round:
@@ -58,22 +55,20 @@ class Round:
         """Offline, the step fails, and the kill may come during its rollback."""
         self.folder, self.target, self.makes_venv = folder, Target(folder), makes_venv
         shutil.rmtree(folder / "dsdoctor-data")
+        self.user = User(self.target.prefix, self.target.site, folder, folder, folder / "dsdoctor-data")
         if installer == "pip":
             self.target.runner = replace(self.target.runner, env={**self.target.runner.env, "PATH": "/absent"})
         if makes_venv:
-            self.install("uninstall", "user", "lib", "torch")
+            self.user.uv("uninstall", "user", "lib", "torch")
         self.change = self.target.resolve(Packages(("user",)) if makes_venv else UPGRADE)
         if makes_venv:
             shutil.rmtree(self.target.prefix)
         if is_offline:
             self.target.runner = replace(self.target.runner, env={**self.target.runner.env, **NO_WHEELS})
-        self.was_undone, self.mine = False, {}  # Each text of the user's, and whether it must stay where it is.
+        self.was_undone = False
 
     def run(self, stop_at, number=signal.SIGKILL):
-        (self.folder / "hook").mkdir(exist_ok=True)
-        shutil.copy(f"{DATA}/killer.py", self.folder / "hook/sitecustomize.py")
-        env = {"PYTHONPATH": self.folder / "hook", "KILL_COUNTER": self.folder / "counter", "KILL_AT": stop_at}
-        env = {**os.environ, **{name: str(value) for name, value in env.items()}, "KILL_SIGNAL": str(int(number))}
+        env = {**os.environ, **kill_variables(self.folder, stop_at, number)}
         work = pickle.dumps((self.change, self.target.runner, self.makes_venv))
         env["PYTHONDONTWRITEBYTECODE"] = "1"
         done = subprocess.run([sys.executable, "-c", RUN], input=work, env=env, capture_output=True, timeout=120)
@@ -81,45 +76,11 @@ class Round:
             fcntl.flock(lock, fcntl.LOCK_EX)  # An installer that outlives the run holds it.
         return done
 
-    def install(self, action, *names):
-        if not (self.target.prefix / "pyvenv.cfg").exists():
-            assert not os.path.exists(self.target.python), "it would install into the base Python"
-            return False
-        index = ["--no-index", "--find-links", self.folder] * (action == "install")
-        command = [UV, "pip", action, "-q", "--no-cache", "--python", self.target.python, *index, *names]
-        return subprocess.run(command, capture_output=True).returncode == 0
-
-    def imports(self, names):
-        command = [self.target.python, "-B", "-c", f"import {names}"]
-        return os.path.exists(self.target.python) and subprocess.run(command, capture_output=True).returncode == 0
-
     def works(self):
         """`lib` is whole, in one of its versions, and has what that version needs."""
         version = procfs.read(f"{self.target.site}/lib/__init__.py")[:9]
         needs = {"# lib-1.0": "lib.old, space.lib", "# lib-2.0": "lib.new, extra"}
-        return version in needs and self.imports(needs[version])
-
-    def write(self, path, text, stays):
-        if path.parent.is_dir():
-            earlier = path.read_text() if path.exists() else ""
-            path.unlink(missing_ok=True)
-            path.write_text(f"{earlier}{text}\n")
-            self.mine[text] = path if stays else None
-
-    def go_on_working(self, rng):
-        site, self.packages = self.target.site, []
-        for name in ("onnew", "mine"):
-            if rng.random() < 0.4 and self.install("install", name):
-                self.packages.append(name)
-        places = [
-            (site / "mine.pth", True), (site / "helper.py", True), (self.target.prefix / "notes.txt", True),
-            (self.target.prefix / "bin/tool", True), (self.folder / "dsdoctor.env", True),
-            (site / "lib/patch.py", False), (site / "lib/__init__.py", False), (site / "extra/notes.py", False),
-        ]  # fmt: skip
-        for number, (path, stays) in enumerate(places):
-            if rng.random() < 0.4 and (path.exists() or path.name != "__init__.py"):
-                # A venv that was never whole is moved aside as it is.
-                self.write(path, f"# of the user's, {number}", stays and (self.packages or not self.makes_venv))
+        return version in needs and self.user.can_run(f"import {needs[version]}")
 
     def fix(self):
         with Session(self.target.python, self.target.runner, lambda steps: True) as session:
@@ -130,16 +91,6 @@ class Round:
             dsdoctor.undo(python=self.target.python)
             self.was_undone = True
 
-    def lost(self):
-        folders = (self.target.prefix, Path(aside_folder()))
-        files = [self.folder / "dsdoctor.env", *(path for folder in folders for path in folder.rglob("*"))]
-        texts = {path: path.read_bytes() for path in files if path.is_file() and not path.is_symlink()}
-        return [
-            text
-            for text, path in self.mine.items()
-            if text.encode() not in (texts.get(path, b"") if path else b"".join(texts.values()))
-        ]
-
 
 @functools.cache
 def changes_in_a_run(installer, makes_venv, is_offline=False):
@@ -149,7 +100,7 @@ def changes_in_a_run(installer, makes_venv, is_offline=False):
     ):
         done = Round(Path(folder), installer, makes_venv, is_offline).run(0)
         assert done.stdout.endswith(b"steps: 1\n" if is_offline else b"steps: 2\n"), done
-        return os.path.getsize(f"{folder}/counter")
+        return Path(folder, "counter").read_text()
 
 
 @pytest.mark.real
@@ -159,14 +110,14 @@ def test_nothing_of_the_users_is_lost_and_nothing_that_worked_breaks(tmp_path, s
     installer, makes_venv = rng.choice(["pip", "pip", "uv"]), rng.random() < 0.35
     kind = (installer, makes_venv, seed % 5 == 4)
     round = Round(tmp_path, *kind)
-    done = round.run(rng.randint(1, changes_in_a_run(*kind)))
+    done = round.run(choose_point(rng, changes_in_a_run(*kind)))
     assert done.returncode == -signal.SIGKILL, done.stderr
-    round.go_on_working(rng)
-    worked, usable = round.works(), [name for name in round.packages if round.imports(name)]
-    for action in rng.choice([["fix"], ["undo"], ["fix", "undo"], ["undo", "fix"]]):
+    round.user.go_on_working(rng, ("lib", "extra"), makes_venv)
+    worked, usable = round.works(), round.user.usable_packages()
+    for action in rng.choice(RECOVERIES):
         getattr(round, action)()
-        assert round.lost() == []
-        assert all(map(round.imports, usable))
+        assert round.user.lost() == []
+        assert set(usable) <= set(round.user.usable_packages())
         if worked and (
             "onnew" in usable
             or not makes_venv
@@ -181,7 +132,7 @@ def test_nothing_of_the_users_is_lost_and_nothing_that_worked_breaks(tmp_path, s
 def test_a_signal_rolls_the_step_back(tmp_path, number):
     round = Round(tmp_path, "pip", makes_venv=False)
     before = round.target.state()
-    assert round.run(changes_in_a_run("pip", False) * 2 // 3, number).returncode == -number
+    assert round.run(len(changes_in_a_run("pip", False)) * 2 // 3, number).returncode == -number
     # Before an installer has written its record, nothing says that its file in a shared folder is not the user's.
     (round.target.site / "space/extra.py").unlink(missing_ok=True)
     assert round.target.state() == before and dsdoctor.undo(python=round.target.python) == []
@@ -194,7 +145,7 @@ def test_undo_refuses_to_delete_a_venv_that_the_user_added_to(tmp_path, addition
     if addition == "file":
         (round.target.prefix / "notes.txt").touch()
     else:
-        assert round.install("install", "mine")
+        assert round.user.uv("install", "mine")
     before = round.target.state()
     with pytest.raises(dsdoctor.Changed):
         dsdoctor.undo(python=round.target.python)
