@@ -162,6 +162,7 @@ PARTS = {
     "prebuilt": prebuilt_wheel,
     "middle": lambda folder: venv(folder, sys.executable, ["torch==2.6.0", *CURRENT], "0.20.4"),
     "nvcc12-whole": whole_toolkit_12,
+    "lock-tools": lambda folder: conda(folder, "pixi", "poetry"),
 }
 
 
@@ -172,7 +173,7 @@ LANES = (
     ("python310", "python315", "old", "gcc9", "gcc16", "nvcc12", "libaio", "cluster"),
     ("wheels", "older"),
 )
-ONLY_FOR_THOROUGH_TESTS = ("prebuilt", "middle", "nvcc12-whole")
+ONLY_FOR_THOROUGH_TESTS = ("prebuilt", "middle", "nvcc12-whole", "lock-tools")
 
 
 def is_built(name):

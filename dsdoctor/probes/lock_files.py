@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import os
 import re
 from typing import NamedTuple
@@ -23,9 +25,15 @@ def owner_of(prefix: str) -> Owner | None:
     named = os.environ.get("UV_PROJECT_ENVIRONMENT")
     if project and named and os.path.realpath(os.path.join(project, named)) == os.path.realpath(prefix):
         return _first_with_a_lock(project, "uv")
-    if "/pypoetry/virtualenvs/" in prefix:
+    if "/pypoetry/virtualenvs/" in prefix or (project and poetry_mark(project) in os.path.basename(prefix)):
         return Owner("poetry", os.path.join(project, "poetry.lock"))
     return None
+
+
+def poetry_mark(project: str) -> str:
+    """Poetry names a project's environment NAME-HASH-pyX.Y, where HASH comes from the project's path."""
+    digest = hashlib.sha256(os.fsencode(os.path.realpath(project))).digest()
+    return "-{}-py".format(base64.urlsafe_b64encode(digest).decode()[:8])
 
 
 def project_around(folder: str, names: tuple[str, ...] = ("uv.lock", "poetry.lock")) -> str:

@@ -193,9 +193,13 @@ class Journal:
     @property
     def is_better_left(self) -> bool:
         """Whether the interrupted step's installers all finished, or the user has since built on what they left."""
-        surveys = self.steps[-1]["installs"]
-        is_complete = bool(surveys) and all(map(installed.is_complete, surveys))
+        is_complete = bool(self.steps[-1]["installs"]) and self.installers_finished
         return is_complete or bool(self.changed_since(last_only=True))
+
+    @property
+    def installers_finished(self) -> bool:
+        """In the last step."""
+        return all(map(installed.is_complete, self.steps[-1]["installs"]))
 
     def let_stand(self) -> None:
         """The interrupted step. It can still be undone."""

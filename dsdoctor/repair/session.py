@@ -83,7 +83,9 @@ class Session(ExitStack):
             record = self.journal
             if record.interrupted and stands:
                 record.let_stand()
-                self._journal = Journal.new(self.python)
+                # Repairs of half an installation belong to it. Undoing them alone would bring the damage back.
+                if record.installers_finished:
+                    self._journal = Journal.new(self.python)
             elif record.interrupted:
                 with signals.held_back():
                     record.roll_back()

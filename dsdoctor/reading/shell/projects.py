@@ -8,7 +8,7 @@ import re
 
 from dsdoctor.job import ANY_PACKAGE
 from dsdoctor.probes import procfs
-from dsdoctor.probes.lock_files import project_around
+from dsdoctor.probes.lock_files import poetry_mark, project_around
 from dsdoctor.reading.shell import environments
 from dsdoctor.reading.shell.state import State
 
@@ -53,9 +53,26 @@ def _activate(tool: str, project: str, options: dict[str, str], state: State) ->
         return bool(project) and environments.activate_conda(f"{project}/.pixi/envs/{name}", "", state)
     if tool == "uv" and project:
         prefix = os.path.join(project, state.value("UV_PROJECT_ENVIRONMENT") or ".venv")
+    elif tool == "poetry":
+        prefix = _environment_of_poetry(project, state)
     else:
-        prefix = state.value("VIRTUAL_ENV") or os.path.join(project or state.cwd, ".venv")
-    return environments.activate_venv(os.path.join(prefix, "bin/activate"), state)
+        prefix = state.value("VIRTUAL_ENV") or os.path.join(state.cwd, ".venv")
+    return bool(prefix) and environments.activate_venv(os.path.join(prefix, "bin/activate"), state)
+
+
+def _environment_of_poetry(project: str, state: State) -> str:
+    """Empty unless the files leave Poetry exactly one to choose."""
+    if state.value("VIRTUAL_ENV"):
+        return state.value("VIRTUAL_ENV")
+    if state.value("CONDA_PREFIX") and state.value("CONDA_DEFAULT_ENV") != "base":
+        return ""
+    if os.path.isdir(f"{project}/.venv"):
+        return f"{project}/.venv"
+    user_cache = state.value("XDG_CACHE_HOME") or os.path.join(state.value("HOME"), ".cache")
+    cache = state.value("POETRY_CACHE_DIR") or os.path.join(user_cache, "pypoetry")
+    folder = state.value("POETRY_VIRTUALENVS_PATH") or os.path.join(cache, "virtualenvs")
+    names = [name for name in procfs.listdir(folder) if poetry_mark(project) in name]
+    return os.path.join(folder, names[0]) if len(names) == 1 else ""
 
 
 def _to_be_installed(project: str, options: dict[str, str], state: State) -> tuple[str, ...]:
