@@ -2,7 +2,7 @@
 
     python benchmarks/build_ops.py [--rounds N] [--no-pip] [CASE...]
 
-It needs the stacks of tests/stacks.py. Each run gets a fresh venv with its own DeepSpeed, and empty caches.
+It needs the stacks of tests/support/stacks.py. Each run gets a fresh venv with its own DeepSpeed, and empty caches.
 """
 
 import argparse

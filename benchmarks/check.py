@@ -2,7 +2,7 @@
 
     python benchmarks/check.py [--rounds N]
 
-It needs the stacks of tests/stacks.py. dsdoctor is installed afresh from this checkout, as a user would have it.
+It needs the stacks of tests/support/stacks.py. dsdoctor is installed from this checkout, as a user would have it.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python benchmarks/cluster.py [--rounds N]
 
-It needs root and the stacks of tests/stacks.py.
+It needs root and the stacks of tests/support/stacks.py.
 """
 
 import argparse

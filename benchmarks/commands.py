@@ -2,7 +2,7 @@
 
     python benchmarks/commands.py [--rounds N]
 
-It needs the stacks of tests/stacks.py. Figures are multiples of a bare start of dsdoctor's Python.
+It needs the stacks of tests/support/stacks.py. Figures are multiples of a bare start of dsdoctor's Python.
 """
 
 import argparse

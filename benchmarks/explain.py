@@ -2,7 +2,7 @@
 
     python benchmarks/explain.py [--rounds N] [--megabytes 1000]
 
-It needs the stacks of tests/stacks.py.
+It needs the stacks of tests/support/stacks.py.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python benchmarks/job.py [--rounds N]
 
-It needs the stacks of tests/stacks.py.
+It needs the stacks of tests/support/stacks.py.
 """
 
 import argparse

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(CHECKOUT / "tests"))
+sys.path.insert(0, str(CHECKOUT / "tests/support"))
 import stacks  # noqa: E402
 
 __all__ = ["install_dsdoctor", "job_environment", "stacks", "timed"]

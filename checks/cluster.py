@@ -5,12 +5,12 @@ import ipaddress
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from dsdoctor._util.phrases import first_line, host_list, listing
+from dsdoctor._util.versions import major_minor
 from dsdoctor.facts import Cluster, Job, Node
 from dsdoctor.findings import Finding, Status, fail, fail_if, ok, problem, warn
-from dsdoctor.phrases import first_line, host_list, listing
+from dsdoctor.knowledge.traits import CPU_FEATURES, differences
 from dsdoctor.plugins import check
-from dsdoctor.traits import CPU_FEATURES, differences
-from dsdoctor.versions import major_minor
 
 OBSTACLES = {
     "name": (Status.FAIL, "launch.hostfile-invalid", "was not tried"),

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from dsdoctor._util.phrases import listing
 from dsdoctor.facts import Job
 from dsdoctor.findings import Finding, Status, fail_if, ok, problem, warn
-from dsdoctor.phrases import listing
 from dsdoctor.plugins import check
 
-from ._places import led_by
+from ._locations import led_by
 
 
 @check(

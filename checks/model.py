@@ -4,16 +4,16 @@ import os
 import re
 from collections.abc import Iterator
 
+from dsdoctor._util.phrases import listing, size
 from dsdoctor.facts import Facts, Job, Model
 from dsdoctor.findings import Finding, fail_if, ok, problem, warn
 from dsdoctor.knowledge.config import CHECKPOINT_BYTES
-from dsdoctor.memory import estimates
-from dsdoctor.phrases import listing, size
+from dsdoctor.knowledge.memory import estimates
+from dsdoctor.knowledge.ranks import world_size
 from dsdoctor.plugins import check
-from dsdoctor.ranks import world_size
 
-from ._causes import NO_GPU_CAUSES
-from ._places import absence_is_final, led_by
+from ._diagnosis.causes import NO_GPU_CAUSES
+from ._locations import absence_is_final, led_by
 
 FAULTS = {
     "pointer": "only a Git LFS pointer",

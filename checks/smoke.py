@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dsdoctor._util.phrases import first_line, host_list, listing, size
 from dsdoctor.facts import Facts
 from dsdoctor.findings import Finding, fail, ok, unexplained, warn
-from dsdoctor.phrases import first_line, host_list, listing, size
 from dsdoctor.plugins import check
 
 

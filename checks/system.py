@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from dsdoctor._util.phrases import size
 from dsdoctor.facts import Facts, Job, Machine
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
 from dsdoctor.knowledge.cuda import nccl_can_avoid_shm
 from dsdoctor.knowledge.places import OCI_CONTAINERS
-from dsdoctor.phrases import size
+from dsdoctor.knowledge.ranks import ranks_per_node, used_devices
 from dsdoctor.plugins import check
-from dsdoctor.ranks import ranks_per_node, used_devices
 
 GIB = 1 << 30
 TINY_SHM = 80 << 20  # Docker's 64 MiB, and about that.

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dsdoctor._util.versions import major
 from dsdoctor.facts import Facts, Job, Op, Torch
 from dsdoctor.findings import Finding, Status, ok, warn
 from dsdoctor.plugins import check
-from dsdoctor.versions import major
 
-from ._build_errors import BUILD_PROBLEMS, diagnose_build
-from ._cuda_errors import CUDA_PROBLEMS
-from ._load_errors import LOAD_PROBLEMS
+from ._diagnosis.build import BUILD_PROBLEMS, diagnose_build
+from ._diagnosis.cuda import CUDA_PROBLEMS
+from ._diagnosis.load import LOAD_PROBLEMS
 
 # What only some ops ask for. `--ops all` names no op in particular, so there these do not block.
 OPTIONAL = {

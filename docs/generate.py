@@ -1,7 +1,7 @@
 """Writes the parts of the manual that come from the program itself.
 
 python docs/generate.py problems   # problems.md, from the recipes and symptoms
-python docs/generate.py picture    # report.svg, from a real check; it needs tests/stacks.py
+python docs/generate.py picture    # report.svg, from a real check; it needs tests/support/stacks.py
 """
 
 import io
@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
-from dsdoctor.logs.page import ids_with_a_page, page_of
+from dsdoctor.commands.explain.page import ids_with_a_page, page_of
 from dsdoctor.plugins import Registry
 from dsdoctor.render.explanation import page_in_markdown
 
@@ -46,7 +46,7 @@ def problems():
 
 def real_report(folder):
     """A job that ds_report calls OKAY: a killed build has left its lock, and the config has a misspelt key."""
-    sys.path.insert(0, str(DOCS.parent / "tests"))
+    sys.path.insert(0, str(DOCS.parent / "tests/support"))
     from jobs import CONFIG, TRAIN
     from lab import DSDOCTOR, Lab
 

@@ -6,17 +6,17 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dsdoctor.api import check
-    from dsdoctor.comparison import diff
-    from dsdoctor.debugger.api import review_launch_json, vscode
+    from dsdoctor.commands.build_ops import build_ops, remove_ops
+    from dsdoctor.commands.check import check
+    from dsdoctor.commands.diff import diff
+    from dsdoctor.commands.explain import explain
+    from dsdoctor.commands.fix import fix, undo
+    from dsdoctor.commands.install import emit_install, install
+    from dsdoctor.commands.smoke import smoke
+    from dsdoctor.commands.vscode import review_launch_json, vscode
     from dsdoctor.errors import Changed, UsageError
     from dsdoctor.findings import Finding, Fix, Safety, Status
-    from dsdoctor.installation.api import emit_install, install
-    from dsdoctor.logs.api import explain
-    from dsdoctor.prebuilt.api import build_ops, remove_ops
-    from dsdoctor.repair.api import fix, undo
     from dsdoctor.report import NotReady, Report, Verdict
-    from dsdoctor.smoketest.api import smoke
 
 __all__ = [
     "Changed",
@@ -43,14 +43,23 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    _HOMES = {"check": "api", "NotReady": "report", "UsageError": "errors", "Report": "report", "Verdict": "report"}
-    _HOMES.update(build_ops="prebuilt.api", remove_ops="prebuilt.api", smoke="smoketest.api")
-    _HOMES.update(fix="repair.api", undo="repair.api", Changed="errors")
-    _HOMES.update(install="installation.api", emit_install="installation.api", explain="logs.api")
-    _HOMES.update(vscode="debugger.api", review_launch_json="debugger.api", diff="comparison")
+    _NAMES_BY_MODULE = {
+        "commands.build_ops": ("build_ops", "remove_ops"),
+        "commands.check": ("check",),
+        "commands.diff": ("diff",),
+        "commands.explain": ("explain",),
+        "commands.fix": ("fix", "undo"),
+        "commands.install": ("emit_install", "install"),
+        "commands.smoke": ("smoke",),
+        "commands.vscode": ("review_launch_json", "vscode"),
+        "errors": ("Changed", "UsageError"),
+        "findings": ("Finding", "Fix", "Safety", "Status"),
+        "report": ("NotReady", "Report", "Verdict"),
+    }
 
     def __getattr__(name):
         # On first use, so that `dsdoctor --help` imports none of it.
-        if name not in __all__:
-            raise AttributeError(f"module 'dsdoctor' has no attribute {name!r}")
-        return getattr(import_module(f"dsdoctor.{_HOMES.get(name, 'findings')}"), name)
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(f"dsdoctor.{module}"), name)
+        raise AttributeError(f"module 'dsdoctor' has no attribute {name!r}")

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from dsdoctor.phrases import listing
+from dsdoctor._util.phrases import listing
 
 
 class UsageError(ValueError):

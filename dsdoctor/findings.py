@@ -8,7 +8,7 @@ from enum import Enum
 from functools import partial
 
 from dsdoctor.actions import Action, Command
-from dsdoctor.job import Location
+from dsdoctor.facts.job import Location
 
 
 class Status(str, Enum):

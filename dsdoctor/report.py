@@ -5,24 +5,44 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from dsdoctor._util.defaults import SCHEMA
+from dsdoctor._util.phrases import listing, size
+from dsdoctor._util.records import from_json, to_json
+from dsdoctor._util.redact import Redactor
 from dsdoctor.actions import Command
-from dsdoctor.coverage import Part, not_judged
-from dsdoctor.defaults import SCHEMA
 from dsdoctor.facts import Facts, Job, Op
 from dsdoctor.findings import Finding, Status
-from dsdoctor.memory import Estimate, estimates
-from dsdoctor.phrases import listing
-from dsdoctor.records import from_json, to_json
-from dsdoctor.redact import Redactor
-from dsdoctor.tables import Table, memory_table
+from dsdoctor.knowledge.coverage import Part, not_judged
+from dsdoctor.knowledge.memory import Estimate, estimates
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 SOURCES = {"prebuilt": "prebuilt", "cached": "JIT cache", "jit": "to compile", "python": "Python", "absent": "none"}
 PROOFS = {"loaded": "loaded", "stepped": "loaded, takes a step", "compared": "loaded, numbers match torch"}
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+
+def memory_table(estimates: Sequence[Estimate]) -> Table:
+    rows = [
+        (
+            each.name + " (this job)" * each.is_the_jobs,
+            size(each.per_gpu) if each.per_gpu else "-",
+            size(each.per_host) if each.per_host else "-",
+            {True: "yes", False: "no", None: "not known"}[each.fits],
+        )
+        for each in estimates
+    ]
+    note = "Weights, gradients and Adam's state, with every weight trained. Activations are not counted."
+    return Table("Memory", ("Model state", "Per GPU", "Per host", "Fits here"), rows, note)
 
 
 class Verdict(str, Enum):

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from shlex import join
 
+from dsdoctor._util.versions import between, major
 from dsdoctor.findings import Fix
 from dsdoctor.knowledge.cuda import OLDEST_DRIVER, arch_list
 from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM
 from dsdoctor.knowledge.places import container_program
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
-from dsdoctor.versions import between, major
 
-from ._commands import as_root, export, prepend, python, recheck, unset, without_folders
-from ._fixes import by_choice, manual, safe
-from ._pip import pip, torch_for_gpus, upgrade_deepspeed
-from ._precompiling import precompile
-from ._shared import USE_THE_CPU
-from ._system_packages import system_packages
+from ._fixes.commands import as_root, export, prepend, python, recheck, unset, without_folders
+from ._fixes.grades import by_choice, manual, safe
+from ._fixes.packages import pip, torch_for_gpus, upgrade_deepspeed
+from ._fixes.precompiling import precompile
+from ._fixes.shared import USE_THE_CPU
+from ._fixes.system_packages import system_packages
 
 
 def _is_amd(here: Situation) -> bool:

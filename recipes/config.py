@@ -9,8 +9,8 @@ from dsdoctor.findings import Fix
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._fixes import manual
-from ._shared import remove_byte_order_mark
+from ._fixes.grades import manual
+from ._fixes.shared import remove_byte_order_mark
 
 
 def _place(here: Situation) -> str:

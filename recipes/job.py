@@ -8,7 +8,7 @@ from dsdoctor.knowledge.deepspeed import USUAL_OPTIMIZER_OPS
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._fixes import manual
+from ._fixes.grades import manual
 
 
 def _from_inside(here: Situation) -> Fix:

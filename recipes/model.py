@@ -10,10 +10,10 @@ from dsdoctor.knowledge.huggingface import LOADS_ITS_RANDOM_STATE_FROM
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import python
-from ._fixes import manual
-from ._pip import install, upgrade_deepspeed
-from ._shared import another_mode
+from ._fixes.commands import python
+from ._fixes.grades import manual
+from ._fixes.packages import install, upgrade_deepspeed
+from ._fixes.shared import another_mode
 
 
 @recipe("cuda.out-of-memory")

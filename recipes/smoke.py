@@ -6,7 +6,7 @@ from dsdoctor.findings import Fix
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._fixes import manual
+from ._fixes.grades import manual
 
 
 @recipe("smoke.failed")

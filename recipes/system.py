@@ -8,9 +8,9 @@ from dsdoctor.knowledge.places import container_program
 from dsdoctor.plugins import recipe
 from dsdoctor.situation import Situation
 
-from ._commands import as_root
-from ._fixes import confirm, manual, safe
-from ._shared import another_mode, move_cache
+from ._fixes.commands import as_root
+from ._fixes.grades import confirm, manual, safe
+from ._fixes.shared import another_mode, move_cache
 
 
 @recipe("system.shm-too-small")

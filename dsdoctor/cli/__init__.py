@@ -76,7 +76,7 @@ def _report_own_error(error: Exception) -> None:
     import tempfile
     import traceback
 
-    from dsdoctor.redact import Redactor
+    from dsdoctor._util.redact import Redactor
 
     place, redactor = traceback.extract_tb(error.__traceback__)[-1], Redactor(os.environ)
     said = f"an error of its own, so the answer is not known: {error!r} at {place.filename}:{place.lineno}"
@@ -100,7 +100,7 @@ def main(arguments: list[str] | None = None) -> int:
         _complete(options, others, arguments[end + 1 :] if end < len(arguments) else None)
         return int(options.run(options))
     except dsdoctor.UsageError as error:
-        from dsdoctor.redact import Redactor
+        from dsdoctor._util.redact import Redactor
 
         print(f"dsdoctor: {Redactor(os.environ).text(str(error))}", file=sys.stderr)
         return 2

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from dsdoctor.prebuilt import cache
+    from dsdoctor.commands import cache
     from dsdoctor.render.cache import write
 
     refuse_unwritable(options.output)

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 
 import dsdoctor
-from dsdoctor.defaults import DEFAULT_TIMEOUT
+from dsdoctor._util.defaults import DEFAULT_TIMEOUT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

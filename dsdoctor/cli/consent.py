@@ -9,8 +9,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from dsdoctor.repair.session import Agree
-    from dsdoctor.repair.steps import Step
+    from dsdoctor.commands.fix.session import Agree
+    from dsdoctor.commands.fix.steps import Step
 
 
 def add_consent_arguments(parser: argparse.ArgumentParser) -> None:

@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _show_page(id: str, options: argparse.Namespace) -> int:
-    from dsdoctor.logs.page import ids_with_a_page, page_of
+    from dsdoctor.commands.explain.page import ids_with_a_page, page_of
     from dsdoctor.plugins import load_plugins
     from dsdoctor.render.explanation import write_page
 

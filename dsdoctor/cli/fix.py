@@ -6,10 +6,10 @@ import argparse
 import os
 
 import dsdoctor
+from dsdoctor._util.defaults import SCHEMA
 from dsdoctor.cli.common import add_common_arguments, destination, refuse_to_overwrite_the_job, write_report
 from dsdoctor.cli.consent import add_consent_arguments, asker, show_output
 from dsdoctor.cli.job import add_job_arguments, job_options
-from dsdoctor.defaults import SCHEMA
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dsdoctor.plan import JobOptions
+    from dsdoctor.job.plan import JobOptions
 
 JOB_OPTIONS = ("config", "ranks", "model", "hostfile", "slurm", "script", "command", "launch_json", "name")
 
@@ -29,11 +29,10 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
 def inputs_of_job(options: argparse.Namespace) -> list[str]:
     """The files that it reads, or that its command names."""
-    from dsdoctor import env_file
-    from dsdoctor.job import Job
-    from dsdoctor.plan import make_plans
-    from dsdoctor.reading import files
-    from dsdoctor.target import working_folder
+    from dsdoctor.facts.job import Job
+    from dsdoctor.job import env_file, files
+    from dsdoctor.job.plan import make_plans
+    from dsdoctor.job.target import working_folder
 
     cwd, job = working_folder(options.cwd), Job(is_static=bool(getattr(options, "static", False)))
     paths = [options.project_file, os.path.join(cwd, env_file.NAME)]

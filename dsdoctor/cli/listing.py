@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from dsdoctor.catalogue import build_catalogue
+    from dsdoctor.commands.list import build_catalogue
     from dsdoctor.render.catalogue import write
 
     refuse_unwritable(options.output)

@@ -36,7 +36,7 @@ def apply_defaults(options: argparse.Namespace) -> None:
         if name in ("script", "command"):
             options.cwd = os.path.dirname(path)
     if is_python_the_projects and getattr(options, "static", False) and options.python:
-        from dsdoctor.target import is_in_project
+        from dsdoctor.job.target import is_in_project
 
         # A gate for CI runs nothing that the checkout could have put there.
         if is_in_project(os.path.abspath(options.python), os.path.dirname(path)) and os.path.exists(options.python):
@@ -63,7 +63,7 @@ def _checked(path: str, key: str, value: Any) -> Any:
 
 
 def _find() -> tuple[str, dict[str, Any]]:
-    from dsdoctor.target import working_folder
+    from dsdoctor.job.target import working_folder
 
     folder = working_folder()
     while not os.path.isfile(path := os.path.join(folder, "pyproject.toml")):

@@ -7,7 +7,7 @@ import os
 import sys
 
 import dsdoctor
-from dsdoctor.defaults import DEFAULT_TIMEOUT
+from dsdoctor._util.defaults import DEFAULT_TIMEOUT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,11 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import signal
 
-    from dsdoctor import env_file
-    from dsdoctor.reading.shell.lexer import ASSIGNMENT
+    from dsdoctor.job import env_file
+    from dsdoctor.job.shell.lexer import ASSIGNMENT
+    from dsdoctor.job.target import working_folder
     from dsdoctor.render import text
     from dsdoctor.render.progress import show_progress
-    from dsdoctor.target import working_folder
 
     if not options.command:
         raise dsdoctor.UsageError("give the launch command after --")

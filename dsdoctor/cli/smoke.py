@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 
 import dsdoctor
+from dsdoctor._util.defaults import DEFAULT_PATIENCE
 from dsdoctor.cli.common import add_common_arguments, refuse_to_overwrite_the_job, write_report
 from dsdoctor.cli.job import add_job_arguments, job_options
-from dsdoctor.defaults import DEFAULT_PATIENCE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

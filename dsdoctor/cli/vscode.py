@@ -7,8 +7,8 @@ import os
 import sys
 
 import dsdoctor
+from dsdoctor._util.defaults import SCHEMA, USUAL_LAUNCH_JSON
 from dsdoctor.cli.common import FORMATS, destination, write_report
-from dsdoctor.defaults import SCHEMA, USUAL_LAUNCH_JSON
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,19 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from dsdoctor._util.phrases import host_list
+from dsdoctor._util.records import from_json, from_json_sharing
 from dsdoctor.cluster.forwarding import for_other_nodes
 from dsdoctor.cluster.report import ClusterReport
 from dsdoctor.cluster.survey import Observed, Survey
-from dsdoctor.engine import assess, ordered
+from dsdoctor.engine.selection import Selection
+from dsdoctor.engine.verdict import assess, ordered
 from dsdoctor.facts import Cluster, Facts, Node
 from dsdoctor.findings import Finding, Status
-from dsdoctor.phrases import host_list
+from dsdoctor.knowledge.ranks import visible_devices
+from dsdoctor.knowledge.traits import traits_of
 from dsdoctor.plugins import JOB_AREAS, Registry
-from dsdoctor.ranks import visible_devices
-from dsdoctor.records import from_json, from_json_sharing
 from dsdoctor.report import Report, Verdict
-from dsdoctor.selection import Selection
-from dsdoctor.traits import traits_of
 
 MOST_WORDINGS = 3  # Of one problem. More differ only in a figure, and become one.
 

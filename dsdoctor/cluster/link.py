@@ -18,14 +18,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dsdoctor.gather.runner import GRACE
-from dsdoctor.gather.site import Site
-from dsdoctor.phrases import duration
+from dsdoctor._util.phrases import duration
 from dsdoctor.probes.channel import MARKER
+from dsdoctor.probes.transport.runner import GRACE
+from dsdoctor.probing.site import Site
 
-PACKAGE = Path(__file__).parents[1]
-# With the probes, all that a node runs. It is standard-library Python 3.8.
-SENT = ("phrases.py", "cluster/agent.py", "gather/cache.py", "gather/runner.py")
+PROBES = Path(__file__).parents[1] / "probes"
 TO_LOG_IN = 30  # Seconds.
 
 
@@ -38,11 +36,10 @@ class Unreachable(Exception):
 @functools.cache
 def _parts() -> dict[str, bytes]:
     here = Site()
-    paths = [*(PACKAGE / name for name in SENT), *sorted((PACKAGE / "probes").glob("*.*"))]
-    parts = {f"dsdoctor/{path.relative_to(PACKAGE)}": path.read_bytes() for path in paths}
-    parts.update({f"dsdoctor/{package}__init__.py": b"" for package in ("", "cluster/", "gather/")})
+    paths = sorted([*PROBES.glob("*.*"), *PROBES.glob("transport/*.py")])
     return {
-        **parts,
+        "dsdoctor/__init__.py": b"",
+        **{f"dsdoctor/probes/{path.relative_to(PROBES)}": path.read_bytes() for path in paths},
         "ninja": Path(here.spare_ninja).read_bytes(),
         "pynvml.py": Path(here.pynvml or os.devnull).read_bytes(),
     }
@@ -93,7 +90,7 @@ class Link:
             threading.Thread(target=work, daemon=True).start()
 
     def hello(self, exports: Sequence[tuple[str, str]], paths: Sequence[str], files: Sequence[str]) -> dict[str, Any]:
-        landing = ascii(Path(__file__).with_name("landing.py").read_text(encoding="utf-8"))
+        landing = ascii((PROBES / "transport/landing.py").read_text(encoding="utf-8"))
         self._requests.put(f"{landing}\n{_digest()}\n".encode())
         if not self._reply(min(TO_LOG_IN, self._timeout)):
             self._requests.put(b"%d\n%s" % (len(_archive()), _archive()))

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dsdoctor.cluster.link import Link
-from dsdoctor.gather.runner import SLOW_STAGE_FACTOR
-from dsdoctor.gather.site import Site
+from dsdoctor.probes.transport.runner import SLOW_STAGE_FACTOR
+from dsdoctor.probing.site import Site
 
 SLACK = 15  # Beyond a probe's own deadline, which the node keeps.
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from dsdoctor._util.phrases import host_list
 from dsdoctor.facts import Node
 from dsdoctor.findings import Status
-from dsdoctor.phrases import host_list
-from dsdoctor.report import Report
-from dsdoctor.tables import Table
-from dsdoctor.traits import differences
+from dsdoctor.knowledge.traits import differences
+from dsdoctor.report import Report, Table
 
 MOST_ROWS = 30
 

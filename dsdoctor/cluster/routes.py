@@ -10,14 +10,14 @@ import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from dsdoctor._util.unknowns import is_known, whole_number
 from dsdoctor.cluster import allocation
 from dsdoctor.cluster.link import TO_LOG_IN, landing_command
 from dsdoctor.errors import UsageError
-from dsdoctor.job import Launch, Location
+from dsdoctor.facts.job import Launch, Location
+from dsdoctor.job.files import Files
+from dsdoctor.job.plan import Plan
 from dsdoctor.knowledge.launchers import C10D_PORT, DEFAULT_PORT, FORWARDED, forwarding_file, uses_pdsh
-from dsdoctor.plan import Plan
-from dsdoctor.reading.files import Files
-from dsdoctor.unknowns import is_known, whole_number
 
 MOST_NODES = 10_000
 # ssh puts the name into a ProxyCommand's shell, and srun takes one with a slash for a file.

@@ -11,14 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dsdoctor._util.redact import Redactor, holds_credentials, tree_without_escapes, without_escapes
 from dsdoctor.cluster.link import Link, Unreachable
 from dsdoctor.cluster.node_site import SLACK, NodeSite
 from dsdoctor.cluster.routes import HOST_NAME, Route
-from dsdoctor.gather.collect import Collection, Settings
-from dsdoctor.job import Job, Remark, slots_on
+from dsdoctor.facts.job import Job, Remark, slots_on
+from dsdoctor.job.plan import Plan
 from dsdoctor.knowledge.launchers import BEAR_ON_RANKS, MOST_SLOTS
-from dsdoctor.plan import Plan
-from dsdoctor.redact import Redactor, holds_credentials, tree_without_escapes, without_escapes
+from dsdoctor.probing.collect import Collection, Settings
 
 MOST_AT_ONCE = 32
 

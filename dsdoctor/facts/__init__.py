@@ -29,6 +29,7 @@ from dsdoctor.facts.hardware import (
     Nvidia,
     SharedMemory,
 )
+from dsdoctor.facts.job import Job
 from dsdoctor.facts.outcomes import Failure, Interruption
 from dsdoctor.facts.software import (
     Companion,
@@ -42,9 +43,8 @@ from dsdoctor.facts.software import (
     Torch,
     UnmetRequirement,
 )
+from dsdoctor.facts.target import Target
 from dsdoctor.facts.training import ConfigTrial, Model, Premises, Rejection, SmokeRun, SyntaxFault
-from dsdoctor.job import Job
-from dsdoctor.target import Target
 
 __all__ = [
     "Alternatives", "Build", "Cluster", "Companion", "ConfigTrial", "Cure", "DeepSpeed", "Destination", "Device",

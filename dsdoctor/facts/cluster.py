@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dsdoctor.job import Location
+from dsdoctor.facts.job import Location
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from dsdoctor.job import Entry, lookup
+from dsdoctor.facts.job import Entry, lookup
 from dsdoctor.knowledge.deepspeed import USUAL_OPTIMIZER_OPS
 
 BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from dsdoctor._util.versions import between, major, major_minor, numbers
 from dsdoctor.knowledge import pytorch
-from dsdoctor.versions import between, major, major_minor, numbers
 
 DEFAULT_HOME = "/usr/local/cuda"  # Where torch looks last for a toolkit.
 

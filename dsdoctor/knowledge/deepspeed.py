@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from dsdoctor.versions import between, major_minor, numbers
+from dsdoctor._util.versions import between, major_minor, numbers
 
 OLDEST_SUPPORTED = "0.9.2"
 OLDEST_TORCH = "1.13"

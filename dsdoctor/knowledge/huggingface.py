@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dsdoctor.versions import between
+from dsdoctor._util.versions import between
 
 # By `Job.framework`.
 NAMES = {"trainer": "the Trainer", "accelerate": "accelerate"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dsdoctor.versions import between, major_minor, numbers
+from dsdoctor._util.versions import between, major_minor, numbers
 
 INDEX = "https://download.pytorch.org/whl/"
 FAMILY = ("torch", "torchvision", "torchaudio")

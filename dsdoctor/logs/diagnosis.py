@@ -7,6 +7,7 @@ import io
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from dsdoctor._util.redact import Redactor
 from dsdoctor.findings import Finding, Status
 from dsdoctor.logs import tracebacks
 from dsdoctor.logs.clues import clues_in
@@ -20,7 +21,6 @@ from dsdoctor.logs.sightings import Sighting, Survey
 from dsdoctor.logs.sources import STDIN, blocks_in, blocks_of, looks_binary
 from dsdoctor.logs.steps import without_runs_of_steps
 from dsdoctor.logs.survival import with_survival
-from dsdoctor.redact import Redactor
 from dsdoctor.symptoms import Symptom, Weight, anchor
 
 MOST_SIGHTINGS = 20_000  # Beyond them, only what is new is kept.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 
-from dsdoctor.redact import without_escapes
+from dsdoctor._util.redact import without_escapes
 
 # A paste loses the escape character, or shows it as a sign, and keeps the rest of the colour code.
 _COLOUR_CODE = re.compile(r"\[(?:\d{1,2}(?:;\d{1,3})*m|(?<=\x1b\[)[mK])")

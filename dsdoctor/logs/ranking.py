@@ -6,11 +6,11 @@ import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from dsdoctor._util.phrases import first_line, listing
+from dsdoctor.facts.job import Location
 from dsdoctor.findings import Finding, Status
-from dsdoctor.job import Location
 from dsdoctor.logs.lines import Line
 from dsdoctor.logs.sightings import Sighting
-from dsdoctor.phrases import first_line, listing
 from dsdoctor.symptoms import Values, Weight
 
 MOST_EXCEPTIONS = 4

@@ -33,7 +33,7 @@ def owner_of(prefix: str) -> Owner | None:
 def poetry_mark(project: str) -> str:
     """Poetry names a project's environment NAME-HASH-pyX.Y, where HASH comes from the project's path."""
     digest = hashlib.sha256(os.fsencode(os.path.realpath(project))).digest()
-    return "-{}-py".format(base64.urlsafe_b64encode(digest).decode()[:8])
+    return f"-{base64.urlsafe_b64encode(digest).decode()[:8]}-py"
 
 
 def project_around(folder: str, names: tuple[str, ...] = ("uv.lock", "poetry.lock")) -> str:

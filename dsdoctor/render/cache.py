@@ -7,10 +7,10 @@ from typing import TextIO
 
 from rich.table import Table
 
-from dsdoctor.defaults import SCHEMA
-from dsdoctor.phrases import duration, size
-from dsdoctor.prebuilt.cache import CachedOp
-from dsdoctor.records import to_json
+from dsdoctor._util.defaults import SCHEMA
+from dsdoctor._util.phrases import duration, size
+from dsdoctor._util.records import to_json
+from dsdoctor.commands.cache import CachedOp
 from dsdoctor.render import markdown
 from dsdoctor.render.console import make_console
 

@@ -5,8 +5,8 @@ from typing import TextIO
 
 from rich.table import Table
 
-from dsdoctor.catalogue import Catalogue
-from dsdoctor.defaults import SCHEMA
+from dsdoctor._util.defaults import SCHEMA
+from dsdoctor.commands.list import Catalogue
 from dsdoctor.render import markdown
 from dsdoctor.render.console import make_console
 

@@ -6,8 +6,8 @@ from typing import TextIO
 
 from rich.table import Table
 
-from dsdoctor.comparison import Change
-from dsdoctor.defaults import SCHEMA
+from dsdoctor._util.defaults import SCHEMA
+from dsdoctor.commands.diff import Change
 from dsdoctor.render import markdown
 from dsdoctor.render.console import make_console
 

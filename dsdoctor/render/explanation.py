@@ -5,11 +5,11 @@ from typing import TextIO
 
 from rich.text import Text
 
-from dsdoctor.defaults import SCHEMA
+from dsdoctor._util.defaults import SCHEMA
+from dsdoctor._util.records import to_json
+from dsdoctor.commands.explain.page import Page
+from dsdoctor.commands.explain.result import Explanation
 from dsdoctor.findings import Finding
-from dsdoctor.logs.page import Page
-from dsdoctor.logs.report import Explanation
-from dsdoctor.records import to_json
 from dsdoctor.render import markdown
 from dsdoctor.render.text import INDENT, Sheet
 from dsdoctor.report import Verdict

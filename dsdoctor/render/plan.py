@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from dsdoctor.phrases import size
-from dsdoctor.repair.steps import Step
+from dsdoctor._util.phrases import size
+from dsdoctor.commands.fix.steps import Step
 
 
 def lines(steps: Sequence[Step]) -> Iterator[str]:

@@ -9,8 +9,7 @@ from rich.text import Text
 from dsdoctor.findings import Finding, Fix, Safety, Status
 from dsdoctor.plugins import area_rank
 from dsdoctor.render.console import make_console
-from dsdoctor.report import Report, Verdict
-from dsdoctor.tables import Table
+from dsdoctor.report import Report, Table, Verdict
 
 BADGES = {
     Verdict.READY: "bold black on green",

@@ -7,8 +7,8 @@ from jobs import AUTO, TRAINER
 from machines import BASE, advice, problems, report_on
 
 from dsdoctor.cluster.routes import route_of
-from dsdoctor.gather.gpus import fewest, gpus_request
-from dsdoctor.job import slots_on
+from dsdoctor.facts.job import slots_on
+from dsdoctor.probing.gpus import fewest, gpus_request
 
 SCRIPT = "train.py --deepspeed_config ds.json"
 RANK_3 = "env RANK=3 LOCAL_RANK=3 WORLD_SIZE=4 MASTER_ADDR=a MASTER_PORT=1"

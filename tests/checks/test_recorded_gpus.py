@@ -4,15 +4,15 @@ import json
 from pathlib import Path
 
 import pytest
-from dsdoctor.checks._visible_devices import first_unusable_entry
+from dsdoctor.checks._diagnosis.visible_devices import first_unusable_entry
 from jobs import DATA
 from machines import builtin_registry
 
-from dsdoctor.engine import judge
+from dsdoctor._util.records import from_json
+from dsdoctor._util.redact import Redactor
+from dsdoctor.engine.selection import Selection
+from dsdoctor.engine.verdict import judge
 from dsdoctor.facts import Facts
-from dsdoctor.records import from_json
-from dsdoctor.redact import Redactor
-from dsdoctor.selection import Selection
 
 MACHINES = {path.stem: json.loads(path.read_text()) for path in Path(DATA, "gpu").glob("*.json")}
 UUID = "GPU-a0000000-0000-0000-0000-000000000000"

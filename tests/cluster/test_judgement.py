@@ -12,10 +12,10 @@ from machines import report_on
 from nodes import observed_nodes, report_on_nodes
 
 import dsdoctor
+from dsdoctor._util.phrases import host_list
 from dsdoctor.cluster.routes import route_of
-from dsdoctor.phrases import host_list
+from dsdoctor.commands.smoke.culprits import narrowed
 from dsdoctor.render import text
-from dsdoctor.smoketest.culprits import narrowed
 
 SMALL_SHM = {"machine": {"shm": {"size": 1 << 20, "free": 1 << 20}}}
 

@@ -10,7 +10,7 @@ from dsdoctor.cluster.link import Link, Unreachable, landing_command
 from dsdoctor.cluster.node_site import NodeSite
 from dsdoctor.cluster.routes import Route
 from dsdoctor.cluster.survey import Survey
-from dsdoctor.gather.collect import Settings
+from dsdoctor.probing.collect import Settings
 
 
 @pytest.fixture

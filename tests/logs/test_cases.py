@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from machines import builtin_registry
 
+from dsdoctor._util.redact import Redactor
 from dsdoctor.findings import Status
 from dsdoctor.logs.diagnosis import Diagnosis
 from dsdoctor.logs.sources import blocks_in
-from dsdoctor.redact import Redactor
 from dsdoctor.symptoms import expression
 
 DATA = Path(__file__).parents[1] / "data"

@@ -17,12 +17,12 @@ from lab import DSDOCTOR
 from machines import builtin_registry
 
 import dsdoctor
-from dsdoctor.engine import with_causes_in_output
+from dsdoctor._util.redact import Redactor
+from dsdoctor.engine.verdict import with_causes_in_output
 from dsdoctor.findings import fail, unexplained
 from dsdoctor.logs.diagnosis import Diagnosis
 from dsdoctor.logs.searching import BEFORE_COMPILING, Searcher
 from dsdoctor.logs.sources import BLOCK
-from dsdoctor.redact import Redactor
 
 CAUSE = b"RuntimeError: Ninja is required to load C++ extensions\n"
 TIMEOUT = b"[Rank 1] Watchdog caught collective operation timeout\n"

@@ -21,7 +21,7 @@ def pytest_collection_modifyitems(items):
 def obstacle(stack):
     needed = [name for name in stacks.PARTS if name not in stacks.ONLY_FOR_THOROUGH_TESTS]
     if missing := [name for name in (*needed, stack) if not stacks.is_built(name)]:
-        return f"run tests/stacks.py to build {', '.join(missing)}"
+        return f"run tests/support/stacks.py to build {', '.join(missing)}"
     trial = subprocess.run([*UNSHARE, "--net", "true"], capture_output=True, text=True)
     return trial.returncode and f"private namespaces are not allowed here: {trial.stderr.strip()}"
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from lab import DATA
 
-from dsdoctor.probes.prebuild import shortcut
+from dsdoctor.probes.build_ops import shortcut
 
 OLDEST = ("async_io", "cpu_adagrad", "cpu_adam")  # The others came after DeepSpeed 0.9.2.
 CASES = [

@@ -11,9 +11,9 @@ from machines import builtin_registry, report_on
 from packaging.requirements import Requirement
 
 from dsdoctor.actions import Packages
+from dsdoctor.commands.explain.page import page_of
 from dsdoctor.knowledge.deepspeed import LATEST_PATCHES, incompatibilities
 from dsdoctor.logs.clues import situation_in
-from dsdoctor.logs.page import page_of
 from dsdoctor.situation import Situation, situation_of
 
 RECIPES = builtin_registry().recipes
@@ -42,7 +42,7 @@ def test_every_problem_has_a_recipe_and_a_check_or_symptom_that_declares_it():
     declared = {id for check in builtin_registry().checks for id in check.problems}
     declared |= {each.id for each in builtin_registry().symptoms if not each.id.startswith("log.")}
     declared |= {"dsdoctor.plugin-broken", "install.not-done"}
-    source = "".join(path.read_text() for path in Path(dsdoctor.checks.__file__).parent.glob("*.py"))
+    source = "".join(path.read_text() for path in Path(dsdoctor.checks.__file__).parent.rglob("*.py"))
     reported = set(re.findall(r'(?:fail|warn|unknown|problem)\(\s*(?:[\w.() <]+,\s*)?"([a-z]+\.[a-z0-9-]+)"', source))
     assert declared == set(RECIPES) and len(reported) > 50 and reported <= declared
 

@@ -1,0 +1,1 @@
+"""From a failed import, build or load to its cause."""

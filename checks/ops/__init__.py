@@ -1,0 +1,1 @@
+"""DeepSpeed's ops and their caches."""

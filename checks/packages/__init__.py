@@ -1,0 +1,1 @@
+"""torch, DeepSpeed and the packages around them."""

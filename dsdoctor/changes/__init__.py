@@ -1,0 +1,1 @@
+"""All that alters a machine, and what makes it undoable."""

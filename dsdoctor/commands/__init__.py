@@ -1,0 +1,1 @@
+"""The library behind each command, under the command's name."""

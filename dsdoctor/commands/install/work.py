@@ -1,0 +1,250 @@
+"""One run of `install`: the packages, then the toolchain, the ops, and the proof."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+from dsdoctor import actions
+from dsdoctor._util import locations
+from dsdoctor._util.redact import Redactor
+from dsdoctor._util.versions import between, major_minor
+from dsdoctor.changes import packages
+from dsdoctor.changes.errors import Obstacle
+from dsdoctor.changes.installed import Environment
+from dsdoctor.changes.journal import Journal
+from dsdoctor.changes.processes import Runner
+from dsdoctor.commands.check import check_here
+from dsdoctor.commands.fix.result import RepairReport
+from dsdoctor.commands.fix.session import Session, workplace_of
+from dsdoctor.commands.fix.steps import Prepared, Step, Workplace, build_ops, prepare
+from dsdoctor.commands.install.choice import Choice
+from dsdoctor.commands.install.survey import has_gpus
+from dsdoctor.commands.smoke import smoke
+from dsdoctor.commands.smoke.trial_config import SMALL_ZERO_2
+from dsdoctor.engine.advice import with_fixes
+from dsdoctor.engine.selection import Selection
+from dsdoctor.engine.verdict import with_causes_in_output
+from dsdoctor.facts import Facts
+from dsdoctor.findings import fail, unexplained
+from dsdoctor.job import env_file
+from dsdoctor.job.plan import job_for, make_plans
+from dsdoctor.knowledge import pytorch
+from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM, HAS_SHM_COMM_FROM
+from dsdoctor.plugins import load_plugins
+from dsdoctor.probing.collect import Settings
+from dsdoctor.report import Report, Verdict
+from dsdoctor.situation import situation_of
+
+PYTHON_DOWNLOAD = 40 << 20
+IMPORTED_BY_A_FIRST_STEP = "torch._dynamo, torch._inductor.compile_fx, networkx"
+
+
+def fetch_python(version: str, session: Session) -> str | None:
+    prefix = os.path.join(locations.data_dir(), f"python-{version}")
+    step = Step(f"Get Python {version} from conda-forge", "This torch runs on no Python that is on PATH.", "safe")
+    prepared = prepare(
+        step, [actions.CondaPrefix(prefix, (f"python={version}",), PYTHON_DOWNLOAD)], Workplace(None, session.runner)
+    )
+    return os.path.join(prefix, "bin/python") if session.ask([step]) and session.take(prepared) else None
+
+
+def not_installed(facts: Facts, session: Session) -> RepairReport:
+    failed = next((step for step in reversed(session.steps) if step.reason), None)
+    summary = (
+        f"Could not {failed.title[0].lower()}{failed.title[1:]}: {failed.reason}."
+        if failed
+        else "Nothing was installed."
+    )
+    finding = replace(
+        unexplained(fail("install.not-done", summary, [failed.output] if failed else [])), area="packages"
+    )
+    registry, redactor = load_plugins(), Redactor(session.runner.env)
+    situation = replace(situation_of(facts, locations.data_dir()), python=session.python)
+    findings = [
+        advised
+        for each in with_causes_in_output([finding], registry, redactor)
+        for advised in (with_fixes(each, registry, situation, redactor) if failed else [each])
+    ]
+    return RepairReport.of(Report(Verdict.BLOCKED, tuple(findings), (), facts).masked(redactor), session)
+
+
+@dataclass
+class Installation:
+    session: Session
+    facts: Facts  # Of the target or, for a new venv, of the Python that it is made from.
+    choice: Choice
+    new_venv: str | None
+    ops: tuple[str, ...]
+    arch: str
+    uses_gpus: bool
+    timeout: float
+
+    @property
+    def _python(self) -> str:
+        return self.session.python
+
+    @property
+    def _can_train_here(self) -> bool:
+        if self.uses_gpus:
+            return has_gpus(self.facts)
+        return between(self.choice.deepspeed, HAS_CPU_FALLBACK_FROM)
+
+    def run(self) -> RepairReport:
+        session = self.session
+        title = f"Install torch {self.choice.torch} and DeepSpeed {self.choice.deepspeed}"
+        step = Step(title, "\n".join(self.choice.reasons), "confirm")
+        try:
+            plan = [each for each in (self._packages(step), self._variables()) if each.work]
+        except (Obstacle, OSError) as error:
+            step.stop("refused", error, Redactor(session.runner.env))
+            session.steps.append(step)
+            session.say(f"{step.title}\n{step.why}\n")
+            return not_installed(self.facts, session)
+        building = self._building() if self.ops else None
+        is_asked = bool(building and step.changes)
+        shown = [each.step for each in plan] + ([building.step] if building and is_asked else [])
+        if shown and not (session.ask(shown) and all(map(session.take, plan))):
+            return not_installed(self.facts, session)
+        report = session.cure(self._check)
+        if building and is_asked:
+            session.steps.remove(building.step)  # It comes after the cures, if at all.
+        if building and not report.cause and any(op.source != "prebuilt" for op in report.ops if op.name in self.ops):
+            session.steps += [building.step] * is_asked
+            if not ((is_asked or session.ask([building.step])) and session.take(building)):
+                return not_installed(report.facts, session)
+            report = self._check(session.env)
+        if report.cause or not self._can_train_here:
+            why = (
+                "no GPU" if self.uses_gpus else f"no GPU, and DeepSpeed {self.choice.deepspeed} cannot train on the CPU"
+            )
+            return RepairReport.of(
+                report, session, report.headline + f" Not proved with smoke: there is {why}." * (not report.cause)
+            )
+        return RepairReport.of(session.cure(partial(self._smoke, report)), session)
+
+    def _environment(self, prefix: str) -> Environment:
+        assert self.facts.python
+        version = self.facts.python.version
+        site_packages = os.path.join(prefix, f"lib/python{major_minor(version)}/site-packages")
+        return Environment(os.path.join(prefix, "bin/python"), version, prefix, site_packages)
+
+    def _make_venv(self, prefix: str, runner: Runner) -> Environment:
+        runner.run([self.facts.target.python, "-m", "venv", "--without-pip", prefix], quiet=True)
+        return self._environment(prefix)
+
+    def _target(self) -> Environment:
+        return (
+            self._environment(self.new_venv)
+            if self.new_venv
+            else workplace_of(self.facts, self.session.runner).changeable()
+        )
+
+    def _packages(self, step: Step) -> Prepared:
+        choice, runner, prepared = self.choice, self.session.runner, Prepared(step)
+        build = "" if choice.keeps_torch else pytorch.label(choice.cuda)
+        wanted = actions.Packages((*choice.requirements, *["pip"] * bool(self.new_venv)), torch_build=build)
+        self.session.say("Resolving the packages...")
+        with tempfile.TemporaryDirectory() as scratch:
+            empty = self._make_venv(scratch, runner) if self.new_venv else None
+            change = replace(
+                packages.resolve(wanted, empty or self._target(), runner, prefers_uv=True), environment=self._target()
+            )
+        if not change.resolution.versions:
+            return prepared
+        if self.new_venv:
+            prepared.add(self._start_venv, f"make a venv at {self.new_venv}, from {self.facts.target.python}")
+        if build == "cpu" and "+" not in str(change.resolution.versions.get("torch", "+")):
+            step.why += "\nNo index has its CPU build, so PyPI's is used, which runs on the CPU too."
+        prepared.add(partial(self._make, change), *change.lines, download=change.download)
+        return prepared
+
+    def _start_venv(self, runner: Runner, journal: Journal) -> None:
+        assert self.new_venv
+        with journal.making_environment(self.new_venv):
+            self._make_venv(self.new_venv, runner)
+
+    def _make(self, change: packages.Change, runner: Runner, journal: Journal) -> None:
+        with ThreadPoolExecutor(1) as pool:  # Building DeepSpeed takes one core.
+            change.make(runner, journal, lambda: pool.submit(self._write_bytecode, runner, IMPORTED_BY_A_FIRST_STEP))
+            self._write_bytecode(runner, "deepspeed, deepspeed.launcher.launch, torch.utils.cpp_extension")
+
+    def _write_bytecode(self, runner: Runner, modules: str) -> None:
+        """uv writes none, nor do probes, which would then compile all that they import each time."""
+        with contextlib.suppress(Obstacle):  # The check that follows says why, if it matters.
+            command = [self._python, "-c", f"import {modules}"]
+            replace(runner, cwd="/").run(command, {"PYTHONDONTWRITEBYTECODE": ""}, quiet=True)
+
+    def _variables(self) -> Prepared:
+        env, wanted = self.session.env, list[actions.Action]()
+        folder = os.path.dirname(self._python)
+        if folder not in env.get("PATH", "").split(":"):
+            wanted.append(actions.AddToPath("PATH", folder))
+        settings = self.choice.accelerator_variable(self.uses_gpus)
+        if self.uses_gpus:
+            settings["TORCH_CUDA_ARCH_LIST"] = self.arch
+        if self.uses_gpus != has_gpus(self.facts):  # DeepSpeed would pick the other.
+            wanted += (
+                actions.SetVariable(name, value) for name, value in settings.items() if value and env.get(name) != value
+            )
+        step = Step(
+            f"Keep the job's variables in {env_file.NAME}",
+            "The job must find this environment's programs and accelerator.",
+            "safe",
+        )
+        return prepare(step, wanted, Workplace(None, self.session.runner))
+
+    def _building(self) -> Prepared:
+        # On the CPU, every job needs this one too.
+        ops = (
+            *self.ops,
+            *["deepspeed_shm_comm"] * (not self.uses_gpus and between(self.choice.deepspeed, HAS_SHM_COMM_FROM)),
+        )
+        can_name_cpu = not self.uses_gpus and self._can_train_here
+        action = actions.BuildOps(tuple(dict.fromkeys(ops)), self.arch, "cpu" * can_name_cpu)
+        prepared = Prepared(Step("Build the ops", "--ops asks for them, so that jobs never compile.", "confirm"))
+        prepared.add(
+            lambda runner, journal: build_ops(action, self._target(), runner, journal), f"build {', '.join(action.ops)}"
+        )
+        return prepared
+
+    def _check(self, env: Mapping[str, str]) -> Report:
+        self.session.say("Checking...")
+        names = self.ops if self._can_train_here else self.ops or ("fused_adam" if self.uses_gpus else "cpu_adam",)
+        # Some releases compare nvcc with torch only for cpu_adam, unless the op is built ahead of time.
+        job = job_for((*names, "cpu_adam") if names and self.uses_gpus else names)
+        if self.uses_gpus and not self._can_train_here:
+            job = replace(job, elsewhere="on a machine with GPUs")
+        (plan,) = make_plans(job, {}, self._python, dict(env), self.session.runner.cwd)
+        return check_here(plan, Settings(self.timeout), Selection())
+
+    def _smoke(self, checked: Report, env: Mapping[str, str]) -> Report:
+        """With an optimizer whose op is built, or else with torch's."""
+        self.session.say("Training a tiny model...")
+        built = {op.name for op in checked.ops if op.source == "prebuilt"}
+        offload = {"offload_optimizer": {"device": "cpu", "pin_memory": False}} if "cpu_adam" in built else {}
+        config = {
+            "train_micro_batch_size_per_gpu": 1,
+            "optimizer": {
+                "type": "AdamW",
+                "params": {"lr": 0.001, "torch_adam": not built & {"cpu_adam", "fused_adam"}},
+            },
+            "zero_optimization": {**SMALL_ZERO_2, **offload},
+        }
+        with tempfile.NamedTemporaryFile("w", suffix=".json", prefix="smoke-") as file:
+            json.dump(config, file)
+            file.flush()
+            ranks = None if self.uses_gpus else 2
+            proved = smoke(python=self._python, env=env, cwd=self.session.runner.cwd, config=file.name, ranks=ranks)
+        if proved.cause:
+            return proved
+        findings = (*checked.findings, *(each for each in proved.findings if each.area == "smoke"))
+        return replace(
+            proved, findings=findings, ops=checked.ops, facts=replace(checked.facts, smoke=proved.facts.smoke)
+        )

@@ -1,0 +1,68 @@
+"""`dsdoctor.smoke`, which the command of that name is a thin layer over."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from dsdoctor._util.defaults import DEFAULT_PATIENCE, DEFAULT_TIMEOUT
+from dsdoctor.commands.check import observe, validate_timeout
+from dsdoctor.commands.smoke.running import Smoke
+from dsdoctor.errors import UsageError
+from dsdoctor.facts.job import Job
+from dsdoctor.job.plan import JobOptions, Plan, StrPath, make_plans
+from dsdoctor.job.target import working_folder
+from dsdoctor.probing.collect import Settings
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from dsdoctor.report import Report
+
+
+def smoke(
+    *,
+    python: StrPath | None = None,
+    timeout: float = DEFAULT_PATIENCE,
+    env: Mapping[str, str] | None = None,
+    cwd: StrPath | None = None,
+    on_stage: Callable[[str], None] | None = None,
+    **job: Unpack[JobOptions],
+) -> Report:
+    """Train a tiny model through the job's launcher, config and ranks. It prints nothing.
+
+    A stage that makes no progress for `timeout` seconds fails. Of a script's launches, the first is tried.
+    """
+    if sys.platform != "linux":
+        raise UsageError("smoke works only on Linux")
+    validate_timeout(timeout)
+    plan = make_plans(Job(), job, python, dict(os.environ if env is None else env), working_folder(cwd))[0]
+    _refuse_unless_it_runs_here(plan)
+    settings = Settings(DEFAULT_TIMEOUT, on_stage=on_stage)
+    # Ranks that srun starts need the script on their nodes, whether or not --slurm was given.
+    in_slurm = bool(job.get("slurm")) or _uses_our_allocation(plan)
+    if plan.job.hostfile or in_slurm:
+        from dsdoctor.commands.smoke.on_nodes import smoke_on_nodes
+
+        if report := smoke_on_nodes(plan, in_slurm, settings, timeout):
+            return report
+    facts, registry = observe(Smoke(plan, settings, timeout))
+    from dsdoctor.commands.smoke.result import judge_smoke
+
+    return judge_smoke(facts, registry, plan.redactor)
+
+
+def _uses_our_allocation(plan: Plan) -> bool:
+    return bool(plan.job.launch and "srun" in plan.job.launch.wrappers and plan.env.get("SLURM_JOB_ID"))
+
+
+def _refuse_unless_it_runs_here(plan: Plan) -> None:
+    job = plan.job
+    hidden = next((f"`{gap.text}` cannot be followed" for gap in job.gaps if gap.kind == "environment"), "")
+    is_in_reach = "hostfile" in job.elsewhere or ("Slurm" in job.elsewhere and _uses_our_allocation(plan))
+    reason = f"the job runs {job.elsewhere}" if job.elsewhere and not is_in_reach else hidden
+    if reason and job.launch:
+        advice = f"Put this inside the job, just before its launch:\n  dsdoctor smoke -- {job.launch.written}"
+        raise UsageError(plan.redactor.text(f"smoke cannot start it from here: {reason}. {advice}"))

@@ -1,1 +1,0 @@
-"""`vscode`: debugger configurations made from a job, merged into launch.json, and reviewed."""

@@ -1,0 +1,1 @@
+"""From facts to a verdict. `verdict.judge` is the entry point."""

@@ -1,0 +1,56 @@
+"""Gives a finding its recipe's fixes, and turns a plugin that breaks into a finding."""
+
+from __future__ import annotations
+
+import traceback
+from dataclasses import replace
+
+from dsdoctor._util.phrases import first_line
+from dsdoctor._util.redact import Redactor
+from dsdoctor.findings import Finding, Fix, Safety, Status, problem
+from dsdoctor.plugins import Registry, is_builtin
+from dsdoctor.situation import Situation
+
+BROKEN_PLUGIN = "dsdoctor.plugin-broken"
+
+
+def with_fixes(finding: Finding, registry: Registry, situation: Situation, redactor: Redactor) -> list[Finding]:
+    """The finding, and after a recipe that breaks, a warning of that."""
+    needs_none = finding.status is Status.PASS or (finding.status is Status.SKIP and finding.area != "job")
+    if needs_none or not (recipe := registry.recipes.get(finding.id)):
+        return [finding]
+    situation = replace(
+        situation,
+        values={**situation.values, **finding.values},
+        ops=finding.ops or situation.ops,
+        is_from_log=finding.is_from_log,
+    )
+    try:
+        return [replace(finding, fixes=tuple(map(_checked, filter(None, recipe.function(situation)))))]
+    except (Exception, SystemExit) as error:
+        return [
+            broken(f"The recipe for {recipe.id}", recipe.function.__module__, error, redactor, needed=False),
+            finding,
+        ]
+
+
+def _checked(fix: Fix) -> Fix:
+    """Here, where a plugin can still be blamed, and not while the report is written."""
+    if not isinstance(fix, Fix) or isinstance(fix.commands, str):
+        raise TypeError(f"it gave {fix!r}, not a Fix with a tuple of commands")
+    if not all(isinstance(text, str) for text in (fix.title, *fix.commands)):
+        raise TypeError(f"the title and the commands of {fix!r} are not all text")
+    return replace(fix, safety=Safety(fix.safety))
+
+
+def broken_plugins(registry: Registry, redactor: Redactor) -> list[Finding]:
+    return [broken(name, name, error, redactor) for name, error in registry.broken.items()]
+
+
+def broken(what: str, module: str, error: BaseException, redactor: Redactor, needed: bool = True) -> Finding:
+    """A stranger's broken plugin must not close the gate. A broken check of ours leaves the answer unknown."""
+    status = Status.UNKNOWN if needed and is_builtin(module) else Status.WARN
+    summary = redactor.text(f"{what} is broken: {type(error).__name__}: {error}")
+    trace = redactor.text("".join(traceback.format_exception(error)))
+    finding = problem(status, BROKEN_PLUGIN, first_line(summary) + ".", [trace], values={"module": module})
+    return replace(finding, area="plugins", check=BROKEN_PLUGIN)

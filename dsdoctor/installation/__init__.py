@@ -1,1 +1,0 @@
-"""`dsdoctor install`: from nothing to a stack that trains."""

@@ -1,0 +1,51 @@
+"""dsdoctor.env: the variables that `fix` and `install` chose, as a POSIX file to source. It is parsed, never run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from shlex import quote
+
+from dsdoctor.errors import UsageError
+
+NAME = "dsdoctor.env"
+HEADER = "# Written by dsdoctor. Load it with `. ./dsdoctor.env`, or start the job with `dsdoctor run -- COMMAND`.\n"
+
+
+def setting(name: str, value: str | None) -> str:
+    return f"unset {name}" if value is None else f"export {name}={quote(value)}"
+
+
+def addition(name: str, folder: str, last: bool = False) -> str:
+    """An empty entry would put the working folder on the path."""
+    return (
+        f'export {name}="${{{name}:+${name}:}}"{quote(folder)}'
+        if last
+        else f'export {name}={quote(folder)}"${{{name}:+:${name}}}"'
+    )
+
+
+def applied(env: Mapping[str, str], folder: str) -> dict[str, str]:
+    """`env` after sourcing the folder's file, if it has one. Sourcing it again changes nothing more."""
+    path = os.path.join(folder, NAME)
+    if not os.path.exists(path):
+        return dict(env)
+    from dsdoctor.job.variables import after_sourcing
+
+    changed = after_sourcing(path, env)
+    for name, value in changed.items():
+        if name.endswith("PATH") and name in env and value != env[name]:
+            entries = value.split(":")
+            # Activating an environment afterwards puts its folder first, and the file is still in effect.
+            changed[name] = (
+                env[name] if set(entries) == set(env[name].split(":")) and len(set(entries)) < len(entries) else value
+            )
+    return changed
+
+
+def is_pending(folder: str, *envs: Mapping[str, str]) -> bool:
+    """The folder has a file that is in effect in none of these."""
+    try:
+        return all(applied(env, folder) != env for env in envs)
+    except UsageError:
+        return False  # `check` judges the job's variables, and has no need of this file.

@@ -1,0 +1,47 @@
+"""A hostfile, as the deepspeed launcher reads it."""
+
+import os
+import platform
+import re
+
+from dsdoctor._util.phrases import shortened
+from dsdoctor._util.unknowns import is_known
+from dsdoctor.facts.job import Hostfile, Remark
+from dsdoctor.job.files import Files, why_unreadable
+
+ENTRY = re.compile(r"(\S+)\s+slots=(\d{1,9})")
+
+
+def read_hostfile(name: str, files: Files) -> Hostfile | None:
+    """None if its content cannot be known."""
+    path, location = files.path(name), files.location(name)
+    if not files.exists(name) or os.path.isdir(path):
+        return Hostfile(path, location, exists=False)
+    try:
+        text = files.read(name, "hostfile")
+    except (OSError, UnicodeError) as error:
+        return Hostfile(path, location, fault=Remark("unreadable", why_unreadable(error), location))
+    if not is_known(text):
+        return None
+    if text.startswith("\ufeff"):
+        said = "it starts with a byte order mark, which the launcher takes for part of the first line"
+        return Hostfile(path, location, fault=Remark("bom", said, files.location(name, 1)))
+    hosts: dict[str, int] = {}
+    for number, line in enumerate(map(str.strip, re.split(r"\r\n|\r|\n", text)), 1):
+        if not line or line.startswith("#"):
+            continue
+        entry = ENTRY.match(line)
+        if not entry or entry[1] in hosts:
+            said = f"{entry[1]} is listed twice" if entry else f"{shortened(line, 80)!r} is not `name slots=N`"
+            return Hostfile(path, location, fault=Remark("entry", said, files.location(name, number)))
+        hosts[entry[1]] = int(entry[2])
+    return Hostfile(path, location, hosts=hosts, fault=None if hosts else Remark("empty", "it lists no host", location))
+
+
+def is_this_machine(host: str) -> bool:
+    return host in ("localhost", "127.0.0.1", "::1") or host.partition(".")[0] == platform.node().partition(".")[0]
+
+
+def may_be_this_machine(host: str) -> bool:
+    """An address may be ours; asking would take a name server."""
+    return is_this_machine(host) or bool(re.fullmatch(r"[\d.]+", host))

@@ -1,0 +1,34 @@
+"""Whether CR LF line ends stop a script. It is followed twice: as it was meant, and as bash reads it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dsdoctor.job.shell.interpreter import Invocation
+
+CR = "\u240d"  # tree-sitter takes a real one for a blank, and bash for a letter.
+KEPT = CR + "\n"
+
+
+def judge(meant: Sequence[Invocation], real: Sequence[Invocation]) -> None:
+    for number, launch in enumerate(meant):
+        if number >= len(real) or _is_broken(launch, real[number]):
+            gaps = launch.state.gaps
+            launch.state.gaps = tuple(
+                replace(gap, kind="fatal-line-ends") if gap.kind == "line-ends" else gap for gap in gaps
+            )
+
+
+def _is_broken(meant: Invocation, real: Invocation) -> bool:
+    """A number or a new name survives a CR at its end. A program, a flag or a file that must be there does not."""
+    stops = [sum(gap.kind == "stops" for gap in each.state.gaps) for each in (meant, real)]
+    if len(meant.words) != len(real.words) or stops[1] > stops[0] or meant.words[0] != real.words[0]:
+        return True
+    return any(
+        (word.startswith("--") and "=" not in word) or os.path.isfile(meant.state.path(word.rpartition("=")[2]))
+        for word, as_read in zip(meant.words, real.words, strict=True)
+        if CR in as_read
+        or (meant.state.cwd != real.state.cwd and not os.path.exists(real.state.path(word)) and word[:1] != "-")
+    )

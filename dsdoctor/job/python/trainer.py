@@ -1,0 +1,85 @@
+"""The Hugging Face Trainer's arguments, from the script or from the command line."""
+
+from __future__ import annotations
+
+import ast
+import os
+from typing import Any
+
+from dsdoctor.job.options import TRUTHS, Options, as_number
+from dsdoctor.job.python.module import Call, Module
+from dsdoctor.job.python.values import Imported, Resolver, is_plain
+from dsdoctor.knowledge.huggingface import DEFAULTS
+
+PARSERS = ("HfArgumentParser", "TrlParser", "H4ArgumentParser")
+
+
+def makes_arguments(name: str) -> bool:
+    return name.endswith("TrainingArguments") or (name.startswith("trl.") and name.endswith("Config"))
+
+
+def _is_stock(name: str) -> bool:
+    return name.startswith("transformers.") and name.endswith("TrainingArguments")
+
+
+def from_options(options: Options) -> dict[str, Any]:
+    """Those that are given. None is a value that cannot be known."""
+    known: dict[str, Any] = {}
+    for name, default in DEFAULTS.items():
+        if name in options.values:
+            text = "".join(options.values[name][:1])
+            value = TRUTHS.get(text.lower() or "true") if isinstance(default, bool) else as_number(text)
+            known[name] = None if isinstance(value, str) else value
+        elif options.abbreviations_of(name) - DEFAULTS.keys():
+            known[name] = None  # It may be abbreviated.
+    return known
+
+
+def from_call(call: Call, resolver: Resolver) -> dict[str, Any]:
+    defaults = {} if call.spreads or len(call.node.args) > 1 else _defaults(Imported(resolver.callee(call)), resolver)
+    given = {each.arg: resolver.value(each.value, call.scope) for each in call.node.keywords if each.arg in DEFAULTS}
+    return _unless_assigned(defaults | {str(name): value for name, value in given.items()}, resolver.module)
+
+
+def from_parser(call: Call, resolver: Resolver, options: Options) -> dict[str, Any]:
+    classes = resolver.value(call.argument("dataclass_types", 0), call.scope)
+    module = resolver.module
+    # Scripts commonly read a file only when it is their one argument.
+    parses = [
+        each for each in module.calls_like("parse_.*") if not (each.is_conditional and each.name.endswith("_file"))
+    ]
+    reads_a_file = (
+        any(word.endswith((".json", ".yaml", ".yml")) for word in [*options.positionals, options.text("config")])
+        or any(
+            each.name != "parse_args_into_dataclasses" or each.argument("args", 0) or each.argument("args_filename")
+            for each in parses
+        )
+        or os.path.exists(os.path.splitext(module.path)[0] + ".args")
+    )
+    defaults: dict[str, Any] = {}
+    if options.is_complete and not reads_a_file and not module.mentions("set_defaults"):
+        for each in classes if isinstance(classes, list) else [classes]:
+            defaults.update(_defaults(each, resolver))
+    return _unless_assigned(defaults | from_options(options), resolver.module)
+
+
+def _defaults(kind: Any, resolver: Resolver) -> dict[str, Any]:
+    """Of the stock class, or of a subclass in this file, less those that it sets itself."""
+    name, module = getattr(kind, "name", ""), resolver.module
+    definition = module.definition(name[1:]) if name.startswith(".") else None
+    if not isinstance(definition, ast.ClassDef):
+        return dict(DEFAULTS) if _is_stock(name) else {}
+    if not all(_is_stock(getattr(resolver.value(base, module.scope), "name", "")) for base in definition.bases):
+        return {}
+    own = module.scopes[definition].bindings
+    return {
+        name: value
+        for name, value in DEFAULTS.items()
+        if name not in own and definition.bases and "__init__" not in own
+    }
+
+
+def _unless_assigned(known: dict[str, Any], module: Module) -> dict[str, Any]:
+    replaced = {each.arg for call in module.calls_like("replace|__init__") for each in call.node.keywords}
+    known = {} if module.mentions(r"setattr\(") else {name: known[name] for name in known.keys() - replaced}
+    return {name: value for name, value in known.items() if is_plain(value) and name not in module.assigned_attributes}

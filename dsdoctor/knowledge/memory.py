@@ -1,0 +1,108 @@
+"""The memory that a model's state takes in each ZeRO stage. Activations are not counted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dsdoctor.facts import Facts, Model
+from dsdoctor.facts.job import Config, Job
+from dsdoctor.knowledge.config import OFFLOADS, PRECISION_KEYS, offload_device, precision, stage
+from dsdoctor.knowledge.ranks import ranks_per_node, used_devices, world_size
+
+ADAM_STATE = 8  # Bytes for each parameter.
+MODES = ((0, "", ""), (1, "", ""), (2, "", ""), (2, "cpu", ""), (3, "", ""), (3, "cpu", ""), (3, "cpu", "cpu"))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """In bytes. The least is what no optimizer or release could do without."""
+
+    stage: int
+    offload_optimizer: str
+    offload_param: str
+    is_the_jobs: bool
+    per_gpu: int  # Nothing on the CPU accelerator, where it is part of the host's.
+    per_host: int
+    least_per_gpu: int
+    least_per_host: int
+    gpu_has: int | None
+    host_has: int | None
+
+    @property
+    def name(self) -> str:
+        parts = [
+            f"{part} on {place}"
+            for part, place in (("optimizer", self.offload_optimizer), ("parameters", self.offload_param))
+            if place
+        ]
+        return ", ".join([f"ZeRO-{self.stage}", *parts])
+
+    @property
+    def cannot_fit(self) -> bool:
+        pairs = ((self.least_per_gpu, self.gpu_has), (self.least_per_host, self.host_has))
+        return any(has is not None and least > has for least, has in pairs)
+
+    @property
+    def fits(self) -> bool | None:
+        pairs = [(need, has) for need, has in ((self.per_gpu, self.gpu_has), (self.per_host, self.host_has)) if need]
+        if any(has is not None and need > has for need, has in pairs):
+            return False
+        return None if any(has is None for _, has in pairs) else True
+
+
+def estimates(facts: Facts) -> tuple[Estimate, ...]:
+    model, config = facts.model, facts.job.settings
+    if not model or not model.parameters or model.faults or model.is_quantized:
+        return ()
+    own = None
+    if (
+        config
+        and facts.job.config
+        and facts.job.config.knows("zero_optimization.stage", *(f"{each}.device" for each in OFFLOADS))
+    ):
+        own = (stage(config), offload_device(config, OFFLOADS[0]), offload_device(config, OFFLOADS[1]))
+    modes = sorted({*MODES, *filter(None, [own])})
+    return tuple(_estimate(facts, model, mode, mode == own) for mode in modes)
+
+
+def _is_fp32(config: Config | None) -> bool:
+    """Where that is not known, it may be half precision."""
+    return bool(config and config.filled and precision(config.filled) == "fp32" and config.knows(*PRECISION_KEYS))
+
+
+def _may_lack_adam(job: Job) -> bool:
+    """Where the config names no optimizer, the Trainer's and accelerate's is Adam, and a script's may be any."""
+    if not job.config:
+        return False
+    kind = job.config.get("optimizer.type")
+    return job.framework == "script" if kind is None else "adam" not in str(kind).lower()
+
+
+def _estimate(facts: Facts, model: Model, mode: tuple[int, str, str], is_the_jobs: bool) -> Estimate:
+    job, (level, optimizer_on, weights_on) = facts.job, mode
+    local = ranks_per_node(facts) or 1
+    world = world_size(facts) or local
+    width, master = (4, 0) if _is_fp32(job.config) else (2, 4)  # Bytes for a weight, and for its 32-bit copy.
+
+    def totals(gradients: int, optimizer: int, gathered: int) -> tuple[int, int]:
+        """Per rank: on its device, and offloaded to its host."""
+        parts = (
+            (width / (world if level == 3 else 1), weights_on),
+            (gradients / (world if level >= 2 else 1), optimizer_on if level >= 2 else ""),
+            (optimizer / (world if level else 1), optimizer_on),
+        )
+        device, host = (sum(size for size, place in parts if place == where) for where in ("", "cpu"))
+        return int(device * model.parameters) + gathered * (level == 3), int(host * model.parameters)
+
+    # As in DeepSpeed's estimators, gradients are reckoned in 32 bits.
+    usual = totals(4, master + ADAM_STATE, 4 * model.largest_tensor)
+    least_state = master + (0 if _may_lack_adam(job) else ADAM_STATE)
+    least = totals(0, 0, 0) if job.trains_part else totals(width, least_state, 0)
+    on_cpu = facts.deepspeed and facts.deepspeed.accelerator == "cpu" and not (job.elsewhere or job.is_static)
+    (per_gpu, per_host), (least_per_gpu, least_per_host) = (
+        (0, (device + host) * local) if on_cpu else (device, host * local) for device, host in (usual, least)
+    )
+    memory = facts.machine.memory if facts.machine and not job.elsewhere else None
+    gpu_has = min((device.memory for device in used_devices(facts)[:local]), default=None)
+    host_has = (memory.cgroup_limit or memory.total) + memory.swap if memory else None
+    return Estimate(*mode, is_the_jobs, per_gpu, per_host, least_per_gpu, least_per_host, gpu_has, host_has)

@@ -1,0 +1,1 @@
+"""The interpreter, and the probes that ran in it."""
