@@ -6,10 +6,10 @@ from typing import Any
 
 from dsdoctor._util.phrases import shortened
 from dsdoctor.facts import Job
-from dsdoctor.facts.job import Location
+from dsdoctor.facts.job import Elsewhere, Location, NoteKind
 
 
-def led_by(location: Location | None, sentence: str) -> str:
+def with_location(location: Location | None, sentence: str) -> str:
     if location:
         return f"{location}: {sentence}"
     first, _, rest = sentence.partition(" ")
@@ -23,4 +23,8 @@ def as_written(value: Any) -> str:
 def absence_is_final(job: Job, path: str) -> bool:
     """A file that is not here now will not be there for the job either."""
     on_another_machine = (job.is_static or job.elsewhere) and os.path.isabs(path)
-    return not (on_another_machine or job.has_gap("files", "folder") or job.elsewhere.startswith("in a container"))
+    return not (
+        on_another_machine
+        or job.has_note(NoteKind.FILES, NoteKind.FOLDER)
+        or job.elsewhere is Elsewhere.CONTAINER_OR_HOST
+    )

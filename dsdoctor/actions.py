@@ -1,11 +1,8 @@
-"""What `dsdoctor fix` can do. A recipe's command may carry one of these; the text itself is never executed."""
+"""The changes that `dsdoctor fix` can make. A fix is made of these, and its shell text is rendered from them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from shlex import join
-
-from dsdoctor.knowledge.launchers import FORWARDING_FILE
 
 
 @dataclass(frozen=True)
@@ -28,16 +25,29 @@ class DropFromPath:
 
 
 @dataclass(frozen=True)
+class Preload:
+    """Puts a compiler's own copy of a library first in LD_PRELOAD."""
+
+    compiler: str
+    library: str
+
+
+@dataclass(frozen=True)
 class Forward:
-    """A line of .deepspeed_env."""
+    """A line of .deepspeed_env, which passes a variable to the other nodes."""
 
     name: str
     value: str
 
+    @property
+    def stays_text(self) -> bool:
+        """The launcher hands the value to each node's shell, which would interpret these characters."""
+        return not set(self.value.replace("$PATH", "")) & set('"`$\\\n%')
+
 
 @dataclass(frozen=True)
 class NewCache:
-    """A new private folder in `parent`, which the variable then names."""
+    """Makes a new private folder in `parent`, and sets the variable to it."""
 
     variable: str
     parent: str
@@ -45,24 +55,40 @@ class NewCache:
 
 @dataclass(frozen=True)
 class Remove:
-    """Something in a cache."""
+    """Removes something from a cache."""
 
     path: str
+    is_folder: bool = False
+
+
+@dataclass(frozen=True)
+class RemoveUnused:
+    """Removes files that dead jobs left in shared memory, if still no process has them open."""
+
+    paths: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Link:
-    """In dsdoctor's own folder. The target may be a pattern, of which the first match counts."""
+    """Makes a link in dsdoctor's own folder."""
 
     path: str
-    targets: tuple[str, ...]
+    target: str
+
+
+@dataclass(frozen=True)
+class LinkLibrary:
+    """Makes a link in dsdoctor's own folder to the first library of that name, in any version, under `folders`."""
+
+    path: str
+    folders: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Packages:
     install: tuple[str, ...] = ()  # Requirements.
     remove: tuple[str, ...] = ()
-    afresh: bool = False  # Even if what is installed satisfies them.
+    reinstall: bool = False  # Even if what is installed satisfies them.
     upgrade: bool = False
     no_deps: bool = False
     torch_build: str = ""  # Such as "cpu" or "cu126": which torch, torchvision and torchaudio are meant.
@@ -71,17 +97,17 @@ class Packages:
 
 @dataclass(frozen=True)
 class CondaPrefix:
-    """Packages of conda-forge, in a folder of dsdoctor's."""
+    """Installs packages of conda-forge into a folder of dsdoctor's."""
 
     prefix: str
     specs: tuple[str, ...]
-    download: int  # About, in bytes.
+    download: int  # Approximately, in bytes.
     no_deps: bool = False
 
 
 @dataclass(frozen=True)
 class CudaWheels:
-    """NVIDIA's compiler wheels, joined with the libraries that came with torch."""
+    """Joins NVIDIA's compiler wheels with the libraries that came with torch."""
 
     folder: str
     requirements: tuple[str, ...]
@@ -100,10 +126,13 @@ Action = (
     SetVariable
     | AddToPath
     | DropFromPath
+    | Preload
     | Forward
     | NewCache
     | Remove
+    | RemoveUnused
     | Link
+    | LinkLibrary
     | Packages
     | CondaPrefix
     | CudaWheels
@@ -112,7 +141,7 @@ Action = (
 
 
 class Command(str):
-    """A line for a shell, with the actions that do the same. None are left where an earlier line has them all."""
+    """A line for a shell, with the actions that make the same change. The text is shown, and never executed."""
 
     actions: tuple[Action, ...]
 
@@ -120,9 +149,3 @@ class Command(str):
         command = super().__new__(cls, text)
         command.actions = actions
         return command
-
-
-def forwarding(name: str, value: str) -> str:
-    text = f"{join(['echo', f'{name}={value}'])} >> {FORWARDING_FILE}"
-    # The launcher hands the value to each node's shell, where these would not stay text.
-    return text if set(value.replace("$PATH", "")) & set('"`$\\\n%') else Command(text, Forward(name, value))

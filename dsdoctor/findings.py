@@ -8,6 +8,7 @@ from enum import Enum
 from functools import partial
 
 from dsdoctor.actions import Action, Command
+from dsdoctor.facts.details import Details
 from dsdoctor.facts.job import Location
 
 
@@ -46,6 +47,28 @@ class Fix:
 
 
 @dataclass(frozen=True)
+class Proposal:
+    """A fix as a recipe gives it. The engine renders its actions as shell commands, which makes it a `Fix`."""
+
+    title: str
+    steps: tuple[Action | str, ...]
+    safety: Safety
+
+
+def safe(title: str, *actions: Action) -> Proposal:
+    return Proposal(title, actions, Safety.SAFE)
+
+
+def confirm(title: str, *actions: Action) -> Proposal:
+    return Proposal(title, actions, Safety.CONFIRM)
+
+
+def manual(title: str, *steps: Action | str) -> Proposal:
+    """Only a manual fix may have text of its own, because `dsdoctor fix` never applies one."""
+    return Proposal(title, steps, Safety.MANUAL)
+
+
+@dataclass(frozen=True)
 class Finding:
     id: str
     status: Status
@@ -54,15 +77,20 @@ class Finding:
     ops: tuple[str, ...] = ()  # The ops that it is about.
     hosts: tuple[str, ...] = ()  # The nodes that it is pinned on.
     follows: tuple[str, ...] = ()  # Problem ids that, if they fail too, make this one a mere consequence.
-    values: Mapping[str, str] = field(default_factory=dict)  # What the recipe needs to know.
+    values: Mapping[str, str] = field(default_factory=dict)  # For the recipe, as text: from a symptom or a plugin.
     location: Location | None = None  # In the user's files.
     needs_environment: bool = False  # Though about the job, it holds only for this interpreter and these variables.
+    details: Details | None = None  # For the recipe. If None, they are read from `values`.
+    is_worth_fixing: bool = False  # `dsdoctor fix` acts on it although it is only a warning.
     is_unexplained: bool = False  # Its evidence is a program's output, in which to look for a log's symptoms.
     is_from_log: bool = False
-    is_softened: bool = False  # A failure that the engine made a warning.
     area: str = ""  # Filled in by the engine, as are the next two.
     check: str = ""
     fixes: tuple[Fix, ...] = ()
+
+    @property
+    def is_problem(self) -> bool:
+        return self.status not in (Status.PASS, Status.SKIP)
 
 
 def problem(
@@ -73,12 +101,23 @@ def problem(
     *,
     ops: Iterable[str] = (),
     follows: Iterable[str] = (),
+    details: Details | None = None,
     values: Mapping[str, str] | None = None,
     at: Location | None = None,
     needs_environment: bool = False,
 ) -> Finding:
-    shown = tuple(filter(None, evidence))
-    return Finding(id, status, summary, shown, tuple(ops), (), tuple(follows), values or {}, at, needs_environment)
+    return Finding(
+        id,
+        status,
+        summary,
+        tuple(filter(None, evidence)),
+        tuple(ops),
+        follows=tuple(follows),
+        values=values or {},
+        location=at,
+        needs_environment=needs_environment,
+        details=details,
+    )
 
 
 fail = partial(problem, Status.FAIL)

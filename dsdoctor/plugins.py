@@ -1,17 +1,19 @@
-"""How checks and recipes are declared, and how they and symptoms are found through the entry points."""
+"""How checks, recipes and probes are declared, and how they and symptoms are found through the entry points."""
 
 from __future__ import annotations
 
 import importlib
 import inspect
+import os
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
+from enum import Enum, auto
 from types import ModuleType
 
 from dsdoctor.facts import Facts
-from dsdoctor.findings import Finding, Fix
+from dsdoctor.findings import Finding, Fix, Proposal
 from dsdoctor.situation import Situation
 from dsdoctor.symptoms import Condition, Context, Symptom, Values, expression
 
@@ -21,7 +23,20 @@ JOB_AREAS = ("job", "launch", "config", "model")
 AREAS = ("cluster", "python", "packages", "accelerator", "toolchain", "ops", *JOB_AREAS, "system", "smoke")
 
 CheckFunction = Callable[..., Iterable[Finding]]
-RecipeFunction = Callable[[Situation], Iterable[Fix | None]]
+RecipeFunction = Callable[[Situation], Iterable[Proposal | Fix | None]]
+Fixes = Iterator[Proposal | None]  # What a recipe yields.
+SoftenFunction = Callable[[Finding, Facts], Finding]
+
+
+class Tag(Enum):
+    """Where a check is used, apart from `dsdoctor check`, which runs them all."""
+
+    BUILD_OPS = auto()  # It bears on `build-ops`.
+    REMOVE_OPS = auto()  # It bears on `build-ops --remove`.
+    AFTER_SMOKE = auto()  # It judges something that the tiny job of `smoke` does not try.
+    DEBUG_CONFIGURATION = auto()  # `vscode --check` runs it.
+    BATCH_ARITHMETIC = auto()  # `vscode` runs it after it changes the number of ranks.
+    REACHES_NODES = auto()  # Its failures come before all others, because they leave a node unexamined.
 
 
 @dataclass(frozen=True)
@@ -33,6 +48,7 @@ class Check:
     needs: tuple[str, ...]
     takes: tuple[str, ...]
     on_node: bool = False
+    tags: frozenset[Tag] = frozenset()
 
     @property
     def area(self) -> str:
@@ -49,7 +65,21 @@ class Recipe:
     function: RecipeFunction
 
 
-def check(name: str, *problems: str, on_node: bool = False) -> Callable[[CheckFunction], Check]:
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    path: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Softener:
+    function: SoftenFunction
+
+
+def check(
+    name: str, *problems: str, on_node: bool = False, tags: Iterable[Tag] = ()
+) -> Callable[[CheckFunction], Check]:
     """Declare a check named `area.what`, which may report `problems`.
 
     Its parameters are fields of `Facts`, or `facts` for the whole. If one without a default was not observed, the
@@ -62,7 +92,7 @@ def check(name: str, *problems: str, on_node: bool = False) -> Callable[[CheckFu
         if unknown := set(parameters) - {"facts", *(each.name for each in fields(Facts))}:
             raise TypeError(f"check {name} asks for {', '.join(sorted(unknown))}, which Facts does not have")
         needs = tuple(key for key, parameter in parameters.items() if parameter.default is parameter.empty)
-        return Check(name, _summary(function), problems, function, needs, tuple(parameters), on_node)
+        return Check(name, _summary(function), problems, function, needs, tuple(parameters), on_node, frozenset(tags))
 
     return declare
 
@@ -70,6 +100,17 @@ def check(name: str, *problems: str, on_node: bool = False) -> Callable[[CheckFu
 def recipe(id: str) -> Callable[[RecipeFunction], Recipe]:
     """Declare the fixes for a problem, best first; None is left out. The docstring explains the problem."""
     return lambda function: Recipe(id, _summary(function), function)
+
+
+def probe(name: str, path: str | os.PathLike[str]) -> Probe:
+    """Declare a Python file to run in the job's interpreter. What its `run()` returns becomes `facts.probes[name]`."""
+    with open(path, encoding="utf-8-sig") as stream:
+        return Probe(name, os.fspath(path), stream.read())
+
+
+def softener(function: SoftenFunction) -> Softener:
+    """Declare a function that sees every problem that a check reports, and may return a milder one in its place."""
+    return Softener(function)
 
 
 def _summary(function: object) -> str:
@@ -83,6 +124,8 @@ def area_rank(area: str) -> int:
 @dataclass
 class Registry:
     checks: list[Check] = field(default_factory=list)
+    probes: list[Probe] = field(default_factory=list)
+    softeners: list[Softener] = field(default_factory=list)
     _recipes: dict[str, Recipe] = field(default_factory=dict)
     _symptoms: list[Symptom] = field(default_factory=list)
     broken: dict[str, BaseException] = field(default_factory=dict)  # By module name.
@@ -103,7 +146,7 @@ class Registry:
         return replace(self, checks=list(filter(wanted, self.checks)))
 
     def add(self, module_name: str) -> None:
-        """Take every check, recipe, symptom and list of symptoms in a module, or in a package's modules.
+        """Take all that a module declares, or that a package's modules do.
 
         A package that sets `HOLDS` to "recipes" or "symptoms" has its modules imported only when those are needed.
         """
@@ -115,6 +158,10 @@ class Registry:
         for declared in vars(module).values():
             if isinstance(declared, Check) and declared not in self.checks:
                 self.checks.append(declared)
+            elif isinstance(declared, Probe) and declared not in self.probes:
+                self.probes.append(declared)
+            elif isinstance(declared, Softener) and declared not in self.softeners:
+                self.softeners.append(declared)
             elif isinstance(declared, Recipe) and (is_builtin(module_name) or declared.id not in self._recipes):
                 self._recipes[declared.id] = declared
             else:

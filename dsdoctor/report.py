@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -13,6 +15,9 @@ from dsdoctor._util.records import from_json, to_json
 from dsdoctor._util.redact import Redactor
 from dsdoctor.actions import Command
 from dsdoctor.facts import Facts, Job, Op
+from dsdoctor.facts.building import Proof
+from dsdoctor.facts.details import Details
+from dsdoctor.facts.kinds import OpSource
 from dsdoctor.findings import Finding, Status
 from dsdoctor.knowledge.coverage import Part, not_judged
 from dsdoctor.knowledge.memory import Estimate, estimates
@@ -20,8 +25,20 @@ from dsdoctor.knowledge.memory import Estimate, estimates
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-SOURCES = {"prebuilt": "prebuilt", "cached": "JIT cache", "jit": "to compile", "python": "Python", "absent": "none"}
-PROOFS = {"loaded": "loaded", "stepped": "loaded, takes a step", "compared": "loaded, numbers match torch"}
+SOURCES = {
+    OpSource.PREBUILT: "prebuilt",
+    OpSource.CACHED: "JIT cache",
+    OpSource.JIT: "to compile",
+    OpSource.PYTHON: "Python",
+    OpSource.ABSENT: "none",
+}
+PROOFS = {Proof.LOADED: "loaded", Proof.STEPPED: "loaded, takes a step", Proof.COMPARED: "loaded, numbers match torch"}
+# Checks see all of the job's variables. A report lists only these, which bear on DeepSpeed.
+REPORTED_VARIABLES = re.compile(
+    r"(CUDA|NCCL|GLOO|CCL|DS|TORCH|PYTORCH|TRITON|NVCC|NVIDIA|HIP|ROCR|ROCM|CUTLASS|CUBLAS|CUBLASLT|HF|TRANSFORMERS|OMP)_.*|CXX|CC|(C|CXX|LD)FLAGS"
+    r"|CPATH|CPLUS_INCLUDE_PATH|LIBRARY_PATH|LD_LIBRARY_PATH|LD_PRELOAD|MAX_JOBS"
+    r"|PATH|PYTHONPATH|PYTHONHOME|TMPDIR|CONDA_PREFIX|VIRTUAL_ENV"
+)
 
 
 class Table(NamedTuple):
@@ -29,20 +46,22 @@ class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     note: str = ""
+    is_detail: bool = False  # Then the report for a terminal shows it only with -v.
 
 
 def memory_table(estimates: Sequence[Estimate]) -> Table:
     rows = [
         (
-            each.name + " (this job)" * each.is_the_jobs,
+            f"{each.name} (this job)" if each.is_the_jobs else each.name,
             size(each.per_gpu) if each.per_gpu else "-",
             size(each.per_host) if each.per_host else "-",
-            {True: "yes", False: "no", None: "not known"}[each.fits],
+            {True: "yes", False: "no", None: "unknown"}[each.fits],
         )
         for each in estimates
     ]
     note = "Weights, gradients and Adam's state, with every weight trained. Activations are not counted."
-    return Table("Memory", ("Model state", "Per GPU", "Per host", "Fits here"), rows, note)
+    the_job_fits = any(each.is_the_jobs and each.fits is not False for each in estimates)
+    return Table("Memory", ("Model state", "Per GPU", "Per host", "Fits here"), rows, note, is_detail=the_job_fits)
 
 
 class Verdict(str, Enum):
@@ -73,12 +92,12 @@ class OpState:
         if blocked_by or broken:
             state = f"blocked by {listing(blocked_by)}" if blocked_by else "not usable here"
         elif op.proof:
-            state = ("built and " if op.source == "jit" else "") + PROOFS[op.proof]
-        elif op.source == "jit":
+            state = ("built and " if op.source is OpSource.JIT else "") + PROOFS[op.proof]
+        elif op.source is OpSource.JIT:
             state = "toolchain works, sources not tried" if op.untranslated else "should build"
             state += ", replacing an outdated build" if op.outdated else ""
         else:
-            state = "loaded" if op.source == "python" else f"not loaded before {listing(op.needs)} is built"
+            state = "loaded" if op.source is OpSource.PYTHON else f"not loaded before {listing(op.needs)} is built"
         return cls(op.name, SOURCES[op.source], state, not (blocked_by or broken), blocked_by)
 
 
@@ -93,11 +112,12 @@ class Report:
 
     def masked(self, redactor: Redactor) -> Self:
         """As it may be shown or stored. The actions behind its fixes keep their real values."""
-        real = self.facts
+        reported = {name: value for name, value in self.facts.variables.items() if REPORTED_VARIABLES.fullmatch(name)}
+        real = replace(self.facts, variables=reported)
         return replace(
             self,
             findings=tuple(_masked(finding, redactor) for finding in self.findings),
-            facts=from_json(Facts, redactor.tree(to_json(real))),
+            facts=from_json(Facts, redactor.tree(to_json(real, keeps_enums=True))),
             observed=Facts(Job(), real.target, machine=real.machine, python=real.python),
         )
 
@@ -111,23 +131,31 @@ class Report:
 
     @property
     def problems(self) -> tuple[Finding, ...]:
-        return tuple(each for each in self.findings if each.status not in (Status.PASS, Status.SKIP))
+        return tuple(each for each in self.findings if each.is_problem)
 
     @property
     def advised(self) -> tuple[Finding, ...]:
         """The problems, and what was skipped but can be judged another way."""
-        return tuple(each for each in self.findings if each.fixes or each.status not in (Status.PASS, Status.SKIP))
+        return tuple(each for each in self.findings if each.fixes or each.is_problem)
 
     @property
     def cause(self) -> Finding | None:
-        """The thing to mend first, unless the verdict is `ready`."""
+        """The problem to fix first, unless the verdict is `ready`."""
         return None if self.verdict is Verdict.READY else next(iter(self.problems), None)
 
     @property
     def headline(self) -> str:
-        reminder = "First source ./dsdoctor.env, which is not in effect." * self.facts.job.lacks_env_file
-        said = self.cause.summary if self.cause else self._all_clear
-        return " ".join(filter(None, [said, self._not_judged, reminder * bool(self.cause)]))
+        sentences = [self.cause.summary if self.cause else self._all_clear, self._not_judged]
+        if self.cause and self.facts.job.lacks_env_file:
+            sentences.append("First source ./dsdoctor.env, which is not in effect.")
+        return " ".join(filter(None, sentences))
+
+    def fix_command(self, finding: Finding) -> str:
+        """The `dsdoctor fix` command for this job, if it can fix that finding."""
+        would_act = finding.status is Status.FAIL or finding.is_worth_fixing
+        if would_act and self.facts.python and any(fix.actions for fix in finding.fixes):
+            return shlex.join(["dsdoctor", "fix", *self.facts.job.options])
+        return ""
 
     @property
     def _not_judged(self) -> str:
@@ -138,10 +166,10 @@ class Report:
         if job.is_static and not self.cause:
             unseen.append("the environment, the machine and the data (--static)")
         elif job.elsewhere and not job.is_static:
-            unseen.append(f"hardware, port and /dev/shm, as the job runs {job.elsewhere}")
+            unseen.append(f"hardware, port and /dev/shm, because the job runs {job.elsewhere.phrase}")
         elif Part.HARDWARE in self.not_judged and not self.cause:
             unseen.append("the other nodes")
-        if not job.is_static and (hidden := [f"`{gap.text}`" for gap in job.unseen_changes]):
+        if not job.is_static and (hidden := [f"`{note.text}`" for note in job.unseen_changes]):
             unseen.append(f"what depends on {listing(hidden)}")
         return f"Not judged: {'; '.join(unseen)}." if unseen else ""
 
@@ -215,7 +243,8 @@ def _masked(finding: Finding, redactor: Redactor) -> Finding:
         finding,
         summary=mask(finding.summary),
         evidence=tuple(map(mask, finding.evidence)),
-        values={name: "\0".join(map(mask, str(value).split("\0"))) for name, value in finding.values.items()},
+        values={name: mask(str(value)) for name, value in finding.values.items()},
+        details=finding.details and from_json(Details, redactor.tree(to_json(finding.details, keeps_enums=True))),
         location=at and replace(at, file=mask(at.file)),
         fixes=tuple(
             replace(fix, title=mask(fix.title), commands=tuple(map(command, fix.commands))) for fix in finding.fixes

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dsdoctor.facts import Alternatives, Facts
+from dsdoctor.facts.details import Details
+from dsdoctor.facts.hardware import Place
+from dsdoctor.facts.software import EnvironmentKind, LockTool
 from dsdoctor.knowledge.cuda import architecture
+from dsdoctor.knowledge.vendors import AMD, NVIDIA, Vendor, vendor_of_the_gpus
 
 
 @dataclass(frozen=True)
 class Situation:
-    values: Mapping[str, str] = field(default_factory=dict)  # From the finding.
+    details: Details = field(default_factory=Details)  # From the finding.
+    values: Mapping[str, str] = field(default_factory=dict)  # From the finding of a symptom or a plugin.
     ops: tuple[str, ...] = ()  # From the finding.
     is_from_log: bool = False  # Then an empty value is not known, rather than absent.
+    job_options: tuple[str, ...] = ()  # That give the same job to another dsdoctor command.
     python: str = "python"
-    python_kind: str = "venv"
+    python_kind: EnvironmentKind = EnvironmentKind.VENV
     prefix: str = ""
     site_packages: str = ""
     externally_managed: bool = False
-    locked_by: str = ""  # "uv", "poetry" or "pixi", if its lock file decides the packages.
+    locked_by: LockTool | None = None  # The tool whose lock file decides the packages.
     lock_file: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)  # Of "python" and each installed package.
     torch_cuda: str = ""
@@ -28,13 +34,13 @@ class Situation:
     nvcc: str = ""  # Its version, if a needed op uses it.
     driver_cuda: str = ""
     gpus: tuple[int, ...] = ()  # NVIDIA compute capabilities, times ten.
-    gpu_vendor: str = ""
+    gpu_vendor: Vendor | None = None  # None if no GPU was found.
     build_variables: Mapping[str, str] = field(default_factory=dict)  # Op: its DS_BUILD_ variable.
     prebuilt_ops: tuple[str, ...] = ()
     alternatives: Alternatives = field(default_factory=Alternatives)
     variables: Mapping[str, str] = field(default_factory=dict)
     arch: str = "x86_64"
-    places: tuple[str, ...] = ()
+    places: tuple[Place, ...] = ()
     is_root: bool = False
     package_manager: str = ""
     conda: str = ""
@@ -44,9 +50,10 @@ class Situation:
     def __getitem__(self, name: str) -> str:
         return self.values.get(name, "")
 
-    def word(self, name: str) -> str:
-        """For a command: the value or, where a log did not show it, a word for the user to replace."""
-        return self[name] or name.upper()
+    @property
+    def vendor(self) -> Vendor:
+        """The one that advice is written for, also where no GPU was found."""
+        return AMD if self.torch_hip else self.gpu_vendor or NVIDIA
 
     def named(self, package: str) -> str:
         return f"{package} {self.version(package)}" if self.version(package) else f"the installed {package}"
@@ -56,33 +63,60 @@ class Situation:
 
 
 def situation_of(facts: Facts, data_dir: str) -> Situation:
-    known: dict[str, object] = {"python": facts.target.python, "variables": facts.variables, "data_dir": data_dir}
-    versions = {name: found.version for name, found in facts.packages.installed.items()} if facts.packages else {}
-    if python := facts.python:
-        versions["python"] = python.version
-        known.update(python=python.executable, python_kind=python.kind, prefix=python.prefix)
-        known.update(site_packages=python.site_packages, externally_managed=python.externally_managed)
-        known.update(locked_by=python.locked_by, lock_file=python.lock_file)
-    if machine := facts.machine:
-        known.update(arch=machine.arch, places=machine.places, is_root=machine.is_root, conda=machine.conda)
-        known.update(uv=machine.uv, package_manager=machine.package_manager)
-        known.update(gpu_vendor=next((sign.vendor for sign in machine.gpu_signs), ""))
-    if torch := facts.torch:
-        versions["torch"] = torch.version
-        known.update(torch_cuda=torch.cuda, torch_hip=torch.hip)
-    if facts.deepspeed:
-        versions["deepspeed"] = facts.deepspeed.version
-        known.update(accelerator=facts.deepspeed.accelerator)
-    if nvidia := facts.nvidia:
-        gpus = sorted({architecture(gpu.capability) for gpu in nvidia.gpus if gpu.capability})
-        known.update(driver_cuda=nvidia.cuda, gpus=tuple(gpus), gpu_vendor="nvidia")
-    if facts.devices and facts.devices.visible and not known.get("torch_hip"):
-        known.update(gpus=tuple(sorted({architecture(device.capability) for device in facts.devices.visible})))
-    if facts.toolchain and facts.toolchain.toolkit:
-        known.update(nvcc=facts.toolchain.toolkit.nvcc.version)
-    if facts.alternatives:
-        known.update(alternatives=facts.alternatives)
     ops = facts.ops or ()
-    known.update(build_variables={op.name: op.build_variable for op in ops if op.build_variable})
-    known.update(prebuilt_ops=tuple(op.name for op in ops if op.prebuilt))
-    return Situation(versions=versions, **known)  # type: ignore[arg-type]
+    toolkit = facts.toolchain.toolkit if facts.toolchain else None
+    situation = Situation(
+        job_options=facts.job.options,
+        python=facts.target.python,
+        versions=_versions(facts),
+        torch_cuda=facts.torch.cuda if facts.torch else "",
+        torch_hip=facts.torch.hip if facts.torch else "",
+        accelerator=facts.deepspeed.accelerator if facts.deepspeed else "",
+        nvcc=toolkit.nvcc.version if toolkit else "",
+        driver_cuda=facts.nvidia.cuda if facts.nvidia else "",
+        gpus=_architectures(facts),
+        gpu_vendor=vendor_of_the_gpus(facts),
+        build_variables={op.name: op.build_variable for op in ops if op.build_variable},
+        prebuilt_ops=tuple(op.name for op in ops if op.prebuilt),
+        alternatives=facts.alternatives or Alternatives(),
+        variables=facts.variables,
+        data_dir=data_dir,
+    )
+    if python := facts.python:
+        situation = replace(
+            situation,
+            python=python.executable,
+            python_kind=python.kind,
+            prefix=python.prefix,
+            site_packages=python.site_packages,
+            externally_managed=python.externally_managed,
+            locked_by=python.locked_by,
+            lock_file=python.lock_file,
+        )
+    if machine := facts.machine:
+        situation = replace(
+            situation,
+            arch=machine.arch,
+            places=machine.places,
+            is_root=machine.is_root,
+            package_manager=machine.package_manager,
+            conda=machine.conda,
+            uv=machine.uv,
+        )
+    return situation
+
+
+def _versions(facts: Facts) -> dict[str, str]:
+    versions = {name: found.version for name, found in facts.packages.installed.items()} if facts.packages else {}
+    for name, found in (("python", facts.python), ("torch", facts.torch), ("deepspeed", facts.deepspeed)):
+        if found:
+            versions[name] = found.version
+    return versions
+
+
+def _architectures(facts: Facts) -> tuple[int, ...]:
+    """Of the GPUs that torch sees, or else of all that the driver lists."""
+    capabilities = [gpu.capability for gpu in facts.nvidia.gpus] if facts.nvidia else []
+    if facts.devices and facts.devices.visible and not (facts.torch and facts.torch.hip):
+        capabilities = [device.capability for device in facts.devices.visible]
+    return tuple(sorted({architecture(capability) for capability in capabilities if capability}))

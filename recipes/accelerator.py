@@ -1,307 +1,296 @@
 """GPUs, their driver and the choice of accelerator."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from shlex import join
 
+from dsdoctor._util.phrases import listing
 from dsdoctor._util.versions import between, major
-from dsdoctor.findings import Fix
+from dsdoctor.actions import AddToPath, DropFromPath, Packages, SetVariable
+from dsdoctor.facts.hardware import Place
+from dsdoctor.facts.kinds import OpSource
+from dsdoctor.findings import Proposal, manual, safe
 from dsdoctor.knowledge.cuda import OLDEST_DRIVER, arch_list
 from dsdoctor.knowledge.deepspeed import HAS_CPU_FALLBACK_FROM
 from dsdoctor.knowledge.places import container_program
-from dsdoctor.plugins import recipe
+from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
-from ._fixes.commands import as_root, export, prepend, python, recheck, unset, without_folders
-from ._fixes.grades import by_choice, manual, safe
-from ._fixes.packages import pip, torch_for_gpus, upgrade_deepspeed
+from ._fixes.commands import again, as_manual, as_root, unset
+from ._fixes.packages import pinned, torch_for_gpus, upgrade_deepspeed
 from ._fixes.precompiling import precompile
-from ._fixes.shared import USE_THE_CPU
+from ._fixes.shared import USE_THE_CPU, container_option
 from ._fixes.system_packages import system_packages
 
 
-def _is_amd(here: Situation) -> bool:
-    return bool(here.torch_hip) or here.gpu_vendor == "amd"
+def _give_gpus(situation: Situation, count: int = 1) -> Fixes:
+    """How the job's container or scheduler gives it GPUs."""
+    vendor, program = situation.vendor, container_program(situation.places)
+    if Place.KUBERNETES in situation.places:
+        limits = f"resources: {{limits: {{{vendor.kubernetes_resource}: {count}}}}}"
+        yield manual("Request GPUs in the container's spec", limits)
+    elif Place.APPTAINER in situation.places:
+        yield manual("Start the container with the GPUs. Add this to `apptainer exec`", vendor.apptainer_option)
+    elif program:
+        options = vendor.docker_options if program == "docker" else vendor.podman_options
+        yield container_option(program, "with the GPUs", options)
+    elif situation.is_from_log:
+        yield manual("If the job runs in a container, add this to `docker run`", vendor.docker_options)
+    if Place.SLURM in situation.places:
+        yield manual("Request GPUs from Slurm. Add this to sbatch or srun", f"--gres=gpu:{count}")
 
 
-def _monitor(here: Situation) -> str:
-    return "rocm-smi" if _is_amd(here) else "nvidia-smi"
-
-
-def _give_gpus(here: Situation) -> Iterator[Fix]:
-    """How this kind of place hands GPUs to a process."""
-    amd = _is_amd(here)
-    if "kubernetes" in here.places:
-        resource = "amd.com/gpu" if amd else "nvidia.com/gpu"
-        yield manual("Ask for a GPU in the container's spec", f"resources: {{limits: {{{resource}: 1}}}}")
-    elif "apptainer" in here.places:
-        yield manual("Start the container with the GPUs", f"apptainer exec {'--rocm' if amd else '--nv'} IMAGE COMMAND")
-    elif runtime := container_program(here.places) or "docker" * here.is_from_log:
-        nvidia = "--gpus all" if runtime == "docker" else "--device nvidia.com/gpu=all"
-        yield manual(
-            "If the job runs in a container, start that with the GPUs"
-            if here.is_from_log
-            else "Start the container with the GPUs",
-            f"{runtime} run {'--device /dev/kfd --device /dev/dri' if amd else nvidia} IMAGE",
-        )
-    if "slurm" in here.places:
-        yield manual("Ask Slurm for a GPU", f"srun --gres=gpu:1 {recheck(here)}")
-
-
-def _only_working(here: Situation, title: str) -> Fix | None:
-    if not here["working"]:
+def _only_working(situation: Situation, title: str) -> Proposal | None:
+    working = situation.details.working
+    if not working:
         return None
-    if here["launcher"]:  # With the flags that this job has, it would discard the variable.
-        return manual(
-            f"{title}, in place of the launcher's present choice",
-            f"deepspeed {join(['--include', 'localhost:' + here['working']])} ...",
-        )
-    return manual(title, export("HIP_VISIBLE_DEVICES" if _is_amd(here) else "CUDA_VISIBLE_DEVICES", here["working"]))
+    if situation.details.chosen_by_flags:
+        return manual(f"{title}. Give the deepspeed launcher only this flag for GPUs", f"--include localhost:{working}")
+    return manual(title, SetVariable(situation.vendor.visible_devices_variable, working))
+
+
+def _ask_the_administrator(situation: Situation) -> Proposal:
+    title = "Ask the administrator to reset the GPU or reboot the machine. Send them the output of"
+    return manual(title, f"timeout 60 {situation.vendor.monitor}", as_root(situation, "dmesg --level=err,warn"))
 
 
 @recipe("accelerator.invalid")
-def invalid(here: Situation) -> Iterator[Fix]:
-    """DeepSpeed refuses the value of DS_ACCELERATOR, and so does not import.
+def invalid(situation: Situation) -> Fixes:
+    """DeepSpeed rejects the value of DS_ACCELERATOR, so `import deepspeed` fails.
 
     The variable names an accelerator that this release does not have, or one whose packages are not installed.
-    DeepSpeed 0.12.4 to 0.12.6 fail even on `cuda`.
+    DeepSpeed 0.12.4 to 0.12.6 fail even with `cuda`.
     """
-    yield safe("Let DeepSpeed detect the accelerator", unset("DS_ACCELERATOR"))
+    yield safe("Unset DS_ACCELERATOR, so that DeepSpeed detects the accelerator", *unset("DS_ACCELERATOR"))
 
 
 @recipe("accelerator.no-gpu")
-def no_gpu(here: Situation) -> Iterator[Fix | None]:
+def no_gpu(situation: Situation) -> Fixes:
     """DeepSpeed is set to train on a GPU, and the job has none.
 
-    Either DS_ACCELERATOR=cuda is set, or the release is too old to fall back to the CPU. A container or a Slurm job
-    gets GPUs only if it asks for them.
+    Either DS_ACCELERATOR=cuda is set, or this DeepSpeed is too old to fall back to the CPU. A container or a Slurm job
+    gets GPUs only if it requests them.
     """
-    yield from _give_gpus(here)
-    if not between(here.version("deepspeed"), before=HAS_CPU_FALLBACK_FROM):
+    yield from _give_gpus(situation)
+    if not between(situation.version("deepspeed"), before=HAS_CPU_FALLBACK_FROM):
         yield USE_THE_CPU
     else:
-        yield by_choice(upgrade_deepspeed(here, "that can train on the CPU", HAS_CPU_FALLBACK_FROM))
-    if not here["of_an_op"]:
-        yield safe("If the job will run elsewhere, judge only its ops here", recheck(replace(here, ops=("cpu_adam",))))
+        yield as_manual(upgrade_deepspeed(situation, "that can train on the CPU", HAS_CPU_FALLBACK_FROM))
+    if not situation.details.of_an_op:
+        only_ops = replace(situation, ops=("cpu_adam",), job_options=())
+        yield manual("If the job will run on another machine, check only its ops here", again(only_ops))
 
 
 @recipe("accelerator.cpu-fallback")
-def cpu_fallback(here: Situation) -> Iterator[Fix]:
-    """The machine has GPUs, but DeepSpeed would train on the CPU, with no more than a warning.
+def cpu_fallback(situation: Situation) -> Fixes:
+    """The machine has GPUs, but DeepSpeed would train on the CPU, and would only print a warning.
 
-    It picks the CPU when it cannot reach a GPU, and some releases do so whenever Intel's extension for torch is
-    installed.
+    DeepSpeed picks the CPU when it cannot reach a GPU. Some releases also pick it whenever Intel's extension for torch
+    is installed.
     """
-    if here["torch_works"]:
-        yield safe("Tell DeepSpeed to use the GPUs", export("DS_ACCELERATOR", "cuda"))
+    if situation.details.torch_works:
+        yield safe("Tell DeepSpeed to use the GPUs", SetVariable("DS_ACCELERATOR", "cuda"))
     else:
-        yield from _give_gpus(here)
-        yield manual(
-            "See what the driver and torch say", _monitor(here), python(here, "-c", "import torch; torch.cuda.init()")
-        )
+        yield from _give_gpus(situation)
+        yield _ask_the_administrator(situation)
     yield USE_THE_CPU
 
 
 @recipe("accelerator.device-failed")
-def device_failed(here: Situation) -> Iterator[Fix | None]:
+def device_failed(situation: Situation) -> Fixes:
     """A GPU is visible, but torch cannot start it or run a tiny kernel on it.
 
-    The cause is usually in the hardware or the driver, and the kernel's log names it. On a machine with NVSwitch, such
-    as an HGX A100 or H100, error 802 means that the fabric manager is stopped or is not of the driver's version.
+    The cause is usually in the hardware or the driver, and the kernel log names it. On a machine with NVSwitch, such as
+    an HGX A100 or H100, error 802 means that the fabric manager is stopped, or that its version is not the driver's.
     """
-    if service := here["service"]:
+    if service := situation.details.service:
         yield manual(
-            f"Have the host's administrator start {service}, in the driver's own version",
-            join(["systemctl", "status", service]),
-            as_root(here, join(["systemctl", "enable", "--now", service])),
+            f"Ask the administrator to start {service}. Its version must be the same as the driver's",
+            as_root(situation, join(["systemctl", "enable", "--now", service])),
         )
-    if here["module"]:
+    if module := situation.details.kernel_module:
         yield manual(
-            "Have the host's administrator load nvidia_uvm again; a container also needs /dev/nvidia-uvm",
-            as_root(here, "modprobe -r nvidia_uvm"),
-            as_root(here, "nvidia-modprobe -u -c 0"),
+            f"Ask the administrator to reload {module}. A container also needs /dev/nvidia-uvm",
+            as_root(situation, join(["modprobe", "-r", module])),
+            as_root(situation, "nvidia-modprobe -u -c 0"),
         )
-    yield _only_working(here, "Use only the GPUs that work")
-    yield manual("Show the administrator what the driver says", _monitor(here), as_root(here, "dmesg --level=err,warn"))
+    yield _only_working(situation, "Use only the GPUs that work")
+    yield _ask_the_administrator(situation)
 
 
 @recipe("accelerator.bad-variable")
-def bad_variable(here: Situation) -> Iterator[Fix]:
-    """A variable stops CUDA, cuBLAS or NCCL, which work without it.
+def bad_variable(situation: Situation) -> Fixes:
+    """An environment variable stops CUDA, cuBLAS or NCCL. They work without it.
 
-    Its value is mistyped, as with `expandable_segments:true` for `True`, or was copied from a machine with other
-    hardware, as with NCCL_NET=IB.
+    The value may be mistyped, such as `expandable_segments:true` for `True`. Or it was copied from a machine with other
+    hardware, such as NCCL_NET=IB.
     """
-    names = here.word("variables").split()
-    if here["nodes"]:
-        yield manual("Correct it, or do without it unless the other nodes need it", unset(*names))
+    names = situation.details.variables or ("VARIABLE",)
+    if situation.details.several_nodes:
+        yield manual(f"Correct {listing(names)}, or unset it if the other nodes do not need it", *unset(*names))
     else:
-        yield safe("Do without it", unset(*names))
+        yield safe(f"Unset {listing(names)}", *unset(*names))
 
 
 @recipe("accelerator.nvml-query-failed")
-def nvml_query_failed(here: Situation) -> Iterator[Fix | None]:
-    """ZeRO asks pynvml for a GPU's free memory as it starts, and that fails.
+def nvml_query_failed(situation: Situation) -> Fixes:
+    """When ZeRO starts, it asks pynvml for the GPU's free memory, and that query fails.
 
-    DeepSpeed finds the GPU by its entry in CUDA_VISIBLE_DEVICES, which it reads more strictly than CUDA does. A UUID
-    must be whole, and older releases take only numbers. Without pynvml, DeepSpeed asks torch.
+    DeepSpeed finds the GPU by its entry in CUDA_VISIBLE_DEVICES, and is stricter than CUDA. A UUID must be complete,
+    and older releases accept only numbers. Without pynvml, DeepSpeed asks torch.
     """
-    if here["visible"] or here.is_from_log:
-        yield manual("Name the same GPUs by their numbers", "nvidia-smi -L", "export CUDA_VISIBLE_DEVICES=NUMBERS")
-    owners = [name for name in ("nvidia-ml-py", "pynvml") if here.version(name)] or ["nvidia-ml-py"]
-    yield manual("Do without pynvml, if nothing else needs it", pip(here, "uninstall", "--yes", *owners))
+    if by_number := situation.details.working:
+        yield manual("Name the same GPUs by their numbers", SetVariable("CUDA_VISIBLE_DEVICES", by_number))
+    owners = tuple(name for name in ("nvidia-ml-py", "pynvml") if situation.version(name))
+    yield manual("Uninstall pynvml, if nothing else needs it", Packages(remove=owners or ("nvidia-ml-py",)))
 
 
 @recipe("accelerator.library-failed")
-def library_failed(here: Situation) -> Iterator[Fix]:
-    """The GPU runs kernels, but cuBLAS or NCCL fails on it, and none of the job's variables is the cause."""
-    yield manual(
-        "Have NCCL and cuBLAS say why",
-        f"NCCL_DEBUG=INFO CUBLASLT_LOG_LEVEL=1 dsdoctor smoke -v {join(['--python', here.python])}",
-    )
-    yield manual("See whether their packages are those that torch asks for", pip(here, "check"))
+def library_failed(situation: Situation) -> Fixes:
+    """The GPU runs kernels, but cuBLAS or NCCL fails on it. None of the job's variables is the cause."""
+    yield manual("Restore the CUDA libraries that torch requires", Packages((pinned(situation, "torch"),)))
+    debug = f"NCCL_DEBUG=INFO CUBLASLT_LOG_LEVEL=1 {again(situation, '-v', command='smoke')}"
+    yield manual("Let NCCL and cuBLAS print the reason", debug)
 
 
 @recipe("accelerator.gpu-occupied")
-def gpu_occupied(here: Situation) -> Iterator[Fix | None]:
-    """Other processes hold GPU memory: another job, or ranks that outlived theirs.
+def gpu_occupied(situation: Situation) -> Fixes:
+    """Other processes are using the GPU: another job, or ranks that are left from a job that ended.
 
-    It is a failure when a GPU of the job's is too full to start a rank, or is held in exclusive mode.
+    This is a failure when one of the job's GPUs is too full to start a rank, or is held in exclusive mode.
     """
-    yield _only_working(here, "Use only the idle GPUs")
-    query = "--showpids" if _is_amd(here) else "--query-compute-apps=pid,name,used_memory --format=csv"
-    yield manual("See whose processes they are", f"{_monitor(here)} {query}")
+    yield _only_working(situation, "Use only the idle GPUs")
+    yield manual(
+        "Wait for those processes, or end them if they are yours. To list them", situation.vendor.list_processes
+    )
 
 
 @recipe("cuda.visible-devices")
-def visible_devices(here: Situation) -> Iterator[Fix]:
+def visible_devices(situation: Situation) -> Fixes:
     """CUDA_VISIBLE_DEVICES hides some or all of the GPUs.
 
-    The driver reads the list only up to the first entry that names no GPU. An empty value, -1 or a repeated entry hides
-    every one.
+    The driver stops reading the list at the first entry that is not a GPU. An empty value, -1 or a repeated entry hides
+    all GPUs.
     """
-    if "slurm" in here.places:  # Overriding the scheduler's value could land on another user's GPUs.
-        yield from _give_gpus(here)
+    if Place.SLURM in situation.places:  # Changing the scheduler's value could select another user's GPUs.
+        yield from _give_gpus(situation)
     else:
-        yield manual("Show every GPU, if they are yours to use", "unset CUDA_VISIBLE_DEVICES")
+        yield manual("Make all GPUs visible, if you are allowed to use them", *unset("CUDA_VISIBLE_DEVICES"))
     yield USE_THE_CPU
 
 
 @recipe("cuda.no-kernel-image")
-def no_kernel_image(here: Situation) -> Iterator[Fix | None]:
-    """torch, or one of DeepSpeed's ops, holds no code that this GPU can run.
+def no_kernel_image(situation: Situation) -> Fixes:
+    """torch, or one of DeepSpeed's ops, has no code that this GPU can run.
 
-    GPU code is compiled for a list of architectures. This GPU is newer or older than those of torch's build, or was not
-    in the list that the op was built with.
+    GPU code is compiled for a list of architectures. This GPU is not in the list of this torch build, or was not in the
+    list when the op was built.
     """
-    architectures = arch_list(here.gpus)
-    if here["source"] == "prebuilt":
-        yield precompile(here, "Build the ops again for these GPUs", architectures)
-    elif here["source"]:
-        yield safe("Compile for these GPUs", export("TORCH_CUDA_ARCH_LIST", architectures))
+    architectures, source = arch_list(situation.gpus), situation.details.source
+    if source is OpSource.PREBUILT:
+        yield precompile(situation, "Rebuild the ops for these GPUs", architectures)
+    elif source:
+        yield safe("Compile the ops for these GPUs", SetVariable("TORCH_CUDA_ARCH_LIST", architectures or None))
     else:
-        yield _only_working(here, "Use only the GPUs that this torch supports")
-        yield torch_for_gpus(here) or manual(
-            "No torch suits both this driver and these GPUs: update the driver", "nvidia-smi"
-        )
+        yield _only_working(situation, "Use only the GPUs that this torch supports")
+        yield torch_for_gpus(situation) or _update_the_driver(situation, "the newest release")
+
+
+def _update_the_driver(situation: Situation, version: str) -> Proposal:
+    where = "in Windows" if Place.WSL in situation.places else "on the host"
+    return manual(f"Ask for the NVIDIA driver {where} to be updated to {version}. Confirm it with", "nvidia-smi")
 
 
 @recipe("driver.too-old")
-def driver_too_old(here: Situation) -> Iterator[Fix | None]:
+def driver_too_old(situation: Situation) -> Fixes:
     """The NVIDIA driver is too old for the CUDA version that torch was built for.
 
-    torch brings its own CUDA runtime, which needs a driver of at least the same major version. Installing another CUDA
-    toolkit does not help.
+    torch has its own CUDA runtime, which needs a driver for the same major version of CUDA, or a later one. Installing
+    another CUDA toolkit does not help.
     """
-    if here.torch_cuda and not here.driver_cuda:
-        here = replace(here, driver_cuda=f"{major(here.torch_cuda) - 1}.9")
-    yield torch_for_gpus(here)
-    cuda = f"CUDA {here.torch_cuda}" if here.torch_cuda else "torch's CUDA"
-    needed = OLDEST_DRIVER.get(major(here.torch_cuda), f"one for {cuda}")
-    where = "in Windows" if "wsl" in here.places else "on the host"
-    yield manual(f"Have the driver {where} updated to {needed} or later, then confirm it", "nvidia-smi")
+    if situation.torch_cuda and not situation.driver_cuda:
+        situation = replace(situation, driver_cuda=f"{major(situation.torch_cuda) - 1}.9")
+    yield torch_for_gpus(situation)
+    oldest = OLDEST_DRIVER.get(major(situation.torch_cuda))
+    yield _update_the_driver(situation, f"{oldest} or later" if oldest else "a release that supports torch's CUDA")
 
 
 @recipe("driver.library-mismatch")
-def library_mismatch(here: Situation) -> Iterator[Fix]:
-    """NVIDIA's libraries and its loaded kernel module are of different versions.
+def library_mismatch(situation: Situation) -> Fixes:
+    """NVIDIA's libraries and its loaded kernel module have different versions.
 
-    Either the driver was upgraded and the machine has not been restarted since, or the job loads a libcuda.so.1 that is
-    not the driver's: the toolkit's stub, or the one in a container's /usr/local/cuda/compat. A reboot cures only the
-    first.
+    Either the driver was upgraded and the machine was not rebooted, or the job loads a libcuda.so.1 that is not the
+    driver's. That can be the toolkit's stub, or the library in a container's /usr/local/cuda/compat. A reboot helps
+    only in the first case.
     """
-    if here["drop_folder"]:
-        yield safe(
-            "Let torch load the driver's own library", without_folders(here, "LD_LIBRARY_PATH", [here["drop_folder"]])
-        )
-    elif here["add_folder"]:
-        yield safe("Let torch load the driver's own library", prepend("LD_LIBRARY_PATH", here["add_folder"], last=True))
-    elif here["library"]:
+    details, title = situation.details, "Let torch load the driver's own library"
+    if details.drop_folders:
+        yield safe(title, DropFromPath("LD_LIBRARY_PATH", details.drop_folders))
+    elif details.add_folder:
+        yield safe(title, AddToPath("LD_LIBRARY_PATH", details.add_folder, last=True))
+    elif details.library:
         yield manual(
-            "Find the libcuda.so.1 of the driver's version, and put its folder first on LD_LIBRARY_PATH",
+            "Put the folder of the libcuda.so.1 that has the driver's version first on LD_LIBRARY_PATH. To find it",
             "nvidia-smi --query-gpu=driver_version --format=csv",
             "/sbin/ldconfig -p | grep libcuda.so",
         )
-        if here.is_from_log:
-            yield manual("If nvidia-smi reports a mismatch too, reboot the host", as_root(here, "reboot"))
-    elif "wsl" in here.places:
-        yield manual("Restart WSL, from Windows", "wsl --shutdown")
+        if situation.is_from_log:
+            yield manual("If nvidia-smi also reports a mismatch, reboot the host", as_root(situation, "reboot"))
+    elif Place.WSL in situation.places:
+        yield manual("Restart WSL from Windows", "wsl --shutdown")
     else:
-        yield manual("Reboot the host, once nobody's job is running on it", as_root(here, "reboot"))
+        yield manual("Reboot the host when no job is running on it", as_root(situation, "reboot"))
 
 
 @recipe("driver.missing")
-def driver_missing(here: Situation) -> Iterator[Fix]:
-    """There is an NVIDIA GPU, but no driver is loaded, or the container was started without it."""
-    yield from _give_gpus(here)
-    where = "in Windows, never inside WSL" if "wsl" in here.places else "on the host"
-    yield manual(f"Have NVIDIA's driver installed and loaded {where}, then confirm it", "nvidia-smi")
+def driver_missing(situation: Situation) -> Fixes:
+    """There is an NVIDIA GPU, but no driver is loaded, or the container was started without the driver."""
+    yield from _give_gpus(situation)
+    where = "in Windows, not inside WSL" if Place.WSL in situation.places else "on the host"
+    yield manual(f"Ask for the NVIDIA driver to be installed {where}. Confirm it with", "nvidia-smi")
     yield USE_THE_CPU
 
 
 @recipe("driver.hangs")
-def driver_hangs(here: Situation) -> Iterator[Fix]:
-    """The GPU driver does not answer, as after a GPU falls off the bus. Only its administrator can reset it."""
-    yield manual(
-        "Show the administrator what the driver says",
-        f"timeout 60 {_monitor(here)}",
-        as_root(here, "dmesg --level=err,warn"),
-    )
+def driver_hangs(situation: Situation) -> Fixes:
+    """The GPU driver does not answer, for example after a GPU fell off the bus. Only an administrator can reset it."""
+    yield _ask_the_administrator(situation)
 
 
 @recipe("accelerator.too-few-gpus")
-def too_few_gpus(here: Situation) -> Iterator[Fix]:
-    """The job can use fewer GPUs than --min-gpus asks for.
+def too_few_gpus(situation: Situation) -> Fixes:
+    """The job can use fewer GPUs than --min-gpus requires.
 
-    The node has fewer, or the scheduler, the container or CUDA_VISIBLE_DEVICES gives the job only some of them.
+    The node has fewer GPUs, or the scheduler, the container or CUDA_VISIBLE_DEVICES gives the job only some of them.
     """
-    yield manual(
-        "See which GPUs this node has, and which the job is given", "nvidia-smi -L", "printenv CUDA_VISIBLE_DEVICES"
-    )
+    yield from _give_gpus(situation, situation.details.ranks or 1)
+    variable = situation.vendor.visible_devices_variable
+    if variable in situation.variables and Place.SLURM not in situation.places:
+        yield manual("Make all GPUs visible, if you are allowed to use them", *unset(variable))
+    yield manual("Run the job on a node with more GPUs. To see the GPUs of a node", situation.vendor.monitor)
 
 
 @recipe("nccl.socket-interface")
-def socket_interface(here: Situation) -> Iterator[Fix]:
-    """NCCL or gloo uses a network interface that does not exist here, or does not reach the other ranks.
+def socket_interface(situation: Situation) -> Fixes:
+    """NCCL or gloo uses a network interface that does not exist here, or that does not reach the other ranks.
 
-    NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME was copied from a machine whose interfaces have other names, or, with
-    neither set, the library chose a wrong one of several.
+    NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME was copied from a machine whose interfaces have other names. If neither is
+    set, the library chose the wrong one of several interfaces.
     """
-    variable = here.word("variable")
-    if not here["address"]:
-        yield (manual if here["nodes"] else safe)("On one node, let it choose", unset(variable))
-    yield manual(
-        "For several nodes, name the interface that reaches the others",
-        "ip -brief address",
-        export(variable, "INTERFACE"),
-    )
+    details = situation.details
+    variable = details.variable or "NCCL_SOCKET_IFNAME"
+    if not details.address:
+        title = f"On a single node, unset {variable}, so that the interface is chosen automatically"
+        yield manual(title, *unset(variable)) if details.several_nodes else safe(title, *unset(variable))
+    title = f"With several nodes, set {variable} to the interface that reaches the others. To list the interfaces"
+    yield manual(title, "ip -brief address")
 
 
 @recipe("accelerator.numactl-missing")
-def numactl_missing(here: Situation) -> Iterator[Fix | None]:
-    """On the CPU, DeepSpeed takes each NUMA node for a device, and asks numactl for them.
+def numactl_missing(situation: Situation) -> Fixes:
+    """On the CPU, DeepSpeed treats each NUMA node as a device, and runs numactl to count them.
 
-    Releases before 0.16 stop if that program is missing or fails, unless LOCAL_SIZE gives the number.
+    Releases before 0.16 stop if numactl is missing or fails, unless LOCAL_SIZE gives the number.
     """
-    yield safe("Give the number of ranks on this machine", export("LOCAL_SIZE", here["ranks"] or "1"))
-    yield system_packages(here, "numactl", "numactl", "numactl")
+    ranks = str(situation.details.ranks or 1)
+    yield safe("Set LOCAL_SIZE to the number of ranks on this machine", SetVariable("LOCAL_SIZE", ranks))
+    yield system_packages(situation, "numactl", "numactl", "numactl")

@@ -1,164 +1,168 @@
 """What goes wrong between ranks and between nodes."""
 
-from collections.abc import Iterator
 from shlex import join, quote
 
-from dsdoctor.actions import forwarding
-from dsdoctor.findings import Fix
-from dsdoctor.knowledge.launchers import BEAR_ON_RANKS, DEFAULT_PORT
-from dsdoctor.plugins import recipe
+from dsdoctor import actions
+from dsdoctor.actions import SetVariable
+from dsdoctor.findings import Proposal, confirm, manual, safe
+from dsdoctor.knowledge.launchers import DEFAULT_PORT
+from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
-from ._fixes.commands import export
-from ._fixes.grades import confirm, manual, safe
+from ._fixes.commands import again, as_manual
 from ._fixes.shared import LAUNCH_ON_EACH_NODE
 
 
-@recipe("nccl.timeout")
-def timeout(here: Situation) -> Iterator[Fix]:
-    """The ranks waited in a collective operation until its time ran out.
+def _without_the_node(situation: Situation) -> Proposal:
+    title = "Run without that node. This command writes a hostfile of the healthy nodes"
+    return manual(title, again(situation, "--good-hosts", "good-hosts"))
 
-    One of them never reached it: it prepared data or saved for too long, had fewer batches, or died.
+
+@recipe("nccl.timeout")
+def timeout(situation: Situation) -> Fixes:
+    """The ranks waited in a collective operation until it timed out.
+
+    One rank never reached the operation. It spent too long preparing data or saving, had fewer batches, or crashed.
     """
-    yield manual("While it hangs, see where each rank is; prepare data before the job", "py-spy dump --pid PID")
-    yield manual("If one rank's work really takes that long, give the Trainer more seconds", "--ddp_timeout 7200")
-    yield manual("Rule out the network", "dsdoctor smoke -- COMMAND")
+    title = "Prepare the data before the job. If one rank really needs that long, give the Trainer more seconds"
+    yield manual(title, "--ddp_timeout 7200")
+    yield manual("While the job hangs, find the slow rank by running this for each rank", "py-spy dump --pid PID")
+    yield manual("Test the network between the ranks", again(situation, command="smoke"))
 
 
 @recipe("nccl.p2p-broken")
-def p2p_broken(here: Situation) -> Iterator[Fix]:
-    """NCCL hangs or fails when it sends directly from one GPU to another.
+def p2p_broken(situation: Situation) -> Fixes:
+    """NCCL hangs or fails when it sends data directly from one GPU to another.
 
-    GeForce 40 cards, and machines with PCI ACS or an IOMMU, can claim direct links that do not work.
+    GeForce 40 cards, and machines with PCI ACS or an IOMMU, can report direct links that do not work.
     """
-    if names := here["variables"].split():
-        yield safe("Send through the host's memory, as accelerate demands", *(export(name, "1") for name in names))
+    if names := situation.details.variables:
+        title = "Send data through the host's memory, as accelerate requires"
+        yield safe(title, *(SetVariable(name, "1") for name in names))
         return
-    yield manual("Unless the GPUs have NVLink, send through the host's memory", "export NCCL_P2P_DISABLE=1")
-    yield manual(
-        "Show the administrator the links, and whether ACS is on", "nvidia-smi topo -m", "lspci -vv | grep ACSCtl"
-    )
+    title = "If the GPUs have no NVLink, send data through the host's memory"
+    yield manual(title, SetVariable("NCCL_P2P_DISABLE", "1"))
+    title = "Ask the administrator to turn PCI ACS off. Send them the output of"
+    yield manual(title, "nvidia-smi topo -m", "lspci -vv | grep ACSCtl")
 
 
 @recipe("nccl.duplicate-gpu")
-def duplicate_gpu(here: Situation) -> Iterator[Fix]:
-    """Two ranks use the same GPU, which NCCL refuses.
+def duplicate_gpu(situation: Situation) -> Fixes:
+    """Two ranks use the same GPU, which NCCL rejects.
 
-    The script fixes its device, as with cuda:0, or there are more ranks than GPUs.
+    The script uses a fixed device, such as cuda:0, or there are more ranks than GPUs.
     """
-    yield manual("Let each rank choose its own", 'torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))')
-    yield manual("Find where a device is fixed", "grep -rnE 'CUDA_VISIBLE_DEVICES|cuda:0' --include='*.py' .")
+    yield manual("Let each rank select its own GPU", 'torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))')
+    search = "grep -rnE 'CUDA_VISIBLE_DEVICES|cuda:0' --include='*.py' ."
+    yield manual("Remove any fixed device from the code. To find them", search)
 
 
 @recipe("launch.ssh-failed")
-def ssh_failed(here: Situation) -> Iterator[Fix]:
-    """A host of the hostfile cannot be logged in to over ssh.
+def ssh_failed(situation: Situation) -> Fixes:
+    """ssh cannot log in to a host in the hostfile.
 
-    The deepspeed launcher logs in to every one, its own included, and cannot answer a prompt for a password or a host
+    The deepspeed launcher logs in to every host, including its own. It cannot answer a prompt for a password or a host
     key.
     """
-    host = quote(here["host"] or "HOST")
-    yield manual(
-        "Give it your key, accept its host key, and try it",
-        f"ssh-copy-id -- {host}",
-        f"ssh -o BatchMode=yes -- {host} true",
-    )
-    yield manual("On one node, leave the hostfile out", "deepspeed --num_gpus N ...")
+    host = quote(situation.details.host or "HOST")
+    title = "Copy your key to the host, accept its host key, and test the login"
+    yield manual(title, f"ssh-copy-id -- {host}", f"ssh -o BatchMode=yes -- {host} true")
+    yield manual("For a job on a single node, remove this flag from the command", "--hostfile")
     yield LAUNCH_ON_EACH_NODE
 
 
 @recipe("launch.master-unreachable")
-def master_unreachable(here: Situation) -> Iterator[Fix]:
-    """A node cannot connect to the first node, where the ranks meet.
+def master_unreachable(situation: Situation) -> Fixes:
+    """A node cannot connect to the first node, where the ranks rendezvous.
 
-    --master_addr is an address that it cannot reach, a firewall blocks --master_port, or the first rank has not
+    The node cannot reach the address in --master_addr, a firewall blocks --master_port, or the first rank has not
     started.
     """
-    target = (here["address"] or "MASTER", here["port"] or str(DEFAULT_PORT))
-    yield manual(
-        "While the job waits, try it from another node; have that port opened", join(["nc", "-zvw5", "--", *target])
-    )
-    yield manual("Name an address of the first node that the others reach, as --master_addr", "ip -brief address")
+    address, port = situation.details.address or "MASTER_ADDR", situation.details.port or DEFAULT_PORT
+    title = f"Ask for port {port} to be opened on the first node. While the job waits, test it from another node"
+    yield manual(title, join(["nc", "-zvw5", "--", address, str(port)]))
+    title = "Set --master_addr to an address of the first node that the others can reach. To list its addresses"
+    yield manual(title, "ip -brief address")
 
 
 @recipe("launch.node-env-differs")
-def node_env_differs(here: Situation) -> Iterator[Fix]:
-    """A node lacks the job's interpreter or files, or has other versions of them than the rest.
+def node_env_differs(situation: Situation) -> Fixes:
+    """A node lacks the job's interpreter or files, or has different versions of them than the other nodes.
 
-    The launcher copies nothing: it runs the first node's interpreter, in the first node's folder, by the same paths on
-    every node.
+    The launcher copies nothing. On every node it uses the same paths for the interpreter and the working folder as on
+    the first node.
     """
-    host = here["host"] or "each node"
-    if here["path"] or here.is_from_log:
-        yield manual(
-            f"Use the same paths on {host}, until this works there",
-            join(["ls", "-ld", "--", here["path"] or here.python]),
-        )
+    host = situation.details.host or "each node"
+    if situation.details.path or situation.is_from_log:
+        test = join(["ls", "-ld", "--", situation.details.path or situation.python])
+        yield manual(f"Put the same files at the same paths on {host}. This command must work there", test)
     else:
-        yield manual(
-            f"Make {host} the same as the others; for all that differs, save a report on each",
-            "dsdoctor diff A.json B.json",
-        )
-    yield manual("Run without it", "dsdoctor check --hostfile FILE --good-hosts good-hosts")
+        title = f"Install the same versions on {host} as on the other nodes. To see every difference"
+        yield manual(title, again(situation, "-v"))
+    yield _without_the_node(situation)
 
 
 @recipe("cluster.node-hangs")
-def node_hangs(here: Situation) -> Iterator[Fix]:
-    """A node accepts the connection and then does not answer: a stalled home folder or login script, or a sick host."""
-    yield manual("Run without it", "dsdoctor check --hostfile FILE --good-hosts good-hosts")
-    yield manual("See where it stops", join(["timeout", "60", "ssh", "-v", "--", here.word("host"), "true"]))
+def node_hangs(situation: Situation) -> Fixes:
+    """A node accepts the connection, and then does not answer.
+
+    Its home folder or a login script may have stalled, or the host may be unhealthy.
+    """
+    yield _without_the_node(situation)
+    test = join(["timeout", "60", "ssh", "-v", "--", situation.details.host or "HOST", "true"])
+    yield manual("Report the node to the administrator. To see where the login stops", test)
 
 
 @recipe("cluster.srun-failed")
-def srun_failed(here: Situation) -> Iterator[Fix]:
-    """Slurm cannot start a step on a node of the allocation.
+def srun_failed(situation: Situation) -> Fixes:
+    """Slurm cannot start a step on one node of the allocation.
 
     The node is down, or another step holds its resources. srun's own message says which.
     """
-    host = here.word("host")
+    exclude = quote(f"--exclude={situation.details.host or 'HOST'}")
     yield manual(
-        "Ask for nodes again without it, and show the administrator",
-        join(["sbatch", f"--exclude={host}", "..."]),
-        join(["scontrol", "show", "node", host]),
+        "Submit the job again without that node, and report the node to the administrator", f"sbatch {exclude} ..."
     )
 
 
 @recipe("cluster.env-file-invalid")
-def env_file_invalid(here: Situation) -> Iterator[Fix]:
+def env_file_invalid(situation: Situation) -> Fixes:
     """A line of .deepspeed_env stops the deepspeed launcher.
 
-    That file lists the variables to pass to other nodes. Every line must be NAME=VALUE, with no blank line and no
-    comment.
+    That file lists the variables to pass to other nodes. Every line must be NAME=VALUE. Blank lines and comments are
+    not allowed.
     """
-    yield manual(
-        "Remove the others", join(["sed", "-i", r"/^\(export \)*[A-Za-z_0-9]* *=/!d", "--", here.word("file")])
-    )
+    file = situation.details.file or ".deepspeed_env"
+    yield manual("Remove all other lines", join(["sed", "-i", r"/^\(export \)*[A-Za-z_0-9]* *=/!d", "--", file]))
 
 
 @recipe("cluster.variables-not-forwarded")
-def variables_not_forwarded(here: Situation) -> Iterator[Fix]:
+def variables_not_forwarded(situation: Situation) -> Fixes:
     """A variable that is set here will not reach the ranks on other nodes.
 
-    Over ssh, the deepspeed launcher passes on only a few kinds, such as NCCL_ and PYTHON variables, and those in
-    .deepspeed_env. It does not read dsdoctor.env.
+    Over ssh, the deepspeed launcher passes on only a few variables, such as those that start with NCCL or PYTHON, and
+    those in .deepspeed_env. It does not read dsdoctor.env.
     """
-    variables = {name: value for name, value in here.values.items() if name in BEAR_ON_RANKS} or {"NAME": "VALUE"}
-    yield confirm("Pass them on", *(forwarding(name, value) for name, value in variables.items()))
+    settings = situation.details.settings or {"NAME": "VALUE"}
+    lines = [actions.Forward(name, value) for name, value in settings.items()]
+    fix = confirm("Add the variables to .deepspeed_env", *lines)
+    yield fix if all(line.stays_text for line in lines) else as_manual(fix)
 
 
 @recipe("cluster.name-is-loopback")
-def name_is_loopback(here: Situation) -> Iterator[Fix]:
+def name_is_loopback(situation: Situation) -> Fixes:
     """A node's own name resolves to a loopback address, so ranks on other nodes cannot connect to it.
 
-    Debian and Ubuntu map that name to 127.0.1.1 in /etc/hosts, and gloo offers the others whatever it resolves to.
+    Debian and Ubuntu map that name to 127.0.1.1 in /etc/hosts, and gloo gives that address to the other nodes.
     """
-    yield manual(
-        "Name the interface that reaches the others", "ip -brief address", forwarding("GLOO_SOCKET_IFNAME", "INTERFACE")
-    )
+    interface = "$(ip -o route show default | awk '{print $5; exit}')"
+    command = f'echo "GLOO_SOCKET_IFNAME={interface}" >> .deepspeed_env'
+    yield manual("Name the interface that reaches the other nodes. Usually it has the default route", command)
 
 
 @recipe("cluster.node-slow")
-def node_slow(here: Situation) -> Iterator[Fix]:
-    """One node's links are much slower than the others', and every collective waits for it."""
-    yield manual("Leave it out", join(["deepspeed", "--exclude", here.word("host"), "..."]))
-    yield manual("Show the administrator its link's speed and errors", "ip -s link", "ibstat")
+def node_slow(situation: Situation) -> Fixes:
+    """One node's network links are much slower than the others, and every collective operation waits for that node."""
+    exclude = join(["deepspeed", "--exclude", situation.details.host or "HOST"])
+    yield manual("Run without that node", f"{exclude} ...")
+    yield manual("Report the node to the administrator. Send them the output of", "ip -s link", "ibstat")

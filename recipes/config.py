@@ -1,260 +1,272 @@
 """The DeepSpeed config. dsdoctor never edits it: a fix shows the line as it should be."""
 
 import json
+import os
 import re
-from collections.abc import Iterator
 from shlex import join
 
-from dsdoctor.findings import Fix
-from dsdoctor.plugins import recipe
+from dsdoctor.findings import Proposal, manual
+from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
-from ._fixes.grades import manual
+from ._fixes.commands import again, python
 from ._fixes.shared import remove_byte_order_mark
 
 
-def _place(here: Situation) -> str:
-    return (here["file"] or "the config") + (f", line {here['line']}" if here["line"] not in ("", "0") else "")
+def _place(situation: Situation) -> str:
+    file, line = situation.details.file or "the config", situation.details.line
+    return f"{file}, line {line}" if line else file
 
 
-def _setting(here: Situation, key: str, value: str) -> Fix:
-    return manual(f"In {here['file'] or 'the config'}, set", f"{json.dumps(key)}: {value}")
+def _setting(situation: Situation, key: str, value: str) -> Proposal:
+    return manual(f"In {situation.details.file or 'the config'}, set", f"{json.dumps(key)}: {value}")
 
 
-def _correction(here: Situation, otherwise: str, look_for: str = "KEY") -> Fix:
-    name = re.split(r"\.| -> ", here["key"])[-1] or look_for
-    if here["rename"]:
-        return manual(f"In {_place(here)}, rename {name} to", json.dumps(here["rename"]))
-    if here["value"]:
-        block = here["key"].rpartition(".")[0]
-        return manual(
-            f"In {_place(here)}, set" + f" under {block}" * bool(block and here.is_from_log),
-            f"{json.dumps(name)}: {here['value']}",
-        )
-    title = f"In {_place(here)}, remove {name}" if here["remove"] else f"In {_place(here)}, {otherwise}"
-    return manual(title, join(["grep", "-nF", "-e", name, "--", here.word("file")]))
+def _correction(situation: Situation, otherwise: str) -> Proposal:
+    """`otherwise` says what to do when the finding does not know the right value."""
+    details, place = situation.details, _place(situation)
+    *blocks, name = re.split(r"\.| -> ", details.key)
+
+    def line(key: str, value: str) -> str:
+        return f"{json.dumps(key)}: {value}" if value else json.dumps(key)
+
+    if details.rename:
+        return manual(f"In {place}, rename {name} to", line(details.rename, details.current))
+    if details.block is not None:
+        target = f"into the block {details.block}" if details.block else "to the top level"
+        return manual(f"In {place}, move this key {target}", line(name, details.current))
+    if details.value:
+        where = f" in the block {'.'.join(blocks)}" if blocks and not details.current else ""
+        return manual(f"In {place}, set this{where}", line(name, details.value))
+    if name:
+        return manual(f"In {place}, {'remove this key' if details.remove else otherwise}", line(name, details.current))
+    check = (
+        again(situation, "-v")
+        if situation.job_options
+        else join(["dsdoctor", "check", "--config", details.file or "FILE"])
+    )
+    return manual(f"In {place}, {otherwise}. To find the key", check)
 
 
 @recipe("config.file-not-found")
-def file_not_found(here: Situation) -> Iterator[Fix]:
+def file_not_found(situation: Situation) -> Fixes:
     """DeepSpeed gets no config: the path does not exist, or the command names none.
 
-    A relative path is taken from the job's working folder. DeepSpeed tries to decode a path that it cannot find as
-    base64, so its error may speak of that.
+    A relative path starts from the job's working folder. DeepSpeed tries to decode a path that it cannot find as
+    base64, so its error may mention base64.
     """
-    yield manual("Find it, and give its full path", join(["find", ".", "-name", here.word("file").rpartition("/")[2]]))
+    if flag := situation.details.flag:
+        yield manual("Add this flag after the script's name, followed by the path of the config", flag)
+    else:
+        search = join(["find", ".", "-name", os.path.basename(situation.details.file) or "*.json"])
+        yield manual("Correct the path of the config in the job. To search for the file", search)
 
 
 @recipe("config.syntax")
-def syntax(here: Situation) -> Iterator[Fix]:
-    """The config file cannot be parsed by the program that reads it.
+def syntax(situation: Situation) -> Fixes:
+    """The program that reads the config file cannot parse it.
 
-    DeepSpeed takes comments, trailing commas and a byte order mark. The Hugging Face Trainer and accelerate read strict
-    JSON, so a file that works in one job can fail in another.
+    DeepSpeed accepts comments, trailing commas and a byte order mark. The Hugging Face Trainer and accelerate read
+    strict JSON, so a file that works in one job can fail in another.
     """
-    if "byte order mark" in here["problem"]:
-        yield remove_byte_order_mark(here)
-    yield manual(
-        f"Correct {_place(here)}, until this passes", join([here.python, "-m", "json.tool", "--", here.word("file")])
-    )
+    if situation.details.has_byte_order_mark:
+        yield remove_byte_order_mark(situation)
+    test = python(situation, "-m", "json.tool", "--", situation.details.file or "FILE")
+    yield manual(f"Correct {_place(situation)}. This command passes when the file is valid JSON", test)
 
 
 @recipe("config.given-twice")
-def given_twice(here: Situation) -> Iterator[Fix]:
-    """deepspeed.initialize is given two configs, and refuses.
+def given_twice(situation: Situation) -> Fixes:
+    """deepspeed.initialize gets two configs, and stops.
 
-    It takes one from `config=` or from the --deepspeed_config in `args`, never both.
+    It accepts a config from `config=` or from --deepspeed_config in `args`, but not from both.
     """
-    yield manual(
-        "Leave --deepspeed_config out of the command, or `config=` out of the call",
-        "grep -rn -A6 'deepspeed.initialize' --include='*.py' .",
-    )
+    flag = situation.details.flag or "--deepspeed_config"
+    yield manual("Remove `config=` from the call of deepspeed.initialize, or remove this from the command", flag)
 
 
 @recipe("config.bad-key")
-def bad_key(here: Situation) -> Iterator[Fix]:
-    """The config has a key that is refused, or lacks one that is needed.
+def bad_key(situation: Situation) -> Fixes:
+    """The config has a key that DeepSpeed rejects, or lacks a key that it needs.
 
-    A refused key is misspelt, in the wrong block, given twice, removed from DeepSpeed, or newer than the installed
-    release.
+    A rejected key may be misspelled, in the wrong block, given twice, removed from DeepSpeed, or newer than the
+    installed release.
     """
-    yield _correction(here, "correct, move or remove it" if here.is_from_log else "move it to its own block")
+    yield _correction(situation, "correct the spelling of this key, or move it to the right block")
 
 
 @recipe("config.ignored-key")
-def ignored_key(here: Situation) -> Iterator[Fix]:
+def ignored_key(situation: Situation) -> Fixes:
     """A setting in the config has no effect, and DeepSpeed does not say so.
 
-    The key is misspelt or in the wrong block, where DeepSpeed never looks, or it asks for an offload that the ZeRO
+    The key is misspelled, or is in a block where DeepSpeed never looks for it. Or it requests an offload that this ZeRO
     stage does not do.
     """
-    yield _correction(here, "move it to its own block")
+    yield _correction(situation, "correct the spelling of this key, or move it to the right block")
 
 
 @recipe("config.deprecated-key")
-def deprecated_key(here: Situation) -> Iterator[Fix]:
-    """The config uses a key that a newer one has replaced.
+def deprecated_key(situation: Situation) -> Fixes:
+    """The config uses a key that a newer key has replaced.
 
-    The old key still works alone, but DeepSpeed refuses a config that has both.
+    The old key still works alone, but DeepSpeed rejects a config that has both.
     """
-    yield _correction(here, "replace it")
+    yield _correction(situation, "replace this key with the newer one")
 
 
 @recipe("config.bad-value")
-def bad_value(here: Situation) -> Iterator[Fix]:
-    """A value in the config has the wrong type or range, or does not go with another.
+def bad_value(situation: Situation) -> Fixes:
+    """A value in the config has the wrong type or range, or conflicts with another value.
 
-    A number in quotes is a common case.
+    A common case is a number in quotes.
     """
-    yield _correction(here, "correct it")
+    yield _correction(situation, "correct this value")
 
 
 @recipe("config.optimizer-params")
-def optimizer_params(here: Situation) -> Iterator[Fix]:
-    """The optimizer or scheduler is given an argument, or a value, that it does not take.
+def optimizer_params(situation: Situation) -> Fixes:
+    """The optimizer or the scheduler gets an argument, or a value, that it does not accept.
 
-    The config's `params` go straight to its constructor. Offload changes which class that is, so the same `params` can
-    work without offload and fail with it.
+    The config's `params` go directly to its constructor. Offload changes the optimizer's class, so the same `params`
+    can work without offload and fail with it.
     """
-    yield _correction(here, "correct it")
+    yield _correction(situation, "correct this value")
 
 
 @recipe("config.batch-size-mismatch")
-def batch_size_mismatch(here: Situation) -> Iterator[Fix]:
-    """The config's batch sizes are missing, or do not agree with each other and the number of ranks.
+def batch_size_mismatch(situation: Situation) -> Fixes:
+    """The config's batch sizes are missing, or do not agree with each other and with the number of ranks.
 
-    train_batch_size must equal train_micro_batch_size_per_gpu x gradient_accumulation_steps x the data-parallel ranks,
-    so it breaks when the number of GPUs changes. Left out, it is worked out from the others.
+    train_batch_size must equal train_micro_batch_size_per_gpu x gradient_accumulation_steps x the number of
+    data-parallel ranks. So it becomes wrong when the number of GPUs changes. If you leave it out, DeepSpeed calculates
+    it.
     """
-    if here["flag"]:
-        yield manual("Add this to the script's arguments", here["flag"])
+    if situation.details.flag:
+        yield manual("Add this to the script's arguments", situation.details.flag)
     else:
-        yield _correction(here, "correct it")
+        yield _correction(situation, "correct this value")
 
 
 @recipe("config.auto-unresolved")
-def auto_unresolved(here: Situation) -> Iterator[Fix]:
+def auto_unresolved(situation: Situation) -> Fixes:
     """The config has an "auto" that nothing replaces with a value.
 
-    Only the Hugging Face Trainer and accelerate fill in "auto", and only for some keys. To DeepSpeed itself it is a
-    string.
+    Only the Hugging Face Trainer and accelerate fill in "auto", and only for some keys. For DeepSpeed itself, "auto" is
+    just a string.
     """
-    yield _correction(here, 'put a number in place of each "auto"', '"auto"')
+    yield _correction(situation, 'replace "auto" with a number')
 
 
 @recipe("config.hf-mismatch")
-def hf_mismatch(here: Situation) -> Iterator[Fix]:
+def hf_mismatch(situation: Situation) -> Fixes:
     """A value in the config differs from the same setting of the Hugging Face Trainer or accelerate.
 
-    The Trainer compares the two and stops, even where its own is only a default. With "auto" in the config, its own is
-    used.
+    The Trainer compares the two values and stops, even if its own value is only a default. With "auto" in the config,
+    the Trainer's value is used.
     """
-    yield _correction(here, 'set it to "auto"')
+    yield _correction(situation, 'set this key to "auto"')
 
 
 @recipe("config.fp16-and-bf16")
-def fp16_and_bf16(here: Situation) -> Iterator[Fix]:
-    """Both fp16 and bf16 are enabled, and DeepSpeed trains in only one precision.
+def fp16_and_bf16(situation: Situation) -> Fixes:
+    """Both fp16 and bf16 are enabled, and DeepSpeed can train in only one precision.
 
     One of them may come from the script's arguments, through an "auto" in the config.
     """
-    yield _correction(here, "turn one off", '16"')
+    yield _setting(situation, "fp16", '{"enabled": false}')
 
 
 @recipe("config.fp16-unsupported")
-def fp16_unsupported(here: Situation) -> Iterator[Fix]:
-    """The job asks for fp16, which DeepSpeed does not support on this device.
+def fp16_unsupported(situation: Situation) -> Fixes:
+    """The job requests fp16, and DeepSpeed does not support fp16 on this device.
 
-    Many CPUs lack it. It can be asked for in the script's arguments as well as in the config.
+    Many CPUs lack it. The request can be in the script's arguments or in the config.
     """
-    yield _correction(here, "turn fp16 off", "fp16")
+    yield _setting(situation, "fp16", '{"enabled": false}')
 
 
 @recipe("config.bf16-unsupported")
-def bf16_unsupported(here: Situation) -> Iterator[Fix]:
-    """DeepSpeed does not support bf16 on this device, so a job that asks for it stops.
+def bf16_unsupported(situation: Situation) -> Fixes:
+    """DeepSpeed does not support bf16 on this device, so a job that requests bf16 stops.
 
-    NVIDIA's GPUs have bf16, and tf32, from Ampere on; a V100 or a T4 has neither. They can be asked for in the script's
-    arguments as well as in the config.
+    NVIDIA's GPUs have bf16 and tf32 from Ampere on. A V100 or a T4 has neither. The request can be in the script's
+    arguments or in the config.
     """
-    if here["key"]:
-        yield _correction(here, "turn bf16 off")
-    yield manual(
-        "Find where the job asks for bf16, and use fp16 there",
-        "grep -rnE 'bf16|bfloat16|tf32' --include='*.json' --include='*.sh' --include='*.yaml' .",
-    )
+    if situation.details.key:
+        yield _correction(situation, "turn bf16 off")
+    yield manual("Use fp16 instead. With the Trainer, replace --bf16 with", "--fp16")
 
 
 @recipe("config.default-clipping")
-def default_clipping(here: Situation) -> Iterator[Fix]:
-    """The config does not set gradient_clipping, so its results depend on the DeepSpeed release.
+def default_clipping(situation: Situation) -> Fixes:
+    """The config does not set gradient_clipping, so DeepSpeed clips at another value than the Trainer's max_grad_norm.
 
-    The default changed from 0, which does not clip, to 1 in DeepSpeed 0.19.3.
+    The default changed in DeepSpeed 0.19.3, from 0, which does not clip, to 1.
     """
-    yield _setting(here, "gradient_clipping", here["value"] or "1.0")
-    yield manual("For the results of older releases", '"gradient_clipping": 0')
+    yield _setting(situation, "gradient_clipping", '"auto"')
 
 
 @recipe("config.nvme-path")
-def nvme_path(here: Situation) -> Iterator[Fix]:
-    """The nvme_path of NVMe offload is not set, or does not suit it.
+def nvme_path(situation: Situation) -> Fixes:
+    """The nvme_path for NVMe offload is not set, or is not suitable.
 
-    DeepSpeed swaps state to that folder at every step, so it must be writable, have room, and be on a local disk.
+    DeepSpeed swaps state to that folder at every step. The folder must be writable, have enough space, and be on a
+    local disk.
     """
-    yield manual(f"In {_place(here)}, name a folder on a local disk", '"nvme_path": "/local/nvme"')
-    yield manual("See the local disks", "df -hl")
+    yield manual(f"In {_place(situation)}, set nvme_path to a folder on a local disk. To list the disks", "df -hl")
 
 
 @recipe("config.offload-client-optimizer")
-def offload_client_optimizer(here: Situation) -> Iterator[Fix]:
-    """The config offloads the optimizer, and the script passes one that is not DeepSpeed's CPU optimizer.
+def offload_client_optimizer(situation: Situation) -> Fixes:
+    """The config offloads the optimizer, and the script passes an optimizer that is not DeepSpeed's CPU optimizer.
 
-    DeepSpeed refuses others because they are much slower on the CPU, unless zero_force_ds_cpu_optimizer is false.
+    DeepSpeed rejects other optimizers because they are much slower on the CPU, unless zero_force_ds_cpu_optimizer is
+    false.
     """
-    yield manual("Make that one in the script", "from deepspeed.ops.adam import DeepSpeedCPUAdam")
-    yield _setting(here, "zero_force_ds_cpu_optimizer", "false")
+    yield manual("Use DeepSpeed's CPU optimizer in the script", "from deepspeed.ops.adam import DeepSpeedCPUAdam")
+    yield _setting(situation, "zero_force_ds_cpu_optimizer", "false")
 
 
 @recipe("config.untested-optimizer")
-def untested_optimizer(here: Situation) -> Iterator[Fix]:
-    """ZeRO refuses an optimizer that is not on DeepSpeed's list of tested ones.
+def untested_optimizer(situation: Situation) -> Fixes:
+    """ZeRO rejects an optimizer that is not on DeepSpeed's list of tested optimizers.
 
-    ZeRO gives the optimizer flat shards in place of whole tensors, which is right only if it treats each weight by
-    itself. zero_allow_untested_optimizer lifts the refusal.
+    ZeRO gives the optimizer flat shards instead of whole tensors. That is correct only if the optimizer treats each
+    weight separately. zero_allow_untested_optimizer turns this test off.
     """
-    yield _setting(here, "zero_allow_untested_optimizer", "true")
+    yield _setting(situation, "zero_allow_untested_optimizer", "true")
 
 
 @recipe("config.loss-scale-minimum")
-def loss_scale_minimum(here: Situation) -> Iterator[Fix]:
-    """fp16 training stops because the loss scale cannot be lowered any further.
+def loss_scale_minimum(situation: Situation) -> Fixes:
+    """fp16 training stops, because the loss scale cannot be lowered any further.
 
-    DeepSpeed lowers it whenever gradients overflow, and here they do at every step: the loss has diverged, or the model
-    needs the range of bf16. A fixed loss scale removes the error, not the overflow.
+    DeepSpeed lowers the scale whenever gradients overflow, and here they overflow at every step. The loss has diverged,
+    or the model needs the range of bf16. A fixed loss scale removes the error message, but not the overflow.
     """
     yield manual("On Ampere or later GPUs, train in bf16", '"bf16": {"enabled": true},', '"fp16": {"enabled": false}')
-    yield manual("Lower the learning rate; see where the loss stopped being a number", "grep -niwm3 -E 'nan|inf' LOG")
+    yield manual("Lower the learning rate. With the Trainer, for example", "--learning_rate 1e-5")
 
 
 @recipe("config.zero3-device-map")
-def zero3_device_map(here: Situation) -> Iterator[Fix]:
-    """The script loads its model with device_map or low_cpu_mem_usage, which transformers refuses under ZeRO-3.
+def zero3_device_map(situation: Situation) -> Fixes:
+    """The script loads its model with device_map or low_cpu_mem_usage, which transformers rejects under ZeRO-3.
 
     ZeRO-3 places the weights itself.
     """
-    yield manual("Remove both arguments", "grep -rnE 'device_map|low_cpu_mem_usage' --include='*.py' .")
+    yield manual("Remove these arguments from the call of from_pretrained", "device_map", "low_cpu_mem_usage")
 
 
 @recipe("config.tf32-unsupported")
-def tf32_unsupported(here: Situation) -> Iterator[Fix]:
-    """The Trainer is told to use TF32, which GPUs before Ampere, such as the V100 and the T4, do not have."""
-    yield manual("Turn it off in the job's arguments", "--tf32 False")
+def tf32_unsupported(situation: Situation) -> Fixes:
+    """The Trainer is told to use TF32. GPUs before Ampere, such as the V100 and the T4, do not have it."""
+    yield manual("Turn TF32 off in the job's arguments", "--tf32 False")
 
 
 @recipe("config.zero-warmup")
-def zero_warmup(here: Situation) -> Iterator[Fix]:
-    """The Trainer fills in 0 for the scheduler's warmup_num_steps, and DeepSpeed demands at least 1.
+def zero_warmup(situation: Situation) -> Fixes:
+    """The Trainer fills in 0 for the scheduler's warmup_num_steps, and DeepSpeed requires at least 1.
 
-    A number in the config does not help, because the Trainer compares it with its own arguments.
+    A number in the config does not help, because the Trainer compares that number with its own arguments.
     """
     yield manual("Add this to the job's arguments", "--warmup_steps 1")

@@ -1,121 +1,119 @@
 """The model, the data and the output folder."""
 
 import os
-from collections.abc import Iterator
-from shlex import join
+from shlex import join, quote
 
-from dsdoctor.findings import Fix
+from dsdoctor.findings import Proposal, manual
 from dsdoctor.knowledge.deepspeed import LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM
 from dsdoctor.knowledge.huggingface import LOADS_ITS_RANDOM_STATE_FROM
-from dsdoctor.plugins import recipe
+from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
 from ._fixes.commands import python
-from ._fixes.grades import manual
 from ._fixes.packages import install, upgrade_deepspeed
 from ._fixes.shared import another_mode
 
 
 @recipe("cuda.out-of-memory")
-def out_of_memory(here: Situation) -> Iterator[Fix | None]:
+def out_of_memory(situation: Situation) -> Fixes:
     """The job needs more memory than a GPU has.
 
-    The weights, gradients and optimizer state shrink with a higher ZeRO stage, offload or more GPUs. Activations come
-    on top, and shrink with the micro-batch.
+    The weights, gradients and optimizer state get smaller with a higher ZeRO stage, with offload, or with more GPUs.
+    Activations need memory too, and get smaller with a smaller micro-batch.
     """
-    yield another_mode(here)
-    if here.is_from_log:
-        yield manual(
-            "If it came in a forward or backward pass, shrink the activations",
-            "--per_device_train_batch_size 1 --gradient_checkpointing",
-        )
-        yield manual("If it came before, split the model's state further", '"zero_optimization": {"stage": 3}')
-    yield manual(
-        "Use more GPUs, or train fewer weights; see what fits on more",
-        "dsdoctor check --ranks N --model DIR --config FILE",
-    )
+    yield another_mode(situation)
+    stage_3 = '"zero_optimization": {"stage": 3}'
+    if situation.is_from_log:
+        smaller = "--per_device_train_batch_size 1 --gradient_checkpointing"
+        yield manual("If the error came in a forward or backward pass, make the activations smaller", smaller)
+        yield manual("If it came earlier, split the model's state further", stage_3)
+    else:
+        yield manual("Train fewer weights, for example with LoRA, or use more GPUs with ZeRO-3", stage_3)
 
 
 @recipe("model.incomplete-download")
-def incomplete_download(here: Situation) -> Iterator[Fix]:
-    """Some of the model's files are missing, cut short or damaged.
+def incomplete_download(situation: Situation) -> Fixes:
+    """Some of the model's files are missing, truncated or damaged.
 
-    A download stopped part-way, or the repository was cloned without git-lfs, which leaves small pointer files in place
-    of the weights.
+    A download was interrupted, or the repository was cloned without git-lfs. Such a clone has small pointer files
+    instead of the weights.
     """
-    files = here["files"].split("\0") if here["files"] else []
-    if here["pointers"]:
-        yield manual("Fetch the real files", join(["git", "-C", here.word("folder"), "lfs", "pull"]))
-    where = [here.word("model")] if here["hub"] else ["REPOSITORY", "--local-dir", here.word("folder")]
-    yield manual(
-        "Download them again, on a machine with a network",
-        join(["hf", "download", *where, "--force-download", *["--"] * bool(files), *files]),
-    )
+    details = situation.details
+    if details.pointers:
+        yield manual("Download the real files", join(["git", "-C", details.folder or ".", "lfs", "pull"]))
+    title = "Download the files again, on a machine with a network"
+    if details.is_on_hub:
+        files = ["--", *details.files] if details.files else []
+        yield manual(title, join(["hf", "download", details.model, "--force-download", *files]))
+    else:
+        paths = [os.path.join(details.folder, name) for name in details.files] or [
+            details.folder or "the model's folder"
+        ]
+        yield manual("Download or copy these again from the model's source", *map(quote, paths))
 
 
 @recipe("model.not-cached")
-def not_cached(here: Situation) -> Iterator[Fix]:
-    """The model is not, or not wholly, in the Hugging Face cache.
+def not_cached(situation: Situation) -> Fixes:
+    """The model is not in the Hugging Face cache, or only part of it is.
 
-    The job must download it, which fails on a node with no network or with HF_HUB_OFFLINE set.
+    The job must download it. That fails on a node with no network, or with HF_HUB_OFFLINE set.
     """
-    yield manual(
-        "Download it first, on a machine with a network and the same HF_HOME",
-        join(["hf", "download", "--", here.word("model")]),
-    )
+    command = join(["hf", "download", "--", situation.details.model or "MODEL"])
+    yield manual("Download the model first, on a machine with a network and the same HF_HOME", command)
 
 
 @recipe("model.not-found")
-def model_not_found(here: Situation) -> Iterator[Fix]:
-    """The model's path does not exist, and transformers then complains that it is no name on the Hub."""
-    yield _look_beside(here)
+def model_not_found(situation: Situation) -> Fixes:
+    """The model's path does not exist. transformers then complains that the path is not a valid name on the Hub."""
+    yield _correct_the_path(situation)
 
 
 @recipe("data.not-found")
-def data_not_found(here: Situation) -> Iterator[Fix]:
-    """A data path among the job's arguments does not exist, seen from its working folder."""
-    yield _look_beside(here)
+def data_not_found(situation: Situation) -> Fixes:
+    """A data path in the job's arguments does not exist, starting from the job's working folder."""
+    yield _correct_the_path(situation)
 
 
-def _look_beside(here: Situation) -> Fix:
-    return manual(
-        "Correct the path; see what is there", join(["ls", "--", os.path.dirname(here["path"].rstrip("/")) or "."])
-    )
+def _correct_the_path(situation: Situation) -> Proposal:
+    search = join(["find", ".", "-name", os.path.basename(situation.details.path.rstrip("/")) or "NAME"])
+    return manual("Correct the path in the job's arguments. To search for that name", search)
 
 
 @recipe("model.output-not-writable")
-def output_not_writable(here: Situation) -> Iterator[Fix]:
+def output_not_writable(situation: Situation) -> Fixes:
     """The job cannot write to its output folder.
 
-    It may train until its first checkpoint, and stop only there.
+    The job may train until its first checkpoint, and stop only then.
     """
-    yield manual("Choose a folder of your own; see whose this is", join(["ls", "-ld", "--", here.word("folder")]))
+    flag = situation.details.flag or "--output_dir"
+    yield manual("Save to a folder that you own. For example", f'{flag} "$HOME/checkpoints"')
 
 
 @recipe("model.checkpoint-world-size")
-def checkpoint_world_size(here: Situation) -> Iterator[Fix]:
-    """A ZeRO checkpoint is loaded on another number of ranks than saved it.
+def checkpoint_world_size(situation: Situation) -> Fixes:
+    """A ZeRO checkpoint is loaded on a different number of ranks than the number that saved it.
 
-    It holds one shard of the optimizer for each rank, and must be converted before it can be divided differently.
+    The checkpoint holds one shard of the optimizer for each rank. It must be converted before it can be divided
+    differently.
     """
-    yield manual("Resume on as many ranks", join(["deepspeed", "--num_gpus", here["saved"] or "N", "..."]))
-    yield manual(
-        'Convert it, and set "checkpoint": {"load_universal": true} in the config',
-        python(here, "-m", "deepspeed.checkpoint.ds_to_universal", "--input_folder", "STEP", "--output_folder", "NEW"),
-    )
-    yield manual("Keep only the weights", python(here, "CHECKPOINT/zero_to_fp32.py", "CHECKPOINT", "WEIGHTS"))
+    if saved := situation.details.saved:
+        yield manual("Resume with the same number of ranks", f"deepspeed --num_gpus {saved} ...")
+    converter = ("-m", "deepspeed.checkpoint.ds_to_universal", "--input_folder", "STEP", "--output_folder", "NEW")
+    title = 'Convert the checkpoint, and set "checkpoint": {"load_universal": true} in the config'
+    yield manual(title, python(situation, *converter))
+    yield manual("Keep only the weights", python(situation, "CHECKPOINT/zero_to_fp32.py", "CHECKPOINT", "WEIGHTS"))
 
 
 @recipe("model.weights-only-load")
-def weights_only_load(here: Situation) -> Iterator[Fix]:
-    """torch.load refuses a checkpoint that holds objects other than tensors.
+def weights_only_load(situation: Situation) -> Fixes:
+    """torch.load rejects a checkpoint that holds objects other than tensors.
 
-    From 2.6, torch loads only weights unless it is told otherwise. DeepSpeed tells it from 0.16.0, and older
-    transformers releases meet the same refusal with their random state.
+    From 2.6, torch loads only weights by default. DeepSpeed turns that default off from 0.16.0. Older transformers
+    releases get the same error when they load their random state.
     """
-    if here["name"].startswith("numpy"):
+    if situation.details.name.startswith("numpy"):
         requirement = f"transformers>={LOADS_ITS_RANDOM_STATE_FROM}"
-        yield install(here, "Install a transformers that loads its own random state", requirement)
+        yield install(situation, "Install a transformers that can load its own random state", requirement)
     else:
-        yield upgrade_deepspeed(here, "that loads its own checkpoints", LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM)
+        yield upgrade_deepspeed(situation, "that can load its own checkpoints", LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM)
     yield manual("In your own code, and only for a file that you trust", "torch.load(path, weights_only=False)")

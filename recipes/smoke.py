@@ -1,32 +1,29 @@
-"""How the tiny job of `dsdoctor smoke` can end badly."""
+"""How the tiny job of `dsdoctor smoke` can fail."""
 
-from collections.abc import Iterator
-
-from dsdoctor.findings import Fix
-from dsdoctor.plugins import recipe
+from dsdoctor.findings import manual
+from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
-from ._fixes.grades import manual
+from ._fixes.commands import again
 
 
 @recipe("smoke.failed")
-def smoke_failed(here: Situation) -> Iterator[Fix]:
-    """The tiny job of `dsdoctor smoke` stopped with an error, so the real one would."""
-    yield manual("Read the ranks' own output", "dsdoctor smoke -v -- COMMAND")
+def smoke_failed(situation: Situation) -> Fixes:
+    """The tiny job of `dsdoctor smoke` stopped with an error, so the real job would stop too."""
+    yield manual("Fix the first error in the ranks' output. To show it", again(situation, "-v", command="smoke"))
 
 
 @recipe("smoke.hung")
-def smoke_hung(here: Situation) -> Iterator[Fix]:
-    """A stage of `dsdoctor smoke` made no progress. Its evidence shows where each rank was waiting."""
-    if here.gpus and here["stage"] != "import":
-        yield manual(
-            "See whether the GPUs' direct links are at fault",
-            "NCCL_P2P_DISABLE=1 NCCL_DEBUG=INFO dsdoctor smoke -v -- COMMAND",
-        )
-    yield manual("On a slow file system, allow longer", "dsdoctor smoke --timeout 600 -v -- COMMAND")
+def smoke_hung(situation: Situation) -> Fixes:
+    """A stage of `dsdoctor smoke` made no progress. The evidence shows where each rank was waiting."""
+    if situation.gpus and not situation.details.at_import:
+        command = f"NCCL_P2P_DISABLE=1 NCCL_DEBUG=INFO {again(situation, '-v', command='smoke')}"
+        yield manual("Try again without direct links between the GPUs", command)
+    yield manual("On a slow file system, allow more time", again(situation, "--timeout", "600", "-v", command="smoke"))
 
 
 @recipe("smoke.world-size")
-def smoke_world_size(here: Situation) -> Iterator[Fix]:
-    """The ranks that met are not as many as the job was given, so it would train on part of its machines."""
-    yield manual("Compare the launcher's flags with the nodes and devices that it has", "dsdoctor check -v -- COMMAND")
+def smoke_world_size(situation: Situation) -> Fixes:
+    """Fewer or more ranks connected than the job was given, so it would not train on its machines as intended."""
+    title = "Make the launcher's flags match the job's nodes and GPUs. To see how they are read"
+    yield manual(title, again(situation, "-v"))

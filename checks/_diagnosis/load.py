@@ -1,94 +1,109 @@
 """From a library that does not load or run to its cause."""
 
 import os
-import re
+from dataclasses import replace
 
 from dsdoctor._util.phrases import first_line
 from dsdoctor.facts import Facts, Failure, Op
+from dsdoctor.facts.details import Details
+from dsdoctor.facts.kinds import OpSource
+from dsdoctor.facts.outcomes import Recognised, Step
 from dsdoctor.findings import Finding, fail, unexplained
 
-from .imports import OLD_LIBSTDCXX, known_python_error
+from .causes import as_recognised
+from .imports import known_python_error
 
 LOAD_PROBLEMS = (
     "accelerator.no-gpu", "cuda.no-kernel-image", "ops.built-for-other-torch", "ops.crashes", "ops.illegal-instruction",
     "ops.library-damaged", "ops.load-failed", "ops.wrong-results", "toolchain.libstdcxx-too-old",
 )  # fmt: skip
-
-TORCH_SYMBOL = re.compile(r"undefined symbol: (_Z\w*?(?:3c10|2at|5torch|6caffe2|8pybind11)\w*|_?Py\w+|THP\w+)")
-DAMAGE = re.compile(
-    r"file too short|invalid ELF|ELF (file|load)|wrong ELF|does not define module export|cannot read file data"
-    r"|object file has no|No module named 'deepspeed\.ops|Permission denied"
-)
+LIBRARIES_OF_TORCH = ("libc10", "libtorch", "libcudart")
 
 
-def diagnose_crash(op: str, signal: str, output: str, values: dict[str, str] | None = None) -> Finding:
-    where = f" ({values['where']})" if values and values["where"] else ""
+def diagnose_crash(op: str, subject: str, signal: str, output: str, details: Details | None = None) -> Finding:
     if signal == "SIGILL":
-        summary = f"{op}{where} dies with SIGILL: it was built for a CPU with instructions that this one lacks."
-        return fail("ops.illegal-instruction", summary, [output], ops=[op], values=values)
-    return fail(
-        "ops.crashes", f"{op}{where} dies with {signal} when it is loaded or run.", [output], ops=[op], values=values
-    )
+        summary = f"{subject} crashes with SIGILL: it was built for a CPU with instructions that this CPU lacks."
+        return fail("ops.illegal-instruction", summary, [output], ops=[op], details=details)
+    summary = f"{subject} crashes with {signal} when it is loaded or run."
+    return fail("ops.crashes", summary, [output], ops=[op], details=details)
 
 
 def diagnose_load(facts: Facts, op: Op, failure: Failure) -> Finding:
-    message, evidence = failure.message, failure.evidence
-    where = {"prebuilt": "prebuilt", "cached": f"cached in {op.jit_folder}"}.get(op.source, "")
-    values = {"source": op.source, "folder": op.jit_folder, "where": where}
-    subject = f"{op.name} ({where})" if where else op.name
-    said = first_line(message.partition(": ")[2] or message, 200)
-
-    if failure.step == "relink":
-        values["where"] = f"cached in {op.jit_folder}"
-        return fail("ops.library-damaged", f"The object files in {op.jit_folder} are damaged.", evidence, values=values)
-    if old := OLD_LIBSTDCXX.search(message):
-        library = os.path.normpath(old[1])
-        builder = f"ops built by {facts.toolchain.compiler.label}" if facts.toolchain and not where else "the built ops"
-        summary = f"Python loads {library}, which lacks the {old[2]} that {builder} need."
-        return fail("toolchain.libstdcxx-too-old", summary, evidence, values={"library": library})
-    if symbol := re.search(r"undefined symbol: (__kmpc\w+|GOMP\w+|omp_\w+)", message):
-        summary = f"The compiler's OpenMP runtime is not the one that torch loads: {symbol[1]} is undefined."
-        return fail("toolchain.openmp-missing", summary, evidence)
-    if absent := re.search(r"\b(lib[\w.+-]+): cannot open shared object file", message):
-        return _absent_library(subject, absent[1], evidence, values)
-    if where and (mismatch := re.search(r"Install (\w+) version=(\S+), Runtime \w+ version=(\S+)", message)):
-        summary = (
-            f"The prebuilt ops were built for {mismatch[1]} {mismatch[2]}, but this is {mismatch[1]} {mismatch[3]}."
-        )
-        return fail("ops.built-for-other-torch", summary, evidence, values=values)
-    if where and (TORCH_SYMBOL.search(message) or "Python version mismatch" in message):
-        return fail(
-            "ops.built-for-other-torch",
-            f"{subject} was built for another torch or Python: {said}.",
-            evidence,
-            values=values,
-        )
-    if "Failed to create cublas handle" in message and facts.deepspeed and not facts.deepspeed.has_gpu:
-        summary = f"{subject} was built with CUDA, and does not run without a GPU."
-        return fail("accelerator.no-gpu", summary, evidence, values={"of_an_op": "yes"})
-    if "no kernel image" in message and facts.torch and facts.torch.cuda:
-        return fail("cuda.no-kernel-image", f"{subject} holds no code for this GPU.", evidence, values=values)
-    if "failed to map segment" in message and op.source == "cached":
-        summary = f"{subject} cannot be mapped: its file system does not allow running code."
-        return fail("ops.load-failed", summary, evidence, follows=["ops.cache-noexec"], values=values)
-    # A truncated library is mapped without complaint, and faults when the missing part is touched.
-    if where and (DAMAGE.search(message) or failure.signal == "SIGBUS"):
-        return fail("ops.library-damaged", f"{subject} is damaged or gone: {said}.", evidence, values=values)
-    if failure.signal:
-        return diagnose_crash(op.name, failure.signal, failure.output, values)
-    if message.startswith("ArithmeticError"):
-        return fail("ops.wrong-results", f"{subject} computes wrongly: {said}.", evidence, values=values)
-    mystery = unexplained(fail("ops.load-failed", f"{subject} does not load: {said}.", evidence, values=values))
-    return (known_python_error(facts, failure) if "ModuleNotFoundError" in message else None) or mystery
+    details, subject = Details(source=op.source, folder=op.jit_folder), _subject(op)
+    if failure.step is Step.RELINK:
+        summary = f"The object files in {op.jit_folder} are damaged."
+        return fail("ops.library-damaged", summary, failure.evidence, details=replace(details, source=OpSource.CACHED))
+    for cause in failure.causes:
+        if found := _refined(facts, op, failure, cause):
+            return replace(found, details=found.details or details)
+    if _was_built_before(op) and failure.signal == "SIGBUS":
+        # A truncated library is mapped without complaint, and faults when the missing part is touched.
+        id, summary = "ops.library-damaged", f"{subject} is damaged or missing: {_said(failure)}."
+    elif failure.signal:
+        return diagnose_crash(op.name, subject, failure.signal, failure.output, details)
+    elif failure.error_type == "ArithmeticError":  # The probe raises it when it compares the op with torch.
+        id, summary = "ops.wrong-results", f"{subject} computes wrong results: {_said(failure)}."
+    elif failure.error_type == "ModuleNotFoundError" and (found := known_python_error(facts, failure)):
+        return found
+    else:
+        summary = f"{subject} does not load: {_said(failure)}."
+        return unexplained(fail("ops.load-failed", summary, failure.evidence, details=details))
+    return fail(id, summary, failure.evidence, details=details)
 
 
-def _absent_library(subject: str, library: str, evidence: list[str], values: dict[str, str]) -> Finding:
-    if library.startswith("libaio"):
-        return fail(
-            "ops.libaio-missing", f"{library} is not found when an op is loaded.", evidence, values={"at_load": "yes"}
-        )
-    if values["where"] and re.match(r"lib(c10|torch|cudart)", library):
-        summary = f"{subject} was built for another torch: it needs {library}, which this one does not bring."
-        return fail("ops.built-for-other-torch", summary, evidence, values=values)
-    summary = f"{subject} needs {library}, which the loader does not find."
-    return fail("ops.library-missing", summary, evidence, values={"library": library, "at_load": "yes"})
+def _refined(facts: Facts, op: Op, failure: Failure, cause: Recognised) -> Finding | None:
+    subject, evidence, library = _subject(op), failure.evidence, cause.details.library
+    match cause.id:
+        case "toolchain.libstdcxx-too-old" if library:
+            users = "the built ops"
+            if facts.toolchain and not _was_built_before(op):
+                users = f"ops built by {facts.toolchain.compiler.label}"
+            library = os.path.normpath(library)
+            summary = f"Python loads {library}, which lacks the {cause.values['needed']} that {users} need."
+            return fail(cause.id, summary, evidence, details=Details(library=library))
+        case "toolchain.libstdcxx-too-old" | "toolchain.openmp-missing" | "ops.libaio-missing":
+            return as_recognised(cause, failure)
+        case "ops.library-missing" | "deps.install-damaged" if _was_built_before(op) and _is_torchs(cause):
+            summary = f"{subject} was built for another torch: {_said(failure)}."
+            return fail("ops.built-for-other-torch", summary, evidence)
+        case "ops.library-missing":
+            summary = f"{subject} needs {library}, which the loader does not find."
+            return fail(cause.id, summary, evidence, details=Details(library=library, at_load=True))
+        case "ops.built-for-other-torch" if built := cause.values.get("built"):
+            what, now = cause.values["what"], cause.values["now"]
+            return fail(
+                cause.id, f"The prebuilt ops were built for {what} {built}, but this is {what} {now}.", evidence
+            )
+        case "ops.built-for-other-torch" if _was_built_before(op):
+            return fail(cause.id, f"{subject} was built for another torch or Python: {_said(failure)}.", evidence)
+        case "ops.library-damaged" if _was_built_before(op):
+            return fail(cause.id, f"{subject} is damaged or missing: {_said(failure)}.", evidence)
+        case "accelerator.library-failed" if facts.deepspeed and not facts.deepspeed.has_gpu:
+            summary = f"{subject} was built with CUDA, and does not run without a GPU."
+            return fail("accelerator.no-gpu", summary, evidence, details=Details(of_an_op=True))
+        case "cuda.no-kernel-image" if facts.torch and facts.torch.cuda:
+            return fail(cause.id, f"{subject} has no code for this GPU.", evidence)
+        case "ops.cache-noexec" if op.source is OpSource.CACHED:
+            summary = f"{subject} cannot be loaded, because its file system does not allow running code."
+            return fail("ops.load-failed", summary, evidence, follows=["ops.cache-noexec"])
+    return None
+
+
+def _is_torchs(cause: Recognised) -> bool:
+    return (cause.details.library or cause.details.file).startswith(LIBRARIES_OF_TORCH)
+
+
+def _was_built_before(op: Op) -> bool:
+    return op.source in (OpSource.PREBUILT, OpSource.CACHED)
+
+
+def _subject(op: Op) -> str:
+    if op.source is OpSource.PREBUILT:
+        return f"{op.name} (prebuilt)"
+    if op.source is OpSource.CACHED:
+        return f"{op.name} (cached in {op.jit_folder})"
+    return op.name
+
+
+def _said(failure: Failure) -> str:
+    return first_line(failure.message.partition(": ")[2] or failure.message, 200)

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 from dsdoctor._util.phrases import first_line, listing
 from dsdoctor.facts import DeepSpeed, Facts, Job, Machine, Torch
+from dsdoctor.facts.details import Details
+from dsdoctor.facts.job import Launcher
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
+from dsdoctor.knowledge.vendors import VENDORS
 from dsdoctor.plugins import check
 
 from .._diagnosis.causes import NO_GPU_CAUSES
@@ -25,9 +28,11 @@ def choice(facts: Facts, job: Job, torch: Torch, deepspeed: DeepSpeed) -> Iterat
         ipex = facts.packages and facts.packages.version("intel-extension-for-pytorch")
         why = f"because intel_extension_for_pytorch {ipex} is installed" if ipex else "by its own detection"
         summary = f"torch can use {_gpus_present(facts)}, but DeepSpeed picks the CPU {why}."
-        yield problem(fail_if(job.trains), "accelerator.cpu-fallback", summary, values={"torch_works": "yes"})
+        yield problem(fail_if(job.trains), "accelerator.cpu-fallback", summary, details=Details(torch_works=True))
     elif asked or name != "cpu" or not _gpus_present(facts):
-        why = "DS_ACCELERATOR" if asked else "no GPU found" if name == "cpu" else "detected"
+        why = "no GPU found" if name == "cpu" else "detected"
+        if asked:
+            why = "DS_ACCELERATOR"
         yield ok(f"ROCm {torch.hip} as cuda ({why})" if torch.hip and name == "cuda" else f"{name} ({why})")
 
 
@@ -37,13 +42,13 @@ def cpu_count(job: Job, deepspeed: DeepSpeed) -> Iterator[Finding]:
     launch = job.launch
     if deepspeed.slots == 0 and job.trains:
         # Ranks seldom ask, and nor does a launcher that has a hostfile.
-        asks = launch.launcher == "deepspeed" and not job.hostfile if launch else not job.is_described
+        asks = launch.launcher is Launcher.DEEPSPEED and not job.hostfile if launch else not job.is_described
         summary = (
             f"DeepSpeed {deepspeed.version} counts CPU devices with numactl, which is missing or fails here, "
             f"so {'its launcher stops' if asks else 'a job that asks for that count stops'}."
         )
-        values = {"ranks": str((launch and launch.ranks_per_node) or 1)}
-        yield problem(fail_if(asks), "accelerator.numactl-missing", summary, values=values)
+        details = Details(ranks=launch.ranks_per_node if launch else None)
+        yield problem(fail_if(asks), "accelerator.numactl-missing", summary, details=details)
 
 
 @check("accelerator.gpu-access", *NO_GPU_CAUSES, on_node=True)
@@ -62,11 +67,11 @@ def gpu_access(facts: Facts, job: Job, torch: Torch, machine: Machine) -> Iterat
     failure = facts.devices.failure if facts.devices else None
     causes = list(causes_of_no_gpu(facts, torch, machine))
     said = first_line(failure.message, 200) if failure else "torch finds none"
-    for id, why, values in causes or [Cause("accelerator.cpu-fallback", said)]:
+    for id, why, details in causes or [Cause("accelerator.cpu-fallback", said)]:
         summary = f"{effect} although this machine has {gpus}: {why}."
         follows = ["launch.include-visible-devices"] if id == "cuda.visible-devices" else []
         yield problem(
-            fail_if(job.trains), id, summary, failure.evidence if failure else (), follows=follows, values=values
+            fail_if(job.trains), id, summary, failure.evidence if failure else (), follows=follows, details=details
         )
 
 
@@ -77,7 +82,7 @@ def _gpus_present(facts: Facts) -> str:
         return listing(device.name for device in facts.devices.visible)
     if facts.machine and facts.machine.gpu_signs:
         sign = facts.machine.gpu_signs[0]
-        return f"an {sign.vendor.upper()} GPU ({sign.path})"
+        return f"an {VENDORS[sign.vendor].title} GPU ({sign.path})"
     return "an NVIDIA driver" if facts.nvidia and facts.nvidia.library_mismatch else ""
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dsdoctor._util.phrases import listing
 from dsdoctor._util.versions import between, numbers
 from dsdoctor.facts import DeepSpeed, Facts, Job, Machine, Torch
+from dsdoctor.facts.details import Details
+from dsdoctor.facts.outcomes import Step
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, warn
 from dsdoctor.knowledge.config import stage
 from dsdoctor.knowledge.deepspeed import BREAKS_ZERO_ON_GLOO
@@ -25,15 +27,15 @@ def backend(facts: Facts, job: Job, torch: Torch, deepspeed: DeepSpeed) -> Itera
         yield fail(
             id,
             f"DeepSpeed will ask for {name}, which torch {torch.version} is built without.",
-            values={"backend": name},
         )
     elif name == "nccl" and torch.cuda:
         loaded = facts.devices.nccl if facts.devices else ""
         if facts.devices and loaded and numbers(loaded)[:2] < numbers(torch.nccl)[:2]:
-            library = facts.devices.libraries["nccl"][0]
+            library = facts.devices.libraries[Step.NCCL][0]
             summary = f"torch was built with NCCL {torch.nccl}, but loads {loaded} from {library.path}."
-            values = {"variable": "LD_LIBRARY_PATH", "folders": library.folder or library.path.rpartition("/")[0]}
-            yield warn("torch.cuda-libs-shadowed", summary, follows=["torch.cuda-libs-shadowed"], values=values)
+            folder = library.folder or library.path.rpartition("/")[0]
+            details = Details(variable="LD_LIBRARY_PATH", drop_folders=(folder,))
+            yield warn("torch.cuda-libs-shadowed", summary, follows=["torch.cuda-libs-shadowed"], details=details)
         elif not (facts.devices and facts.devices.library_failure):
             yield ok(f"NCCL {loaded or torch.nccl}")
     else:
@@ -60,7 +62,7 @@ def interface(facts: Facts, job: Job, deepspeed: DeepSpeed, machine: Machine) ->
     # torch ignores a value of one character, and needs every name of a list.
     if len(value) > 1 and not set(value.rstrip(",").split(",")) <= set(machine.interfaces):
         summary = (
-            f"GLOO_SOCKET_IFNAME={value!r} does not fit this machine's interfaces: {listing(machine.interfaces, 8)}."
+            f"GLOO_SOCKET_IFNAME={value!r} matches no interface. This machine has {listing(machine.interfaces, 8)}."
         )
-        values = {"variable": "GLOO_SOCKET_IFNAME", "nodes": "several" if has_several_nodes(job) else ""}
-        yield fail("nccl.socket-interface", summary, follows=NO_GPU_CAUSES, values=values)
+        details = Details(variable="GLOO_SOCKET_IFNAME", several_nodes=has_several_nodes(job))
+        yield fail("nccl.socket-interface", summary, follows=NO_GPU_CAUSES, details=details)

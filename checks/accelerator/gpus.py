@@ -3,9 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from dsdoctor._util.phrases import first_line, listing, size
-from dsdoctor.facts import Cure, DeepSpeed, Device, Facts, Failure, Job, MemoryQuery, Torch
+from dsdoctor.facts import DeepSpeed, Device, Facts, Failure, Job, MemoryQuery, Torch, VariableChange
+from dsdoctor.facts.details import Details
+from dsdoctor.facts.job import Launcher, NoteKind, SlotSource
 from dsdoctor.findings import Finding, fail, fail_if, ok, problem, unexplained, warn
 from dsdoctor.knowledge.config import OFFLOADS, offload_device, stage
 from dsdoctor.knowledge.cuda import architecture, runs_on
@@ -17,7 +20,6 @@ from .._diagnosis.visible_devices import first_unusable_entry
 
 # Our own probe's context, and a desktop, take less than both.
 OCCUPIED_SHARE, OCCUPIED_BYTES = 0.2, 2 << 30
-BUSY = re.compile(r"out of memory|busy or unavailable|CUBLAS_STATUS_ALLOC_FAILED")
 ROOM_FOR_LIBRARIES = 1 << 30  # cuBLAS and NCCL have several ways of saying that they found less.
 
 
@@ -37,38 +39,42 @@ def kernels(facts: Facts, job: Job, torch: Torch) -> Iterator[Finding]:
         yield _with_bad_variable(facts, job, failure)
         return
     for device in devices:
-        if device.failure and not BUSY.search(device.failure.message):
+        if device.failure and not _is_busy(device.failure):
             causes.setdefault(_cause(torch, device, device.failure), []).append(device)
     for (id, why), failed in causes.items():
         names = listing(_name(facts, each) for each in failed)
         summary = f"torch cannot run a kernel on GPU {names} ({failed[0].name}): {why}."
         evidence = failed[0].failure.evidence if failed[0].failure else []
-        yield problem(fail_if(job.trains), id, summary, evidence, values=_without(facts, failed))
+        yield problem(fail_if(job.trains), id, summary, evidence, details=_without(facts, failed))
     if working := [device for device in devices if not device.failure]:
         counts = Counter(f"{device.name} ({size(device.memory)})" for device in working)
         driver = f", driver {facts.nvidia.driver}" if facts.nvidia and facts.nvidia.driver and not torch.hip else ""
         yield ok(listing(f"{count} x {name}" for name, count in counts.items()) + driver)
 
 
-def _cure(facts: Facts) -> Cure:
-    return (facts.devices and facts.devices.cure) or Cure()
+def _is_busy(failure: Failure) -> bool:
+    return bool(failure.cause("accelerator.gpu-occupied", "cuda.out-of-memory"))
+
+
+def _cure(facts: Facts) -> VariableChange:
+    return (facts.devices and facts.devices.cure) or VariableChange()
 
 
 def _with_bad_variable(facts: Facts, job: Job, failure: Failure) -> Finding:
     cause = bad_variable(facts, _cure(facts), failure)
-    values = {**(cause.values or {}), "nodes": "several" if has_several_nodes(job) else ""}
+    details = replace(cause.details, several_nodes=has_several_nodes(job))
     summary = f"{cause.why[0].upper()}{cause.why[1:]}."
-    return problem(fail_if(job.trains), cause.id, summary, failure.evidence, values=values)
+    return problem(fail_if(job.trains), cause.id, summary, failure.evidence, details=details)
 
 
 def _cause(torch: Torch, device: Device, failure: Failure) -> tuple[str, str]:
     gpu = architecture(device.capability)
-    if torch.cuda and ("no kernel image" in failure.message or (torch.gpu_code and not runs_on(torch.gpu_code, gpu))):
+    if torch.cuda and (failure.cause("cuda.no-kernel-image") or (torch.gpu_code and not runs_on(torch.gpu_code, gpu))):
         return (
             "cuda.no-kernel-image",
             f"it is sm_{gpu}, and torch {torch.version} has code for {' '.join(torch.gpu_code)}",
         )
-    if torch.cuda and re.search(r"unsupported toolchain|driver version is insufficient", failure.message):
+    if torch.cuda and failure.cause("driver.too-old"):
         return "driver.too-old", f"the driver cannot compile the PTX of CUDA {torch.cuda}"
     return "accelerator.device-failed", first_line(failure.message, 200)
 
@@ -79,15 +85,17 @@ def _name(facts: Facts, device: Device) -> str:
     return given[device.index].strip() if given[0] and device.index < len(given) else str(device.index)
 
 
-def _without(facts: Facts, unwanted: Collection[Device]) -> dict[str, str]:
+def _without(facts: Facts, unwanted: Collection[Device]) -> Details:
     """For the recipe: the GPUs that are left of those that the job was given, and how its launcher is told of them."""
     left = [each for each in visible_devices(facts) if each not in unwanted and not each.failure]
     launch = facts.job.launch
-    is_chosen_by_flags = launch and launch.launcher == "deepspeed" and launch.slots_from != "CUDA_VISIBLE_DEVICES"
-    return {
-        "working": ",".join(_name(facts, each) for each in left),
-        "launcher": "deepspeed" if launch and is_chosen_by_flags and (launch.slots or launch.excluded_slots) else "",
-    }
+    is_chosen_by_flags = (
+        launch and launch.launcher is Launcher.DEEPSPEED and launch.slots_from is not SlotSource.CUDA_VISIBLE_DEVICES
+    )
+    return Details(
+        working=",".join(_name(facts, each) for each in left),
+        chosen_by_flags=bool(launch and is_chosen_by_flags and (launch.slots or launch.excluded_slots)),
+    )
 
 
 @check("accelerator.occupancy", "accelerator.gpu-occupied", on_node=True)
@@ -97,8 +105,8 @@ def occupancy(facts: Facts, job: Job) -> Iterator[Finding]:
         return
     closed, crowded = {}, {}
     for device in used_devices(facts):
-        if device.failure and BUSY.search(device.failure.message):
-            closed[device] = f"GPU {_name(facts, device)} accepts no further process"
+        if device.failure and _is_busy(device.failure):
+            closed[device] = f"GPU {_name(facts, device)} does not accept another process"
         elif device.free is not None:
             room = f"GPU {_name(facts, device)} has {size(device.free)} of {size(device.memory)} free"
             if _libraries_lacked_room(facts):
@@ -107,13 +115,13 @@ def occupancy(facts: Facts, job: Job) -> Iterator[Finding]:
                 crowded[device] = room
     if occupied := closed | crowded:
         summary = f"Other processes are using GPUs: {listing(occupied.values())}."
-        values = _without(facts, occupied)
+        details = _without(facts, occupied)
         yield problem(
-            fail_if(closed and not job.has_gap("kills")),
+            fail_if(closed and not job.has_note(NoteKind.KILLS)),
             "accelerator.gpu-occupied",
             summary,
             occupied.values(),
-            values=values,
+            details=details,
         )
 
 
@@ -146,16 +154,16 @@ def libraries(facts: Facts, job: Job) -> Iterator[Finding]:
     if cure.unset == ("NCCL_SOCKET_IFNAME",):
         value = facts.variables.get("NCCL_SOCKET_IFNAME")
         interfaces = listing(facts.machine.interfaces if facts.machine else (), 8)
-        summary = f"NCCL_SOCKET_IFNAME={value!r} names no interface that is up and has an address, among {interfaces}."
-        values = {"variable": "NCCL_SOCKET_IFNAME", "nodes": "several" if has_several_nodes(job) else ""}
-        yield fail("nccl.socket-interface", summary, failure.evidence, values=values)
+        summary = f"NCCL_SOCKET_IFNAME={value!r} names no working interface. This machine has {interfaces}."
+        details = Details(variable="NCCL_SOCKET_IFNAME", several_nodes=has_several_nodes(job))
+        yield fail("nccl.socket-interface", summary, failure.evidence, details=details)
     elif cure.unset:
         yield _with_bad_variable(facts, job, failure)
     elif cure.drop_folder:
         rivals = listing(each.path for each in facts.devices.libraries[failure.step] if each.folder == cure.drop_folder)
         summary = f"LD_LIBRARY_PATH makes torch load {rivals}, and then {STEPS[failure.step]}."
-        values = {"variable": "LD_LIBRARY_PATH", "folders": cure.drop_folder}
-        yield fail("torch.cuda-libs-shadowed", summary, failure.evidence, values=values)
+        details = Details(variable="LD_LIBRARY_PATH", drop_folders=(cure.drop_folder,))
+        yield fail("torch.cuda-libs-shadowed", summary, failure.evidence, details=details)
     else:
         summary = f"The GPU runs kernels, but {STEPS[failure.step]}: {first_line(failure.message, 200)}."
         yield unexplained(fail("accelerator.library-failed", summary, failure.evidence))
@@ -183,8 +191,19 @@ def memory_query(facts: Facts, job: Job) -> Iterator[Finding]:
     value = facts.variables.get("CUDA_VISIBLE_DEVICES")
     setting = f"With CUDA_VISIBLE_DEVICES={value!r}, " if value else ""
     summary = f"{setting}DeepSpeed cannot ask pynvml for a GPU's memory: {first_line(query.failure.message, 160)}."
-    values = {"visible": value or ""}
-    yield problem(fail_if(asks), "accelerator.nvml-query-failed", summary, query.failure.evidence, values=values)
+    details = Details(working=_by_number(facts, value or ""))
+    yield problem(fail_if(asks), "accelerator.nvml-query-failed", summary, query.failure.evidence, details=details)
+
+
+def _by_number(facts: Facts, visible: str) -> str:
+    """The same GPUs as that value of CUDA_VISIBLE_DEVICES names. Empty if one of them cannot be identified."""
+    numbers = []
+    for entry in filter(None, re.split(r"[,; ]", visible)):
+        matching = [str(gpu.index) for gpu in facts.nvidia.gpus if gpu.uuid.startswith(entry)] if facts.nvidia else []
+        if not entry.isdecimal() and len(matching) != 1:
+            return ""
+        numbers.append(entry if entry.isdecimal() else matching[0])
+    return ",".join(numbers)
 
 
 def _zero_asks(job: Job, query: MemoryQuery) -> bool | None:
@@ -205,4 +224,6 @@ def bf16(facts: Facts, job: Job, deepspeed: DeepSpeed) -> Iterator[Finding]:
         yield ok("bf16")
     elif not job.config:
         where = listing(device.name for device in used_devices(facts)) or f"the {deepspeed.accelerator} accelerator"
-        yield warn("config.bf16-unsupported", f"DeepSpeed refuses bf16 on {where}; a job that asks for it will stop.")
+        yield warn(
+            "config.bf16-unsupported", f"DeepSpeed does not support bf16 on {where}. A job that uses bf16 will stop."
+        )

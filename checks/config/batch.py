@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from dsdoctor._util.phrases import plural
 from dsdoctor._util.unknowns import is_known
 from dsdoctor.facts import Facts, Job
+from dsdoctor.facts.details import Details
 from dsdoctor.facts.job import Config
 from dsdoctor.findings import Finding, ok
 from dsdoctor.knowledge.config import BATCH_KEYS
 from dsdoctor.knowledge.ranks import world_size
-from dsdoctor.plugins import check
+from dsdoctor.plugins import Tag, check
 
 from .._locations import as_written
 from ._findings import REMOVE, about_key
@@ -20,27 +22,33 @@ TOTAL, MICRO, STEPS = BATCH_KEYS
 ID = "config.batch-size-mismatch"
 
 
-@check("config.batch", ID, "config.hf-mismatch")
+@check("config.batch", ID, "config.hf-mismatch", tags=[Tag.AFTER_SMOKE, Tag.BATCH_ARITHMETIC])
 def batch(facts: Facts, job: Job) -> Iterator[Finding]:
     """The three batch keys agree with each other, and with the number of ranks."""
     config, ranks = job.config, world_size(facts)
     if not config or config.written is None:
         return
     written = {key: config.written.get(key) for key in BATCH_KEYS}
-    if not is_known([*written.values(), *config.written]) or (job.framework == "script" and "auto" in written.values()):
+    if not is_known([*written.values(), *config.written]) or (
+        job.framework.script_initializes and "auto" in written.values()
+    ):
         return
     for key, value in written.items():
         if value not in (None, "auto") and not (isinstance(value, int | float) and 1 <= value < 1e15):
             fixed = int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 10 else None
-            if job.framework != "trainer" or key not in config.arguments:
+            if not job.framework.has_trainer_arguments or key not in config.arguments:
                 yield about_key(
-                    config, key, ID, f"{key} is {as_written(value)}, and must be a whole number from 1.", value=fixed
+                    config,
+                    key,
+                    ID,
+                    f"{key} is {as_written(value)}, and must be a whole number of 1 or more.",
+                    value=fixed,
                 )
             return
-    if job.framework == "trainer" and (found := _against_the_trainer(facts, config, written, ranks)):
+    if job.framework.has_trainer_arguments and (found := _against_the_trainer(facts, config, written, ranks)):
         yield found
     elif "auto" not in written.values():
-        steps = 1 if written[STEPS] is None and job.framework in ("trainer", "accelerate") else written[STEPS]
+        steps = 1 if written[STEPS] is None and job.framework.uses_accelerate else written[STEPS]
         yield from _arithmetic(job, config, written[TOTAL], written[MICRO], steps, ranks)
 
 
@@ -64,8 +72,8 @@ def _arithmetic(job: Job, config: Config, total: Any, micro: Any, steps: Any, ra
             MICRO,
             ID,
             sentence,
-            value=1 if job.framework == "script" else "auto",
-            fatal=job.framework or not job.launch,
+            value=1 if job.framework.script_initializes else "auto",
+            fatal=job.framework.is_known or not job.launch,
         )
         return
     each = (micro or 1) * (steps or 1)
@@ -73,21 +81,22 @@ def _arithmetic(job: Job, config: Config, total: Any, micro: Any, steps: Any, ra
         f"{name} {value:g}" for name, value in (("micro-batch", micro), ("accumulation", steps)) if value
     )
     if total is not None and total % each:
-        verdict = f"is no multiple of {factors}"
+        verdict = f"is not a multiple of {factors}"
     elif ranks is None or _holds(total, micro, steps, ranks):
-        yield from [ok(f"batch {total or each * ranks:g}")] if ranks else []
+        if ranks:
+            yield ok(f"batch {total or each * ranks:g}")
         return
     else:
-        relation = "is not" if micro and steps else "is no multiple of"
-        verdict = f"{relation} {factors + ' x ' * bool(factors)}{ranks} rank{'s' * (ranks > 1)}"
+        relation = "is not" if micro and steps else "is not a multiple of"
+        verdict = f"{relation} {' x '.join(filter(None, [factors, plural(ranks, 'rank')]))}"
         divisors = {n for low in range(1, math.isqrt(ranks) + 1) if ranks % low == 0 for n in (low, ranks // low)}
         if job.splits_model and any(_holds(total, micro, steps, n) for n in divisors):
             yield ok(f"batch {total:g}, if the model is split over ranks")
             return
     unit = each * (ranks or 1)
-    corrected = (
-        REMOVE if ranks is None and micro else int(unit if micro and steps else max(1, round(total / unit)) * unit)
-    )
+    corrected: object = int(unit if micro and steps else max(1, round(total / unit)) * unit)
+    if ranks is None and micro:
+        corrected = REMOVE
     yield about_key(config, TOTAL, ID, f"{TOTAL} {total:g} {verdict}.", value=corrected)
 
 
@@ -95,9 +104,9 @@ def _against_the_trainer(facts: Facts, config: Config, written: dict[str, Any], 
     job = facts.job
     on_cpu = facts.deepspeed and facts.deepspeed.accelerator == "cpu" and not (job.is_static or job.elsewhere)
     if on_cpu and (ranks or 1) > 1 and job.trainer_uses_cpu is False and written[TOTAL] is not None:
-        sentence = f"without --use_cpu, the Trainer reckons {TOTAL} for one CPU rank, and DeepSpeed for {ranks}."
+        sentence = f"without --use_cpu, the Trainer calculates {TOTAL} for 1 CPU rank, and DeepSpeed for {ranks}."
         found = about_key(config, TOTAL, ID, sentence, needs_environment=True)
-        return replace(found, values={"flag": "--use_cpu"})
+        return replace(found, details=Details(flag="--use_cpu"))
     micro, steps = config.arguments.get(MICRO), config.arguments.get(STEPS)
     if not (micro and steps and ranks) or written[TOTAL] in (None, "auto") or job.splits_model:
         return None

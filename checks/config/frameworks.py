@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dsdoctor._util.phrases import listing
 from dsdoctor._util.unknowns import is_known
 from dsdoctor.facts import Facts, Job
-from dsdoctor.facts.job import Config, lookup
+from dsdoctor.facts.details import Details
+from dsdoctor.facts.job import Config, ConfigFaultKind, lookup
 from dsdoctor.findings import Finding, fail_if, problem
 from dsdoctor.knowledge.config import (
     BATCH_KEYS,
@@ -15,26 +16,27 @@ from dsdoctor.knowledge.config import (
     is_untested_with_zero,
     stage,
 )
-from dsdoctor.knowledge.huggingface import NAMES
-from dsdoctor.plugins import check
+from dsdoctor.plugins import Tag, check
 
-from .._locations import as_written, led_by
+from .._locations import as_written, with_location
 from ._findings import REMOVE, about_key
 
+INSTEAD_OF_AUTO = {BATCH_KEYS[0]: REMOVE, **dict.fromkeys(BATCH_KEYS[1:], 1), "gradient_clipping": 1.0}
 
-@check("config.auto", "config.auto-unresolved")
+
+@check("config.auto", "config.auto-unresolved", tags=[Tag.AFTER_SMOKE])
 def auto(job: Job) -> Iterator[Finding]:
     """Something fills in every "auto"."""
     config = job.config
-    keys = [remark.text for remark in config.remarks if remark.kind == "not-filled"] if config else []
+    keys = [fault.text for fault in config.faults if fault.kind is ConfigFaultKind.AUTO_NOT_FILLED] if config else []
     if not config or not keys:
         return
-    if job.framework == "script":
+    if job.framework.script_initializes:
         yield from _auto_under_deepspeed(job, config, keys)
         return
     # DeepSpeed itself gives this one the value "auto".
-    for key in (key for key in keys if job.framework or key != "pipeline.stages"):
-        filler = NAMES.get(job.framework)
+    for key in (key for key in keys if job.framework.is_known or key != "pipeline.stages"):
+        filler = job.framework.title
         sentence = f'{key} is "auto", which ' + (
             f"{filler} cannot fill" if filler else "neither the Trainer nor accelerate can fill"
         )
@@ -72,14 +74,14 @@ def _auto_under_deepspeed(job: Job, config: Config, keys: list[str]) -> Iterator
             "config.auto-unresolved",
             sentence,
             evidence=keys,
-            value=1 if fatal[0] in BATCH_KEYS[1:] else REMOVE if fatal[0] in BATCH_KEYS else None,
+            value=INSTEAD_OF_AUTO.get(fatal[0]),
         )
     elif others := [key for key in keys if key not in ("pipeline.stages", "data_types.keep_in_fp32_modules")]:
         sentence = f'nothing fills in "auto" for {listing(others)}, so DeepSpeed uses a default.'
         yield about_key(config, others[0], "config.auto-unresolved", sentence, fatal=False, value=REMOVE)
 
 
-@check("config.agreement", "config.hf-mismatch", "config.bad-key")
+@check("config.agreement", "config.hf-mismatch", "config.bad-key", tags=[Tag.AFTER_SMOKE])
 def agreement(job: Job) -> Iterator[Finding]:
     """Values in the config equal the Trainer's arguments, or accelerate's settings."""
     config = job.config
@@ -88,13 +90,13 @@ def agreement(job: Job) -> Iterator[Finding]:
     for key, argument in config.arguments.items():
         value = lookup(config.written, key)
         if value not in (None, "auto", argument.value) and is_known(value):
-            owner = "the Trainer's" if job.framework != "accelerate" else "accelerate's"
+            owner = f"{job.framework.title or 'the Trainer'}'s"
             sentence = (
                 f"{key} is {as_written(value)}, but {owner} {argument.name} makes it {as_written(argument.value)}."
             )
             yield about_key(config, key, "config.hf-mismatch", sentence, fatal=argument.is_certain, value="auto")
-    if job.framework in NAMES and "zero_optimization" not in config.written and is_known(list(config.written)):
-        sentence = f"{NAMES[job.framework]} needs a zero_optimization block, even for stage 0."
+    if job.framework.uses_accelerate and "zero_optimization" not in config.written and is_known(list(config.written)):
+        sentence = f"{job.framework.title} needs a zero_optimization block, even for stage 0."
         yield about_key(config, "zero_optimization", "config.bad-key", sentence, value={"stage": 0})
 
 
@@ -106,17 +108,19 @@ def optimizer(facts: Facts, job: Job) -> Iterator[Finding]:
         return
     for made, keywords in zip(entry.optimizers, trial.unexpected_keywords if trial else (), strict=False):
         if keywords:
-            summary = led_by(made.location, f"{made.name.rpartition('.')[2]} takes no argument {listing(keywords)}.")
-            values = {"file": made.location.file, "line": str(made.location.line), "key": keywords[0], "remove": "yes"}
+            summary = with_location(
+                made.location, f"{made.name.rpartition('.')[2]} has no argument {listing(keywords)}."
+            )
+            details = Details(file=made.location.file, line=made.location.line, key=keywords[0], remove=True)
             yield problem(
                 fail_if(made.is_certain),
                 "config.optimizer-params",
                 summary,
-                values=values,
+                details=details,
                 at=made.location,
                 needs_environment=True,
             )
-    if not config or job.framework != "script" or not is_known(config.written):
+    if not config or not job.framework.script_initializes or not is_known(config.written):
         return
     for made in (made for made in entry.optimizers if made.is_certain):
         name = made.name.rpartition(".")[2]
@@ -128,6 +132,6 @@ def optimizer(facts: Facts, job: Job) -> Iterator[Finding]:
         is_untested = is_untested_with_zero(made.name)
         if stage(config.filled) and is_untested and not config.get("zero_allow_untested_optimizer"):
             sentence = (
-                f"ZeRO refuses the script's {name} ({made.location}) unless zero_allow_untested_optimizer is true."
+                f"ZeRO rejects the script's {name} ({made.location}) unless zero_allow_untested_optimizer is true."
             )
             yield about_key(config, "zero_optimization", "config.untested-optimizer", sentence)

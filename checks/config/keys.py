@@ -1,4 +1,4 @@
-"""Keys that DeepSpeed refuses, deprecates or silently ignores. The installed release decides; a table stands in."""
+"""Keys that DeepSpeed rejects, deprecates or silently ignores. The installed release decides; a table stands in."""
 
 import difflib
 import re
@@ -9,15 +9,20 @@ from dsdoctor._util.phrases import first_line
 from dsdoctor._util.unknowns import is_known
 from dsdoctor._util.versions import between
 from dsdoctor.facts import ConfigTrial, Facts, Job, Rejection
-from dsdoctor.facts.job import Config
+from dsdoctor.facts.job import Config, ConfigFaultKind
+from dsdoctor.facts.training import ConfigStep, RejectionKind
 from dsdoctor.findings import Finding, ok, unknown
-from dsdoctor.knowledge.config import BOTH_PRECISIONS_ERROR, DEPRECATED, REMOVED_IN, USUAL_KEYS, stage
+from dsdoctor.knowledge.config import DEPRECATED, REMOVED_IN, USUAL_KEYS, stage
 from dsdoctor.plugins import check
 
 from .._locations import as_written
 from ._findings import REMOVE, about_key
 
 MOST_COMPARED = 200
+USUAL_PARAMETERS = (
+    "lr", "betas", "eps", "weight_decay", "torch_adam", "adam_w_mode", "bias_correction", "warmup_min_lr",
+    "warmup_max_lr", "warmup_num_steps", "warmup_type", "total_num_steps",
+)  # fmt: skip
 PROBLEMS = ("config.bad-key", "config.bad-value", "config.optimizer-params", "config.untested-optimizer")
 
 
@@ -34,14 +39,14 @@ def keys(facts: Facts, job: Job) -> Iterator[Finding]:
         yield from _by_table(facts, config)
         return
     version = facts.deepspeed.version if facts.deepspeed else ""
-    is_auto = {remark.text for remark in config.remarks if remark.kind == "not-filled"}
+    is_auto = {fault.text for fault in config.faults if fault.kind is ConfigFaultKind.AUTO_NOT_FILLED}
     for rejection in trial.rejections:
         has_auto = any(key.startswith(rejection.setting.partition(".")[0]) for key in is_auto)
-        is_said_elsewhere = BOTH_PRECISIONS_ERROR in rejection.message or (
+        is_said_elsewhere = rejection.shows("config.fp16-and-bf16") or (
             has_auto and re.search("'str'|auto", rejection.message)
         )
         # Its stage was left out of the trial, and much else is refused in stage 0.
-        may_be_our_doing = rejection.kind == "other" and not config.knows("zero_optimization.stage")
+        may_be_our_doing = rejection.kind is RejectionKind.OTHER and not config.knows("zero_optimization.stage")
         if not is_said_elsewhere and not may_be_our_doing:
             yield _rejected(job, config, rejection, version)
     yield from _ignored(config, trial)
@@ -62,15 +67,19 @@ def _nearest(name: str, known: Iterable[str], cutoff: float = 0.8) -> str:
     return "".join(difflib.get_close_matches(name.lower()[:100], list(known), 1, cutoff))
 
 
-def _home_of(key: str) -> str:
-    """Where a key that is in the wrong block belongs."""
+def _home_of(key: str) -> str | None:
+    """The block that a misplaced key belongs in. "" is the top level."""
     block, _, name = key.rpartition(".")
     homes = [each for each, names in USUAL_KEYS.items() if name in names]
-    return (
-        (homes[0] or "the top level")
-        if homes and block not in homes and name not in ("enabled", "type", "params")
-        else ""
-    )
+    if not homes or block in homes or name in ("enabled", "type", "params"):
+        return None
+    return homes[0]
+
+
+def _hint(home: str | None, nearest: str) -> str:
+    if home is not None:
+        return f" It belongs in {home or 'the top level'}."
+    return f" Did you mean {nearest}?" if nearest else ""
 
 
 def _rejected(job: Job, config: Config, rejection: Rejection, version: str) -> Finding:
@@ -80,47 +89,44 @@ def _rejected(job: Job, config: Config, rejection: Rejection, version: str) -> F
     )
     block, _, name = key.rpartition(".")
     shared: dict[str, Any] = {"evidence": [rejection.output], "needs_environment": True}
-    if rejection.kind == "removed":
+    if rejection.kind is RejectionKind.REMOVED_KEY:
         return about_key(
             config,
             key,
             "config.bad-key",
-            f"DeepSpeed {version} has removed {key}, and refuses it even when it is off.",
+            f"DeepSpeed {version} has removed {key}, and rejects it even when it is off.",
             value=REMOVE,
             **shared,
         )
-    if rejection.kind == "extra":
+    if rejection.kind is RejectionKind.EXTRA_KEY:
         home, is_usual = _home_of(key), name in USUAL_KEYS.get(block, ())
-        nearest = "" if home or is_usual else _nearest(name, rejection.known, 0.7)
-        hint = f" It belongs in {home}." if home else f" Did you mean {nearest}?" if nearest else ""
-        shared["needs_environment"] = (
-            not (home or (_nearest(name, USUAL_KEYS.get(block, ())) and block.startswith("zero"))) or is_usual
+        nearest = (
+            "" if home is not None or is_usual else _nearest(name, {*rejection.known, *USUAL_KEYS.get(block, ())}, 0.7)
         )
-        return about_key(
-            config,
-            key,
-            "config.bad-key",
-            f"DeepSpeed {version} refuses the key {key}.{hint}",
-            rename=nearest,
-            value=None if nearest else REMOVE,
-            **shared,
-        )
+        is_misspelled = _nearest(name, USUAL_KEYS.get(block, ())) and block.startswith("zero")
+        shared["needs_environment"] = is_usual or not (home is not None or is_misspelled)
+        sentence = f"DeepSpeed {version} rejects the key {key}.{_hint(home, nearest)}"
+        value = None if nearest or home is not None else REMOVE
+        return about_key(config, key, "config.bad-key", sentence, rename=nearest, block=home, value=value, **shared)
     # A key that the script computes was left out of the trial, and may be what was lacking.
-    is_sure = rejection.kind == "value" or is_known(config.written)
-    if rejection.step in ("optimizer", "engine") and job.framework == "script" and job.entry:
+    is_sure = rejection.kind is RejectionKind.BAD_VALUE or is_known(config.written)
+    if rejection.step in (ConfigStep.OPTIMIZER, ConfigStep.ENGINE) and job.framework.script_initializes and job.entry:
         is_sure = is_sure and (job.entry.passes_optimizer is False or not key.startswith("optimizer"))
-    if "untested ZeRO Optimizer" in said:
+    if rejection.shows("config.untested-optimizer"):
         sentence = (
-            f"ZeRO refuses the optimizer {config.get('optimizer.type')} unless zero_allow_untested_optimizer is true."
+            f"ZeRO rejects the optimizer {config.get('optimizer.type')} unless zero_allow_untested_optimizer is true."
         )
         return about_key(config, "optimizer.type", "config.untested-optimizer", sentence, fatal=is_sure, **shared)
     id = "config.optimizer-params" if key.startswith(("optimizer", "scheduler")) else "config.bad-value"
-    value = config.get(key)
-    subject = f"{key}" + ("" if isinstance(value, Mapping) else f" = {as_written(value)}") if key else "this config"
-    fix = REMOVE if re.search("unexpected keyword|not supported as an optimizer parameter", said) else None
-    return about_key(
-        config, key, id, f"DeepSpeed {version} refuses {subject}: {said}.", fatal=is_sure, value=fix, **shared
-    )
+    subject = key or "this config"
+    if key and not isinstance(config.get(key), Mapping):
+        subject += f" = {as_written(config.get(key))}"
+    sentence = f"DeepSpeed {version} rejects {subject}: {said}."
+    correction: dict[str, Any] = {}
+    if rejection.shows("config.optimizer-params"):  # The constructor has no such parameter.
+        nearest = _nearest(name, USUAL_PARAMETERS, 0.75)
+        correction = {"rename": nearest} if nearest and nearest != name else {"value": REMOVE}
+    return about_key(config, key, id, sentence, fatal=is_sure, **correction, **shared)
 
 
 def _ignored(config: Config, trial: ConfigTrial) -> Iterator[Finding]:
@@ -140,26 +146,19 @@ def _near_misses(
     for name in names[:MOST_COMPARED]:
         key = f"{block}.{name}".lstrip(".")
         home, nearest = _home_of(key), _nearest(name, known, 0.88 if is_refused else 0.8)
-        if not (home or nearest):
+        if home is not None:
+            nearest = ""
+        elif not nearest:
             continue
-        hint, nearest = (f"It belongs in {home}.", "") if home else (f"Did you mean {nearest}?", nearest)
-        if is_refused:
-            yield about_key(config, key, "config.bad-key", f"DeepSpeed refuses the key {key}. {hint}", rename=nearest)
-        else:
-            yield about_key(
-                config,
-                key,
-                "config.ignored-key",
-                f"DeepSpeed silently ignores {key}. {hint}",
-                fatal=False,
-                rename=nearest,
-            )
+        id, verb = ("config.bad-key", "rejects the key") if is_refused else ("config.ignored-key", "silently ignores")
+        sentence = f"DeepSpeed {verb} {key}.{_hint(home, nearest)}"
+        yield about_key(config, key, id, sentence, fatal=is_refused, rename=nearest, block=home)
 
 
 def _deprecated(config: Config, key: str, successor: str) -> Finding:
-    sentence = f"{key} is deprecated" + (f"; its successor is {successor}." if successor else ".")
-    is_plain_rename = successor.endswith("on_model_save")
-    return about_key(config, key, "config.deprecated-key", sentence, fatal=False, rename=successor * is_plain_rename)
+    sentence = f"{key} is deprecated. Use {successor} instead." if successor else f"{key} is deprecated."
+    rename = successor if successor.endswith("on_model_save") else ""  # The other successors take other values.
+    return about_key(config, key, "config.deprecated-key", sentence, fatal=False, rename=rename)
 
 
 def _by_table(facts: Facts, config: Config) -> Iterator[Finding]:
@@ -173,7 +172,7 @@ def _by_table(facts: Facts, config: Config) -> Iterator[Finding]:
         yield _deprecated(config, key, DEPRECATED[key])
     for key in sorted(present & REMOVED_IN.keys()):
         if not version or between(version, REMOVED_IN[key]):
-            sentence = f"From {REMOVED_IN[key]}, DeepSpeed refuses {key} even when it is off."
+            sentence = f"From {REMOVED_IN[key]}, DeepSpeed rejects {key} even when it is off."
             yield about_key(
                 config, key, "config.bad-key", sentence, fatal=version, value=REMOVE, needs_environment=True
             )
@@ -181,4 +180,4 @@ def _by_table(facts: Facts, config: Config) -> Iterator[Finding]:
     if not stage(config.filled) and str(level) not in ("0", "0.0", "auto", "False"):
         sentence = f"zero_optimization.stage is {as_written(level)}, and must be 0, 1, 2 or 3."
         yield about_key(config, "zero_optimization.stage", "config.bad-value", sentence)
-    yield ok("keys judged by dsdoctor's table, with no DeepSpeed to ask")
+    yield ok("keys checked against dsdoctor's table, because DeepSpeed could not be asked")

@@ -8,7 +8,6 @@ from dsdoctor._util.versions import between
 from dsdoctor.facts import Facts, Job
 from dsdoctor.findings import Finding, ok
 from dsdoctor.knowledge.config import (
-    BOTH_PRECISIONS_ERROR,
     CLIPS_BY_DEFAULT_FROM,
     OFFLOADS,
     OPTIMIZER_STATE_BYTES,
@@ -43,10 +42,10 @@ def both_precisions(facts: Facts, job: Job) -> Iterator[Finding]:
     is_on = config.get("fp16.enabled") is True and precision({**(config.filled or {}), "fp16": {}}) == "bf16"
     is_on |= (
         all(getattr(config.arguments.get(f"{kind}.enabled"), "value", None) for kind in ("fp16", "bf16"))
-        and job.framework == "trainer"
+        and job.framework.has_trainer_arguments
     )
-    if is_on or any(BOTH_PRECISIONS_ERROR in each.message for each in rejections):
-        why = ', because this DeepSpeed takes "auto" for true' if not is_on and job.framework == "script" else ""
+    if is_on or any(each.shows("config.fp16-and-bf16") for each in rejections):
+        why = ', because this DeepSpeed reads "auto" as true' if not is_on and job.framework.script_initializes else ""
         yield about_key(config, "fp16.enabled", "config.fp16-and-bf16", f"fp16 and bf16 are both on{why}.", value=False)
 
 
@@ -65,7 +64,7 @@ def device(facts: Facts, job: Job) -> Iterator[Finding]:
             ("bfloat16" if config.get("bfloat16") and kind == "bf16" else kind) + ".enabled",
             f"config.{kind}-unsupported",
         )
-        is_checked = between(deepspeed.version, REFUSES_PRECISION_FROM[kind]) or job.framework == "trainer"
+        is_checked = between(deepspeed.version, REFUSES_PRECISION_FROM[kind]) or job.framework.has_trainer_arguments
         sentence = f"{kind} is on, and DeepSpeed {deepspeed.version} does not support it on {where}."
         yield about_key(
             config, key, id, sentence, fatal=is_checked, value=False, follows=NO_GPU_CAUSES, needs_environment=True
@@ -79,13 +78,13 @@ def numbers(facts: Facts, job: Job) -> Iterator[Finding]:
     if not config or config.written is None:
         return
     rejected = {each.setting for each in trial.rejections} if trial else set()
-    own_optimizer = job.framework == "script" and job.entry and job.entry.passes_optimizer is not False
+    own_optimizer = job.framework.script_initializes and job.entry and job.entry.passes_optimizer is not False
     for key in NUMBERS:
         value = config.get(key)
         is_used = not key.startswith("optimizer") or not (
             own_optimizer or (key.endswith(".lr") and config.get("scheduler"))
         )
-        is_used = is_used and (key != "steps_per_print" or job.framework not in ("trainer", "accelerate"))
+        is_used = is_used and (key != "steps_per_print" or not job.framework.uses_accelerate)
         if isinstance(value, str) and value != "auto" and key not in rejected and key not in config.arguments:
             yield about_key(
                 config,
@@ -114,15 +113,19 @@ def numbers(facts: Facts, job: Job) -> Iterator[Finding]:
             value=[0.9, 0.999],
         )
     version = facts.packages.version("deepspeed") if facts.packages else ""
-    default = trial.clipping if trial else 1.0 * between(version, CLIPS_BY_DEFAULT_FROM)
+    default = trial.clipping if trial else float(between(version, CLIPS_BY_DEFAULT_FROM))
     wanted = config.arguments.get("gradient_clipping")
     is_unset = "gradient_clipping" not in config.written and is_known(list(config.written)) and not config.doubt
-    if default and is_unset and (not wanted or wanted.value != default):
+    if not (default and is_unset):
+        return
+    if wanted and wanted.value != default:
         sentence = (
-            f"gradient_clipping is not set, so DeepSpeed {version} clips at {default:g}. "
-            f"Releases before {CLIPS_BY_DEFAULT_FROM} did not clip, and gave other results."
+            f"gradient_clipping is not set, so DeepSpeed {version} clips at {default:g}, "
+            f"although {wanted.name} is {as_written(wanted.value)}."
         )
-        yield about_key(config, "gradient_clipping", "config.default-clipping", sentence, fatal=False, value=default)
+        yield about_key(config, "gradient_clipping", "config.default-clipping", sentence, fatal=False)
+    else:
+        yield ok(f"clips at {default:g} by default", [f"Releases before {CLIPS_BY_DEFAULT_FROM} did not clip."])
 
 
 def _number(text: str) -> float | None:
@@ -155,7 +158,7 @@ def offload(job: Job) -> Iterator[Finding]:
 @check("config.nvme", "config.nvme-path", on_node=True)
 def nvme(facts: Facts, job: Job) -> Iterator[Finding]:
     """The NVMe path can be written, is a local disk, and has room for what is offloaded."""
-    config, folders = job.config, facts.premises.folders if facts.premises else {}
+    config, folders = job.config, facts.launch_resources.folders if facts.launch_resources else {}
     blocks = {path: block for block, path in nvme_paths(job.settings, facts.target.workdir).items()}
     for path, block in blocks.items():
         folder, key = folders.get(path), f"{block}.nvme_path"
@@ -171,7 +174,7 @@ def nvme(facts: Facts, job: Job) -> Iterator[Finding]:
                 config,
                 key,
                 "config.nvme-path",
-                f"nvme_path {path} cannot be used: {folder.existing} {folder.obstacle}.",
+                f"nvme_path {path} cannot be used: {folder.existing} {folder.obstacle.phrase}.",
             )
         elif folder.is_network or folder.file_system == "tmpfs":
             yield about_key(
@@ -185,4 +188,4 @@ def nvme(facts: Facts, job: Job) -> Iterator[Finding]:
             sentence = f"nvme_path {path} has {size(folder.free)} free, for {size(needed)} of optimizer state."
             yield about_key(config, key, "config.nvme-path", sentence, fatal=job.launch and job.launch.nodes == 1)
         else:
-            yield ok(f"NVMe path {path}" + " (to be made)" * (folder.existing != path))
+            yield ok(f"NVMe path {path}" if folder.existing == path else f"NVMe path {path} (will be created)")

@@ -4,24 +4,27 @@ from collections.abc import Iterator
 
 from dsdoctor._util.phrases import listing
 from dsdoctor.facts import DeepSpeed, Facts, Job, Op
+from dsdoctor.facts.building import BuildReason, Proof
+from dsdoctor.facts.details import Details
+from dsdoctor.facts.kinds import OpSource
 from dsdoctor.findings import Finding, fail, fail_if, problem, warn
 from dsdoctor.knowledge.cuda import architecture, runs_on
 from dsdoctor.knowledge.ranks import used_devices
-from dsdoctor.plugins import check
+from dsdoctor.plugins import Tag, check
 
 from .._diagnosis.causes import NO_GPU_CAUSES
 
 
-@check("ops.supported", "ops.not-supported", "ops.prebuilt-ignored")
+@check("ops.supported", "ops.not-supported", "ops.prebuilt-ignored", tags=[Tag.BUILD_OPS])
 def supported(deepspeed: DeepSpeed, ops: tuple[Op, ...]) -> Iterator[Finding]:
     """The accelerator has each op, and uses those that were prebuilt."""
     for op in ops:
-        if op.build and op.build.reason == "kept":
+        if op.build and op.build.reason is BuildReason.KEPT:
             continue
-        if op.source == "absent":
+        if op.source is OpSource.ABSENT:
             summary = f"DeepSpeed {deepspeed.version} has no {op.name} for the {deepspeed.accelerator} accelerator."
             yield fail("ops.not-supported", summary, ops=[op.name], follows=NO_GPU_CAUSES)
-        elif op.prebuilt and op.source != "prebuilt":
+        elif op.prebuilt and op.source is not OpSource.PREBUILT:
             summary = (
                 f"Ops were prebuilt for the {op.prebuilt.accelerator} accelerator, so on {deepspeed.accelerator} "
                 "DeepSpeed silently compiles them again."
@@ -35,7 +38,7 @@ def gpu_code(facts: Facts, job: Job, ops: tuple[Op, ...]) -> Iterator[Finding]:
     for op in ops:
         devices = used_devices(facts)
         # The op's own step ran on the first GPU.
-        proved = devices[0].capability if devices and op.proof in ("stepped", "compared") else None
+        proved = devices[0].capability if devices and op.proof in (Proof.STEPPED, Proof.COMPARED) else None
         lacking = [
             f"{device.name} (sm_{architecture(device.capability)})"
             for device in devices
@@ -43,8 +46,12 @@ def gpu_code(facts: Facts, job: Job, ops: tuple[Op, ...]) -> Iterator[Finding]:
         ]
         if lacking:
             listed = facts.variables.get("TORCH_CUDA_ARCH_LIST")
-            how = "prebuilt ops hold" if op.source == "prebuilt" else f"TORCH_CUDA_ARCH_LIST={listed!r} gives ops"
+            how = (
+                "the prebuilt ops have"
+                if op.source is OpSource.PREBUILT
+                else f"TORCH_CUDA_ARCH_LIST={listed!r} gives the ops"
+            )
             summary = f"{listing(lacking)} cannot run the code that {how}: {' '.join(op.gpu_code)}."
             yield problem(
-                fail_if(job.trains), "cuda.no-kernel-image", summary, ops=[op.name], values={"source": op.source}
+                fail_if(job.trains), "cuda.no-kernel-image", summary, ops=[op.name], details=Details(source=op.source)
             )

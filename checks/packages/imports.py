@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 from dsdoctor._util.versions import between
 from dsdoctor.facts import Facts, Packages
+from dsdoctor.facts.details import Details
 from dsdoctor.findings import Finding, fail, ok, warn
 from dsdoctor.knowledge.deepspeed import OLDEST_SUPPORTED, incompatibilities
-from dsdoctor.plugins import check
+from dsdoctor.plugins import Tag, check
 
 from .._diagnosis.imports import IMPORT_PROBLEMS, diagnose_import, version_conflict
 
 
-@check("packages.installed", "torch.missing", "deps.deepspeed-missing", "deps.install-damaged")
+@check("packages.installed", "torch.missing", "deps.deepspeed-missing", "deps.install-damaged", tags=[Tag.BUILD_OPS])
 def installed(facts: Facts, packages: Packages) -> Iterator[Finding]:
     """torch and DeepSpeed are installed in the target."""
     absent = []
@@ -22,8 +23,8 @@ def installed(facts: Facts, packages: Packages) -> Iterator[Finding]:
         if name not in packages.installed:
             absent.append(name)
         elif not found or not found.is_own:
-            summary = f"{name} {packages.version(name)} is recorded as installed, but its files are gone."
-            yield fail("deps.install-damaged", summary, values={"package": name})
+            summary = f"{name} {packages.version(name)} is recorded as installed, but its files are missing."
+            yield fail("deps.install-damaged", summary, details=Details(package=name))
     if "torch" in absent:
         what = "torch and DeepSpeed are" if "deepspeed" in absent else "torch is"
         yield fail("torch.missing", f"{what} not installed for {facts.target.python}.")
@@ -31,7 +32,7 @@ def installed(facts: Facts, packages: Packages) -> Iterator[Finding]:
         yield fail("deps.deepspeed-missing", f"DeepSpeed is not installed for {facts.target.python}.")
 
 
-@check("packages.imports", *IMPORT_PROBLEMS, "deps.deepspeed-unsupported")
+@check("packages.imports", *IMPORT_PROBLEMS, "deps.deepspeed-unsupported", tags=[Tag.BUILD_OPS])
 def imports(facts: Facts, packages: Packages) -> Iterator[Finding]:
     """torch and DeepSpeed import in the job's environment."""
     if facts.torch:
@@ -39,9 +40,7 @@ def imports(facts: Facts, packages: Packages) -> Iterator[Finding]:
     if facts.deepspeed:
         yield ok(f"DeepSpeed {facts.deepspeed.version}", [facts.deepspeed.path])
         if between(facts.deepspeed.version, "0.1", OLDEST_SUPPORTED):
-            summary = (
-                f"DeepSpeed {facts.deepspeed.version} is older than {OLDEST_SUPPORTED}, the first that dsdoctor knows."
-            )
+            summary = f"DeepSpeed {facts.deepspeed.version} is too old. dsdoctor supports {OLDEST_SUPPORTED} and later."
             yield warn("deps.deepspeed-unsupported", summary)
     if facts.import_failure:
         cause = diagnose_import(facts, facts.import_failure)
@@ -55,4 +54,4 @@ def _conflicts_behind(facts: Facts, packages: Packages, cause: Finding) -> Itera
         if incompatibilities(packages.version("deepspeed"), package, packages.version(package)):
             id, claim = version_conflict(facts, package)
             if id != cause.id:
-                yield warn(id, f"{claim}; expect that error next.")
+                yield warn(id, f"{claim}. That error will come next.")

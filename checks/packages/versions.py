@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dsdoctor._util.phrases import first_line
 from dsdoctor._util.versions import major
 from dsdoctor.facts import Companion, DeepSpeed, Facts, Job, Packages, Python, Torch
+from dsdoctor.facts.details import Details
 from dsdoctor.findings import Finding, ok, warn
 from dsdoctor.knowledge import huggingface
 from dsdoctor.knowledge.config import stage
@@ -36,8 +37,8 @@ def requirements(
         # ninja is judged as a program, and NVIDIA's libraries may come from the system: torch did import.
         elif unmet.installed or not unmet.package.startswith(("ninja", "nvidia-", "cuda-", "triton", "pytorch-triton")):
             id = CULPRITS.get(unmet.of) or CULPRITS.get(unmet.package) or "deps.requirement-unmet"
-            values = {"package": unmet.package, "requirement": unmet.requirement, "required_by": unmet.of}
-            yield warn(id, unmet.sentence + ".", values=values)
+            details = Details(package=unmet.package, requirement=unmet.requirement, required_by=unmet.of)
+            yield warn(id, unmet.sentence + ".", details=details)
 
 
 @check("packages.numpy", "deps.numpy-2")
@@ -62,15 +63,19 @@ def companion_imports(
         ptxas = companion.blackwell_ptxas if is_for_blackwell else companion.ptxas
         if companion.failure:
             summary = (
-                f"{label} does not import beside torch {torch.version}: {first_line(companion.failure.message, 160)}."
+                f"{label} does not import with torch {torch.version}: {first_line(companion.failure.message, 160)}."
             )
             yield warn(
-                CULPRITS[name], summary, companion.failure.evidence, follows=[CULPRITS[name]], values={"package": name}
+                CULPRITS[name],
+                summary,
+                companion.failure.evidence,
+                follows=[CULPRITS[name]],
+                details=Details(package=name),
             )
         elif driver and major(ptxas) > newest_cuda:
             summary = f"{label} assembles kernels with CUDA {ptxas}, which a driver for CUDA {driver} cannot load."
             variable = "TRITON_PTXAS_BLACKWELL_PATH" if is_for_blackwell else "TRITON_PTXAS_PATH"
-            yield warn("deps.triton-mismatch", summary, values={"package": name, "ptxas": variable})
+            yield warn("deps.triton-mismatch", summary, details=Details(variable=variable))
         else:
             yield ok(label)
 
@@ -81,16 +86,18 @@ def frameworks(job: Job, python: Python, deepspeed: DeepSpeed, packages: Package
     if not job.trains:
         return
     transformers, version = packages.version("transformers"), deepspeed.version
-    may_use_them = job.framework != "script" and (job.settings is None or stage(job.settings) >= 2)
+    may_use_them = not job.framework.script_initializes and (job.settings is None or stage(job.settings) >= 2)
     if may_use_them and huggingface.calls_refused_no_sync(transformers, version):
-        summary = f"transformers {transformers} calls no_sync, which DeepSpeed {version} refuses under ZeRO 2 and 3."
+        summary = f"transformers {transformers} calls no_sync, which DeepSpeed {version} rejects under ZeRO 2 and 3."
         yield warn("deps.no-sync-conflict", summary)
     if may_use_them and huggingface.fills_refused_fractions(transformers, version):
-        summary = f'transformers {transformers} makes "auto" ZeRO-3 sizes fractions, which DeepSpeed {version} refuses.'
+        summary = (
+            f'transformers {transformers} fills "auto" ZeRO-3 sizes with fractions, which DeepSpeed {version} rejects.'
+        )
         yield warn("config.fractional-bucket-size", summary)
     if incompatibilities(version, "python", python.version):
         summary = f"DeepSpeed {version} imports, but is known to fail later on Python {python.version}."
         yield warn("python.version-unsupported", summary)
-    for name in huggingface.PACKAGES["trainer"]:
+    for name in ("transformers", "accelerate"):
         if packages.version(name):
             yield ok(f"{name} {packages.version(name)}")

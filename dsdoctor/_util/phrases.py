@@ -22,6 +22,11 @@ def duration(seconds: float) -> str:
     return f"{seconds:g} s"
 
 
+def plural(count: int, noun: str) -> str:
+    """For example "1 rank" or "2 ranks"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def listing(items: Iterable[str], most: int = 4) -> str:
     names = list(dict.fromkeys(items))
     if len(names) > most:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from enum import Enum
+from enum import Enum, EnumMeta
 from types import UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin
 
@@ -33,12 +33,13 @@ def _convert(kind: Any, data: Any) -> Any:
         return kind(**{name: _convert(types[name], value) for name, value in data.items() if name in types})  # type: ignore[operator]
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is UnionType:
-        return _convert(arguments[0], data)
+        is_absent = data == "" and isinstance(arguments[0], EnumMeta)  # That is how probes say "none".
+        return None if is_absent else _convert(arguments[0], data)
     if origin is tuple:
         return tuple(_convert(arguments[0], item) for item in data)
     if origin is Mapping:
-        return {key: _convert(arguments[1], value) for key, value in data.items()}
-    return data
+        return {_convert(arguments[0], key): _convert(arguments[1], value) for key, value in data.items()}
+    return kind(data) if isinstance(kind, EnumMeta) else data
 
 
 @functools.cache
@@ -46,13 +47,16 @@ def _field_types(kind: type) -> dict[str, Any]:
     return {field.name: field.type for field in dataclasses.fields(kind)}
 
 
-def to_json(record: Any) -> Any:
+def to_json(record: Any, keeps_enums: bool = False) -> Any:
+    """With `keeps_enums`, what masks the result can tell dsdoctor's own words from the user's text."""
     if isinstance(record, Enum):
-        return record.value
+        return record if keeps_enums else record.value
     if dataclasses.is_dataclass(record):
-        return {field.name: to_json(getattr(record, field.name)) for field in dataclasses.fields(record)}
+        record = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     if isinstance(record, Mapping):
-        return {key: to_json(value) for key, value in record.items()}
+        return {to_json(key): to_json(value, keeps_enums) for key, value in record.items()}
     if isinstance(record, float) and not math.isfinite(record):
         return str(record)  # JSON has no such number.
-    return [to_json(item) for item in record] if isinstance(record, tuple | list) else record
+    if isinstance(record, tuple | list):
+        return [to_json(item, keeps_enums) for item in record]
+    return record

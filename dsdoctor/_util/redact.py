@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from typing import Any
 
 MASK = "***"
@@ -27,10 +28,7 @@ _OUR_OWN_WORDS = {
     "script", "system", "torchrun", "trainer", "training", "transformers", "triton",
 }  # fmt: skip
 # These fields of the facts hold one of our own words, and never the user's text.
-_KINDS = {
-    "accelerator", "action", "backend", "cause", "chosen_by", "framework", "kind", "launcher", "obstacle", "origin",
-    "outcome", "proof", "reader", "reason", "source", "stage", "step",
-}  # fmt: skip
+_KINDS = {"accelerator", "backend", "stage"}
 _SECRET_PHRASES = re.compile(r"_pwd$|api_?keys$|^sig$|(amz|goog)_signature|^signature$")
 # These name a column or a special token as often as a secret.
 _OFTEN_INNOCENT = re.compile(r"(?i)(?!.*(api|auth|access|secret|hf|hub|wandb|pass)).*(key|token)")
@@ -133,6 +131,8 @@ class Redactor:
 
     def tree(self, data: Any) -> Any:
         """The same for every string in decoded JSON."""
+        if isinstance(data, Enum):
+            return data
         if isinstance(data, str):
             return self.text(data)
         if isinstance(data, dict):
@@ -150,7 +150,7 @@ class Redactor:
         return key if _PLAIN_WORD.fullmatch(key) else self.text(key)
 
     def _value(self, name: str, value: Any) -> Any:
-        if not isinstance(value, str):
+        if not isinstance(value, str) or isinstance(value, Enum):
             return self.tree(value)
         if name in _KINDS and _PLAIN_WORD.fullmatch(value):
             return value

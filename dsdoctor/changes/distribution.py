@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dsdoctor.changes.version_record import FILE_NAME
+from dsdoctor.facts.building import InstallObstacle
 
 
-class HandoverError(Exception):
+class OpInstallError(Exception):
     """`kind` and `detail` become those of the `Handover` fact."""
 
-    def __init__(self, kind: str, detail: object) -> None:
+    def __init__(self, kind: InstallObstacle, detail: object) -> None:
         super().__init__(kind, detail)
         self.kind, self.detail = kind, str(detail)
 
@@ -31,7 +32,9 @@ class Distribution:
         patterns = ("deepspeed-*.dist-info", "deepspeed-*.egg-info", "deepspeed.egg-info")
         metadata = next((found for folder in folders for each in patterns for found in sorted(folder.glob(each))), None)
         if metadata is None or not (package / FILE_NAME).exists():
-            raise HandoverError("failed", f"{package} was never installed by pip, so it has no record of its ops")
+            raise OpInstallError(
+                InstallObstacle.FAILED, f"{package} was never installed by pip, so it has no record of its ops"
+            )
         return cls(package, metadata)
 
     @property
@@ -44,10 +47,10 @@ class Distribution:
 
     def refuse_unless_changeable(self) -> None:
         if self.metadata.parent != self.package.parent or not self.listing.exists() or self.package.is_symlink():
-            raise HandoverError("editable", self.package)
+            raise OpInstallError(InstallObstacle.EDITABLE, self.package)
         for folder in (self.package, self.package / "ops", self.metadata):
             if not os.access(folder, os.W_OK):
-                raise HandoverError("read-only", folder)
+                raise OpInstallError(InstallObstacle.READ_ONLY, folder)
 
     def listed_files(self) -> set[Path]:
         return {self._path(row[0]) for row in self._rows()}

@@ -9,6 +9,10 @@ class Obstacle(Exception):
         self.output = output  # Of the program that failed.
 
 
+class IndexUnreachable(Obstacle):
+    """The package index did not answer."""
+
+
 def explained(error: OSError | Obstacle) -> str:
     if not isinstance(error, OSError):
         return str(error)

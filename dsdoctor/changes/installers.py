@@ -17,11 +17,18 @@ from http.client import HTTPException
 
 from packaging.utils import canonicalize_name
 
+from dsdoctor._util.kinds import Kind
 from dsdoctor._util.versions import between, major_minor
 from dsdoctor.changes import pip_settings
 from dsdoctor.changes.errors import Obstacle
 from dsdoctor.changes.installed import Environment
 from dsdoctor.changes.processes import Runner
+
+
+class InstallerKind(Kind):
+    PIP = "pip"
+    UV = "uv"
+    CONDA = "conda"
 
 
 @dataclass
@@ -39,7 +46,7 @@ class Query:
 
 
 class Installer(ABC):
-    name = ""
+    kind: InstallerKind
 
     def __init__(self, program: list[str], environment: Environment, runner: Runner) -> None:
         self._program, self._environment, self._runner = program, environment, runner
@@ -62,7 +69,7 @@ class Installer(ABC):
 
 
 class Pip(Installer):
-    name = "pip"
+    kind = InstallerKind.PIP
 
     def _run(
         self, *arguments: str, index: str = "", variables: Mapping[str, str] | None = None, quiet: bool = False
@@ -121,7 +128,7 @@ def _size_at(url: str) -> int | None:
 
 
 class Uv(Installer):
-    name = "uv"
+    kind = InstallerKind.UV
 
     def _run(
         self,
@@ -184,7 +191,7 @@ class Uv(Installer):
 
 
 class Conda(Installer):
-    name = "conda"
+    kind = InstallerKind.CONDA
 
     def _run(self, verb: str, *arguments: str, quiet: bool = False) -> str:
         command = [*self._program, verb, "--yes", "--prefix", self._environment.prefix]

@@ -16,9 +16,9 @@ from dsdoctor._util.saving import is_root_in_anothers
 from dsdoctor._util.versions import between, numbers
 from dsdoctor.actions import Packages
 from dsdoctor.changes import installers, trees
-from dsdoctor.changes.errors import Obstacle
+from dsdoctor.changes.errors import IndexUnreachable, Obstacle
 from dsdoctor.changes.installed import Environment
-from dsdoctor.changes.installers import Installer, Query, Resolution
+from dsdoctor.changes.installers import Installer, InstallerKind, Query, Resolution
 from dsdoctor.changes.journal import Journal
 from dsdoctor.changes.processes import Runner
 from dsdoctor.knowledge import pytorch
@@ -30,7 +30,7 @@ MINORS_TRIED = 3
 @dataclass(frozen=True)
 class Change:
     environment: Environment
-    kind: str  # "pip", "uv" or "conda".
+    kind: InstallerKind
     before: dict[str, str]
     resolution: Resolution
     index: str = ""
@@ -62,16 +62,16 @@ class Change:
         for name, record in half_written.items():
             journal.guard([os.path.join(self.environment.site_packages, name.replace("-", "_"))])
             trees.delete(record)
-        if self.kind == "conda":
+        if self.kind is InstallerKind.CONDA:
             journal.guard([os.path.join(self.environment.prefix, "conda-meta/history")])
-        builds_deepspeed = self.kind != "conda" and versions.get("deepspeed")
+        builds_deepspeed = self.kind is not InstallerKind.CONDA and versions.get("deepspeed")
         # DeepSpeed's setup.py imports the DeepSpeed that is installed, which may be what is broken.
         gone = [
             name for name, version in versions.items() if version is None or (name == "deepspeed" and builds_deepspeed)
         ]
         pins = [f"{name}==={version}" for name, version in versions.items() if name not in gone]
         gone = [name for name in gone if name in self.before and name not in half_written]
-        if gone and (self.kind != "conda" or not pins):
+        if gone and (self.kind is not InstallerKind.CONDA or not pins):
             installer.remove(gone)
         if pins:
             installer.install(pins, self.index)
@@ -94,9 +94,9 @@ class Change:
             installer.install([f"deepspeed=={version}"], flags=flags, variables=variables)
 
 
-def _installer(kind: str, environment: Environment, runner: Runner) -> Installer:
-    if kind != "conda":
-        return installers.for_wheels(environment, runner, prefers_uv=kind == "uv")
+def _installer(kind: InstallerKind, environment: Environment, runner: Runner) -> Installer:
+    if kind is not InstallerKind.CONDA:
+        return installers.for_wheels(environment, runner, prefers_uv=kind is InstallerKind.UV)
     if conda := installers.find_conda(runner.env):
         return installers.Conda([conda], environment, runner)
     raise Obstacle("conda installed it, and there is no conda, mamba or micromamba on PATH")
@@ -116,16 +116,19 @@ def resolve(wanted: Packages, environment: Environment, runner: Runner, prefers_
     if "deepspeed" in names:
         _refuse_to_lose_work(environment)
     owners = {environment.installer_of(name) for name in names}
-    is_conda = wanted.with_conda or ("conda" in owners and not wanted.torch_build and not wanted.afresh)
-    kind = (
-        "conda" if is_conda else "uv" if prefers_uv or "uv" in (*owners, environment.installer_of("torch")) else "pip"
-    )
+    is_conda = wanted.with_conda or ("conda" in owners and not wanted.torch_build and not wanted.reinstall)
+    if is_conda:
+        kind = InstallerKind.CONDA
+    elif prefers_uv or "uv" in (*owners, environment.installer_of("torch")):
+        kind = InstallerKind.UV
+    else:
+        kind = InstallerKind.PIP
     installer = _installer(kind, environment, runner)
     resolution, index = (
         _first_that_resolves(installer, list(_queries(wanted, before, kind))) if wanted.install else (Resolution(), "")
     )
     versions = resolution.versions
-    for name in map(_name, wanted.install if wanted.afresh else ()):
+    for name in map(_name, wanted.install if wanted.reinstall else ()):
         versions.setdefault(name, before.get(name))
     for name in (name for name in map(_name, wanted.remove) if name in before):
         versions.setdefault(name, None)
@@ -133,7 +136,7 @@ def resolve(wanted: Packages, environment: Environment, runner: Runner, prefers_
         raise Obstacle("it would replace torch")
     if "deepspeed" in versions.keys() - names:
         _refuse_to_lose_work(environment)
-    return Change(environment, installer.name, before, resolution, index)
+    return Change(environment, installer.kind, before, resolution, index)
 
 
 def _refuse_to_lose_work(environment: Environment) -> None:
@@ -141,10 +144,10 @@ def _refuse_to_lose_work(environment: Environment) -> None:
         raise Obstacle(f"the installed DeepSpeed is {how}, which dsdoctor never replaces")
 
 
-def _queries(wanted: Packages, before: dict[str, str], kind: str) -> Iterator[Query]:
+def _queries(wanted: Packages, before: dict[str, str], kind: InstallerKind) -> Iterator[Query]:
     """The ways to meet it, the one that changes least first."""
     names = list(map(_name, wanted.install))
-    keeps_torch = "torch" in before and "torch" not in names and kind != "conda" and not wanted.no_deps
+    keeps_torch = "torch" in before and "torch" not in names and kind is not InstallerKind.CONDA and not wanted.no_deps
     query = Query([*wanted.install, *[f"torch==={before.get('torch')}"] * keeps_torch], no_deps=wanted.no_deps)
     if wanted.torch_build:
         sources = pytorch.sources(query.requirements, wanted.torch_build, before.get("torch", ""), platform.machine())
@@ -166,6 +169,6 @@ def _first_that_resolves(installer: Installer, queries: Sequence[Query]) -> tupl
             return installer.resolve(query), query.index
         except Obstacle as obstacle:
             obstacles.append(obstacle)
-            if "cannot be reached" in str(obstacle) and not query.index:
+            if isinstance(obstacle, IndexUnreachable) and not query.index:
                 break
     raise Obstacle("; ".join(list(dict.fromkeys(map(str, obstacles)))[-2:]), obstacles[-1].output)

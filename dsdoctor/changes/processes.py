@@ -16,7 +16,7 @@ from typing import IO
 
 from dsdoctor._util.phrases import first_line
 from dsdoctor._util.redact import Redactor
-from dsdoctor.changes.errors import Obstacle
+from dsdoctor.changes.errors import IndexUnreachable, Obstacle
 from dsdoctor.probes import procfs
 
 NO_NETWORK = re.compile(
@@ -78,7 +78,7 @@ class Runner:
         output, errors = map("".join, texts)
         if process.returncode:
             said = redactor.text(f"{output[-50_000:]}\n{errors}")
-            raise Obstacle(_reason(said, process.returncode), said)
+            raise _obstacle(said, process.returncode)
         return output, errors
 
 
@@ -94,11 +94,12 @@ def _end(process: subprocess.Popen[str]) -> None:
         time.sleep(0.01)
 
 
-def _reason(said: str, status: int) -> str:
+def _obstacle(said: str, status: int) -> Obstacle:
     if re.search("No space left on device|Disk quota exceeded", said):
-        return "the disk is full"
+        return Obstacle("the disk is full", said)
     if found := NO_NETWORK.search(said):
-        return f"the package index cannot be reached ({found[0].lower()})"
+        return IndexUnreachable(f"the package index cannot be reached ({found[0].lower()})", said)
     complaints = [" ".join(found[0].split()) for found in COMPLAINT.finditer(said)]
     telling = [each for each in complaints if "(from versions" not in each and "Ignored the following" not in each]
-    return first_line(telling[0] if telling else " ".join(said.split())[-300:], 400) or f"it ended with status {status}"
+    reason = first_line(telling[0] if telling else " ".join(said.split())[-300:], 400)
+    return Obstacle(reason or f"it ended with status {status}", said)

@@ -13,7 +13,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from dsdoctor.changes.distribution import HandoverError
+from dsdoctor.changes.distribution import OpInstallError
+from dsdoctor.facts.building import InstallObstacle
 
 FOLDER_NAME = ".dsdoctor"
 FORMAT = 1
@@ -31,7 +32,7 @@ class Receipt:
                 stored = json.loads(self.path.read_bytes())
                 self._files, self._new_folders = stored["files"], stored["new_folders"]
             except (ValueError, KeyError, TypeError):
-                raise HandoverError("changed", self.path) from None
+                raise OpInstallError(InstallObstacle.CHANGED, self.path) from None
 
     @property
     def tracked(self) -> list[Path]:

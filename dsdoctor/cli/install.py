@@ -7,8 +7,9 @@ import argparse
 import dsdoctor
 from dsdoctor.cli.common import add_common_arguments, destination, refuse_unwritable, write_report
 from dsdoctor.cli.consent import add_consent_arguments, asker, show_output
+from dsdoctor.commands.fix.steps import Outcome
 
-WISHES = ("torch", "deepspeed", "accelerator", "cuda", "arch")
+REQUEST_OPTIONS = ("torch", "deepspeed", "accelerator", "cuda", "arch")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     refuse_unwritable(options.output)
-    wishes = {name: getattr(options, name) for name in WISHES}
-    shared = {"ops": options.ops and ",".join(options.ops), "python": options.python, "venv": options.venv, **wishes}
+    request = {name: getattr(options, name) for name in REQUEST_OPTIONS}
+    shared = {"ops": options.ops and ",".join(options.ops), "python": options.python, "venv": options.venv, **request}
     if options.emit:
         text = dsdoctor.emit_install(options.emit, **shared)
         with destination(options.output) as stream:
@@ -40,4 +41,4 @@ def run(options: argparse.Namespace) -> int:
     report = dsdoctor.install(agree=asker(options), timeout=options.timeout, on_output=show_output, **shared)
     status = write_report(report, options)
     # A dry run has done what was asked if there is a plan.
-    return 0 if options.dry_run and any(step.outcome == "planned" for step in report.steps) else status
+    return 0 if options.dry_run and any(step.outcome is Outcome.PLANNED for step in report.steps) else status

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dsdoctor.actions import AddToPath, Command, SetVariable, forwarding
+from dsdoctor.actions import AddToPath, Command, Forward, SetVariable
+from dsdoctor.engine.shell import forwarding_line
 from dsdoctor.findings import Fix, Safety
 
 
@@ -12,15 +13,22 @@ def for_other_nodes(fix: Fix, is_over_ssh: bool) -> Fix:
     if not is_over_ssh:
         return fix if all(forwarded) else Fix(fix.title, fix.commands, Safety.MANUAL)
     commands = tuple(line or command for line, command in zip(forwarded, fix.commands, strict=True))
-    is_ours_to_take = all(forwarded) and fix.safety is not Safety.MANUAL
+    is_ours_to_take = all(isinstance(line, Command) for line in forwarded) and fix.safety is not Safety.MANUAL
     return Fix(fix.title, commands, Safety.CONFIRM if is_ours_to_take else Safety.MANUAL)
 
 
 def _forwarded(command: str) -> str | None:
     match command.actions if isinstance(command, Command) else ():
         case [SetVariable(name, str(value))]:
-            return forwarding(name, value)
+            return _line(Forward(name, value))
         case [AddToPath(name, folder, last)]:
             # Nearly every node has a PATH. Of the others, an empty entry would be the working folder.
-            return forwarding(name, folder if name != "PATH" else f"$PATH:{folder}" if last else f"{folder}:$PATH")
+            if name != "PATH":
+                return _line(Forward(name, folder))
+            return _line(Forward(name, f"$PATH:{folder}" if last else f"{folder}:$PATH"))
     return None
+
+
+def _line(action: Forward) -> str:
+    text = forwarding_line(action)
+    return Command(text, action) if action.stays_text else text

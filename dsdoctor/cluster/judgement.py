@@ -15,10 +15,12 @@ from dsdoctor.cluster.survey import Observed, Survey
 from dsdoctor.engine.selection import Selection
 from dsdoctor.engine.verdict import assess, ordered
 from dsdoctor.facts import Cluster, Facts, Node
+from dsdoctor.facts.cluster import Transport
+from dsdoctor.facts.kinds import OpSource
 from dsdoctor.findings import Finding, Status
 from dsdoctor.knowledge.ranks import visible_devices
 from dsdoctor.knowledge.traits import traits_of
-from dsdoctor.plugins import JOB_AREAS, Registry
+from dsdoctor.plugins import JOB_AREAS, Registry, Tag
 from dsdoctor.report import Report, Verdict
 
 MOST_WORDINGS = 3  # Of one problem. More differ only in a figure, and become one.
@@ -35,14 +37,12 @@ def judge_cluster(
     reports = {host: assess(own, on_each, plan.redactor, selection, strict) for host, own in facts.items()}
     nodes = tuple(_node(each.node, facts.get(each.node["name"]), route.slots) for each in observed)
     cluster = Cluster(route.by, nodes, survey.address, route.port, route.has_pdsh, route.bad_line)
-    job = replace(plan.job, elsewhere="")
+    job = replace(plan.job, elsewhere=None)
     whole = assess(Facts(job, plan.target, cluster=cluster), across, plan.redactor, selection, strict)
-    findings = [*whole.findings, *_grouped(reports, route.by == "ssh")]
+    findings = [*whole.findings, *_grouped(reports, route.by is Transport.SSH)]
     # A node that was not examined comes first: nothing else can be said to be ready.
-    findings = sorted(
-        ordered(findings),
-        key=lambda each: (each.status.rank, not each.check.startswith("cluster.nodes")),
-    )
+    first = {check.name for check in registry.checks if Tag.REACHES_NODES in check.tags}
+    findings = sorted(ordered(findings), key=lambda each: (each.status.rank, each.check not in first))
     worst = min(reports.values(), key=lambda each: each.verdict is Verdict.READY, default=whole)
     verdict = Verdict.of((each.status for each in findings), strict)
     report = ClusterReport(verdict, tuple(findings), worst.ops, replace(worst.facts, job=job, cluster=cluster), strict)
@@ -55,10 +55,10 @@ def _node(said: dict[str, Any], facts: Facts | None, slots: dict[str, int | None
         return node
     on_network = {path for path, folder in (facts.folders or {}).items() if folder.is_network}
     shared = (
-        "the ops prebuilt in DeepSpeed" if op.source == "prebuilt" else op.jit_folder.rpartition("/")[0]
+        "the ops prebuilt in DeepSpeed" if op.source is OpSource.PREBUILT else op.jit_folder.rpartition("/")[0]
         for op in facts.ops or ()
         if not op.uses_toolkit or op.name.startswith("cpu_")
-        if (op.source == "prebuilt" and not (op.prebuilt and op.prebuilt.cpu not in ("", "native")))
+        if (op.source is OpSource.PREBUILT and not (op.prebuilt and op.prebuilt.cpu not in ("", "native")))
         or op.jit_folder in on_network
     )
     return replace(

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from dsdoctor._util.phrases import duration
+from dsdoctor.facts.cluster import NodeObstacle
 from dsdoctor.probes.channel import MARKER
 from dsdoctor.probes.transport.runner import GRACE
 from dsdoctor.probing.site import Site
@@ -28,9 +29,9 @@ TO_LOG_IN = 30  # Seconds.
 
 
 class Unreachable(Exception):
-    def __init__(self, kind: str, said: str) -> None:
+    def __init__(self, kind: NodeObstacle, said: str) -> None:
         super().__init__(said)
-        self.kind = kind  # "login", "python", "hang" or "broke".
+        self.kind = kind
 
 
 @functools.cache
@@ -85,7 +86,7 @@ class Link:
             )
         except OSError as error:
             self._errors.close()
-            raise Unreachable("login", f"{command[0]} cannot be started: {error.strerror}") from None
+            raise Unreachable(NodeObstacle.LOGIN, f"{command[0]} cannot be started: {error.strerror}") from None
         for work in (self._read, self._write):
             threading.Thread(target=work, daemon=True).start()
 
@@ -106,15 +107,17 @@ class Link:
         try:
             reply = self._replies.get(timeout=patience)
         except queue.Empty:
-            raise Unreachable("hang", f"no answer in {duration(patience)}") from None
+            raise Unreachable(NodeObstacle.HANG, f"no answer in {duration(patience)}") from None
         if reply is None:
             self._replies.put(None)
             status = self._process.wait()
             said = os.pread(self._errors.fileno(), 1 << 16, 0).decode(errors="replace").strip()
             last = "; ".join(line.strip() for line in said.splitlines()[-2:]) or f"exit status {status}"
-            raise Unreachable("python" if status == 127 or "SyntaxError" in said else "login", last)
+            raise Unreachable(
+                NodeObstacle.NO_PYTHON if status == 127 or "SyntaxError" in said else NodeObstacle.LOGIN, last
+            )
         if "error" in reply:
-            raise Unreachable("broke", reply["error"])
+            raise Unreachable(NodeObstacle.AGENT_ERROR, reply["error"])
         return reply["result"]
 
     def _read(self) -> None:

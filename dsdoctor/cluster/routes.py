@@ -14,7 +14,8 @@ from dsdoctor._util.unknowns import is_known, whole_number
 from dsdoctor.cluster import allocation
 from dsdoctor.cluster.link import TO_LOG_IN, landing_command
 from dsdoctor.errors import UsageError
-from dsdoctor.facts.job import Launch, Location
+from dsdoctor.facts.cluster import Transport
+from dsdoctor.facts.job import Elsewhere, Launch, Launcher, Location, SlotSource
 from dsdoctor.job.files import Files
 from dsdoctor.job.plan import Plan
 from dsdoctor.knowledge.launchers import C10D_PORT, DEFAULT_PORT, FORWARDED, forwarding_file, uses_pdsh
@@ -26,7 +27,7 @@ HOST_NAME = re.compile(r"\w[\w.@:%-]*", re.ASCII)
 
 @dataclass(frozen=True)
 class Route:
-    by: str  # "ssh" or "slurm".
+    by: Transport
     slots: dict[str, int | None]  # For each host, in the order of the ranks.
     env: dict[str, str]  # Of ssh or srun.
     address: str  # Of the first node, if the job gives it.
@@ -41,7 +42,7 @@ class Route:
         return bool(shutil.which("pdsh", path=self.env.get("PATH")))
 
     def command(self, host: str, python: str, timeout: float) -> list[str]:
-        if self.by == "slurm":
+        if self.by is Transport.SLURM:
             one = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--cpu-bind=none", "--unbuffered", "--quiet"]
             # A step that names no GPUs inherits the job's total, which one node does not have.
             gpus = [f"--gpus={self.gpus[host]}"] if host in self.gpus else []
@@ -60,12 +61,17 @@ def route_of(plan: Plan, slurm: bool) -> Route | None:
         # Without this, a step waits for the processors of the one that dsdoctor may be running in.
         own = {**allocation.for_one_task_on_each_node(env), "SLURM_OVERLAP": "1"}
         slots: dict[str, int | None] = dict.fromkeys(allocation.nodes(env))
-        return Route("slurm", slots, own, address, port, gpus=allocation.gpus_by_node(env))
+        return Route(Transport.SLURM, slots, own, address, port, gpus=allocation.gpus_by_node(env))
     hostfile = job.hostfile
-    if job.is_static or not hostfile or not hostfile.hosts or "Slurm" in job.elsewhere or "container" in job.elsewhere:
+    if (
+        job.is_static
+        or not hostfile
+        or not hostfile.hosts
+        or job.elsewhere in (Elsewhere.SLURM, Elsewhere.CONTAINER_OR_HOST)
+    ):
         return None
     slots = dict(hostfile.hosts)
-    if launch and launch.launcher == "deepspeed" and ("hostfile" in flags or launch.hosts):
+    if launch and launch.launcher is Launcher.DEEPSPEED and ("hostfile" in flags or launch.hosts):
         if launch.refusals or not uses_pdsh(flags) or not (len(launch.hosts) > 1 or "force_multi" in flags):
             return None
         slots = {host: _ranks_on(launch, host, hostfile.hosts[host]) for host in launch.hosts}
@@ -76,13 +82,13 @@ def route_of(plan: Plan, slurm: bool) -> Route | None:
         *_words(env.get("PDSH_SSH_ARGS_APPEND", "")),
     ]
     exports, bad_line = _forwarded(env, plan.target.workdir)
-    return Route("ssh", slots, dict(env), address, port, options, exports, bad_line)
+    return Route(Transport.SSH, slots, dict(env), address, port, options, exports, bad_line)
 
 
 def _ranks_on(launch: Launch, host: str, slots: int) -> int | None:
     if host in launch.named_slots:
         return len(launch.named_slots[host])
-    return slots if launch.slots_from in ("hostfile", "--include") else launch.ranks_per_node
+    return slots if launch.slots_from in (SlotSource.HOSTFILE, SlotSource.INCLUDE) else launch.ranks_per_node
 
 
 def _meeting_place(plan: Plan) -> tuple[str, int]:
@@ -92,7 +98,7 @@ def _meeting_place(plan: Plan) -> tuple[str, int]:
         name: str(value or "")
         for name, value in (started.settings.values if started.settings else started.launch.flags).items()
     }
-    if started.launch.launcher in ("python", "other"):
+    if started.launch.launcher in (Launcher.PYTHON, Launcher.OTHER):
         given = {name.lower(): started.env.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT")}
     endpoint, _, endpoint_port = given.get("rdzv_endpoint", "").partition(":")
     address = endpoint or given.get("master_addr") or given.get("main_process_ip", "")

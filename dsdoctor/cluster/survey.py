@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,9 +15,11 @@ from dsdoctor._util.redact import Redactor, holds_credentials, tree_without_esca
 from dsdoctor.cluster.link import Link, Unreachable
 from dsdoctor.cluster.node_site import SLACK, NodeSite
 from dsdoctor.cluster.routes import HOST_NAME, Route
-from dsdoctor.facts.job import Job, Remark, slots_on
+from dsdoctor.facts.cluster import NodeObstacle, Transport
+from dsdoctor.facts.job import ConfigReader, Job, Launcher, NoteKind, ScriptNote, slots_on
 from dsdoctor.job.plan import Plan
 from dsdoctor.knowledge.launchers import BEAR_ON_RANKS, MOST_SLOTS
+from dsdoctor.plugins import Probe
 from dsdoctor.probing.collect import Collection, Settings
 
 MOST_AT_ONCE = 32
@@ -37,6 +39,7 @@ class Survey:
     plan: Plan
     route: Route
     settings: Settings
+    plugin_probes: Sequence[Probe] = ()
     address: str = ""  # At which the other nodes try the first, once it listens.
     _links: set[Link] = field(default_factory=set)
     _port: dict[str, Any] | None = None
@@ -48,7 +51,7 @@ class Survey:
         job, workdir = self.plan.job, self.plan.target.workdir
         named = {
             "script": job.entry and job.entry.path,
-            "config": job.config and job.config.reader != "python" and job.config.location.file,
+            "config": job.config and job.config.reader is not ConfigReader.PYTHON and job.config.location.file,
         }
         start = {"script": workdir, "config": self.plan.start or workdir}
         paths = {kind: os.path.abspath(os.path.join(start[kind], path)) for kind, path in named.items() if path}
@@ -58,7 +61,7 @@ class Survey:
     def visiting(self, host: str) -> Iterator[tuple[Link, dict[str, Any]]]:
         """Raises `Unreachable`."""
         if not HOST_NAME.fullmatch(host):
-            raise Unreachable("name", "it is not a host name")
+            raise Unreachable(NodeObstacle.BAD_NAME, "it is not a host name")
         target = self.plan.target
         link = Link(
             self.route.command(host, target.python, self.settings.timeout), self.route.env, self.settings.timeout
@@ -112,7 +115,7 @@ class Survey:
                 link, said = first.enter_context(self.visiting(host))
                 master.append(link)
                 found = link.call("listen", self.route.port)
-                by_default = found["address"] if self.route.by == "ssh" else host
+                by_default = found["address"] if self.route.by is Transport.SSH else host
                 self._port = found["port"]
                 self.address = "" if "obstacle" in found["port"] else self.route.address or by_default
             finally:
@@ -142,14 +145,14 @@ class Survey:
         if {plan.target.python, plan.target.workdir} & set(node["missing"]):
             return Observed(tree_without_escapes(node), None, redactor)
         launch, ranks = plan.job.launch, self.route.slots[host]
-        if launch and launch.launcher == "deepspeed" and ranks:
+        if launch and launch.launcher is Launcher.DEEPSPEED and ranks:
             env = env | {"CUDA_VISIBLE_DEVICES": slots_on(launch, host, min(ranks, MOST_SLOTS))}
         own = replace(plan, job=job_on(plan.job, self.route, host), env=env, redactor=redactor)
         with Collection(own, replace(self.settings, on_stage=None), NodeSite(link, said)) as collection:
-            facts = collection.finish()
-        if premises := facts.get("premises"):  # These two are the launcher's, not the node's.
-            premises["has_pdsh"] = self.route.has_pdsh
-            premises["port"] = self._port if host == next(iter(self.route.slots)) else None
+            facts = collection.finish(self.plugin_probes)
+        if launch_resources := facts.get("launch_resources"):  # These two are the launcher's, not the node's.
+            launch_resources["has_pdsh"] = self.route.has_pdsh
+            launch_resources["port"] = self._port if host == next(iter(self.route.slots)) else None
         return Observed(tree_without_escapes(node), facts, redactor)
 
     def _not_forwarded(self, env: dict[str, str]) -> dict[str, str]:
@@ -159,17 +162,19 @@ class Survey:
 
 
 def job_on(job: Job, route: Route, host: str) -> Job:
-    launch, gaps = job.launch, job.gaps
+    launch, script_notes = job.launch, job.script_notes
     if launch:
         launch = replace(launch, port=None, named_slots={}, ranks_per_node=route.slots[host] or launch.ranks_per_node)
-        gaps += tuple(Remark("environment", f"source {name}") for name in [launch.flags.get("venv_script")] if name)
+        script_notes += tuple(
+            ScriptNote(NoteKind.ENVIRONMENT, f"source {name}") for name in [launch.flags.get("venv_script")] if name
+        )
     elif not job.config:  # The question is "can I train there".
         job = replace(job, needed_ops=job.needed_ops + job.possible_ops, possible_ops=())
     return replace(
         job,
         launch=launch,
-        gaps=gaps,
-        elsewhere="",
+        script_notes=script_notes,
+        elsewhere=None,
         lacks_env_file=False,
         hostfile=job.hostfile and replace(job.hostfile, hosts={}),
         ranks=job.ranks or (None if launch else sum(filter(None, route.slots.values())) or None),

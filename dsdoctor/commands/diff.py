@@ -19,6 +19,10 @@ from dsdoctor.knowledge.traits import differences, traits_of
 
 LARGEST = 64 << 20
 ABSENT = "-"
+COMPARED_FACTS = (
+    "cluster", "deepspeed", "devices", "machine", "nvidia", "ops", "packages", "python", "target", "toolchain", "torch",
+    "variables",
+)  # fmt: skip
 
 
 class Change(NamedTuple):
@@ -57,8 +61,14 @@ def _described(path: StrPath) -> dict[str, str]:
         raise UsageError(f"{path} is not a report of `dsdoctor check --format json`{why}") from None
 
 
+def _compared_parts(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """The other facts may have another form in a report of another release."""
+    parts = {name: facts[name] for name in COMPARED_FACTS if name in facts}
+    return {**parts, "job": {name: facts["job"].get(name) for name in ("launch", "config")}}
+
+
 def _traits(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    facts = from_json(Facts, report["facts"])
+    facts = from_json(Facts, _compared_parts(report["facts"]))
     yield "verdict", report["verdict"]
     problems = (each for each in reversed(report["findings"]) if each["status"] in ("fail", "unknown", "warn"))
     yield from ((f"problem {each['id']}", each["status"]) for each in problems)
@@ -67,7 +77,7 @@ def _traits(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "interpreter", facts.target.python
     if launch := facts.job.launch:
         yield from (
-            ("launcher", launch.launcher),
+            ("launcher", launch.launcher.value),
             ("script", launch.script),
             ("arguments", shlex.join(launch.arguments)),
         )
@@ -75,9 +85,11 @@ def _traits(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for node in facts.cluster.nodes if facts.cluster else ():
         yield (
             f"node {node.name}",
-            node.obstacle or ", ".join(f"{k} {v}" for k, v in node.traits.items() if own.get(k) != v) or "as above",
+            str(node.obstacle or "")
+            or ", ".join(f"{k} {v}" for k, v in node.traits.items() if own.get(k) != v)
+            or "as above",
         )
-    yield from ((f"op {op.name}", op.source) for op in facts.ops or ())
+    yield from ((f"op {op.name}", op.source.value) for op in facts.ops or ())
     yield from _settings("config ", (facts.job.config and facts.job.config.written) or {})
     yield from ((f"variable {name}", value) for name, value in facts.variables.items())
     installed = facts.packages.installed if facts.packages else {}

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from dsdoctor._util.phrases import first_line
 from dsdoctor._util.redact import Redactor
-from dsdoctor.findings import Finding, Fix, Safety, Status, problem
-from dsdoctor.plugins import Registry, is_builtin
+from dsdoctor.facts.details import Details
+from dsdoctor.findings import Finding, Fix, Proposal, Safety, Status, problem
+from dsdoctor.plugins import Recipe, Registry, is_builtin
 from dsdoctor.situation import Situation
 
 BROKEN_PLUGIN = "dsdoctor.plugin-broken"
@@ -19,22 +20,29 @@ def with_fixes(finding: Finding, registry: Registry, situation: Situation, redac
     needs_none = finding.status is Status.PASS or (finding.status is Status.SKIP and finding.area != "job")
     if needs_none or not (recipe := registry.recipes.get(finding.id)):
         return [finding]
-    situation = replace(
-        situation,
-        values={**situation.values, **finding.values},
-        ops=finding.ops or situation.ops,
-        is_from_log=finding.is_from_log,
-    )
     try:
-        return [replace(finding, fixes=tuple(map(_checked, filter(None, recipe.function(situation)))))]
+        values = {**situation.values, **finding.values}
+        situation = replace(
+            situation,
+            values=values,
+            details=finding.details or Details.from_text(values),
+            ops=finding.ops or situation.ops,
+            is_from_log=finding.is_from_log,
+        )
+        return [replace(finding, fixes=fixes_of(recipe, situation))]
     except (Exception, SystemExit) as error:
-        return [
-            broken(f"The recipe for {recipe.id}", recipe.function.__module__, error, redactor, needed=False),
-            finding,
-        ]
+        warning = broken(f"The recipe for {recipe.id}", recipe.function.__module__, error, redactor, needed=False)
+        return [warning, finding]
 
 
-def _checked(fix: Fix) -> Fix:
+def fixes_of(recipe: Recipe, situation: Situation) -> tuple[Fix, ...]:
+    from dsdoctor.engine.shell import rendered
+
+    given = filter(None, recipe.function(situation))
+    return tuple(checked_fix(rendered(each, situation) if isinstance(each, Proposal) else each) for each in given)
+
+
+def checked_fix(fix: Fix) -> Fix:
     """Here, where a plugin can still be blamed, and not while the report is written."""
     if not isinstance(fix, Fix) or isinstance(fix.commands, str):
         raise TypeError(f"it gave {fix!r}, not a Fix with a tuple of commands")
@@ -52,5 +60,5 @@ def broken(what: str, module: str, error: BaseException, redactor: Redactor, nee
     status = Status.UNKNOWN if needed and is_builtin(module) else Status.WARN
     summary = redactor.text(f"{what} is broken: {type(error).__name__}: {error}")
     trace = redactor.text("".join(traceback.format_exception(error)))
-    finding = problem(status, BROKEN_PLUGIN, first_line(summary) + ".", [trace], values={"module": module})
+    finding = problem(status, BROKEN_PLUGIN, first_line(summary) + ".", [trace], details=Details(module=module))
     return replace(finding, area="plugins", check=BROKEN_PLUGIN)

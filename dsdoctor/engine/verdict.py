@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from dsdoctor._util import locations
 from dsdoctor._util.phrases import listing
 from dsdoctor._util.redact import Redactor
-from dsdoctor.engine import softening
-from dsdoctor.engine.advice import broken, broken_plugins, with_fixes
+from dsdoctor.engine.advice import broken, broken_plugins, checked_fix, with_fixes
+from dsdoctor.engine.recognition import Recogniser
 from dsdoctor.engine.selection import Selection
 from dsdoctor.facts import Facts, Job, Op
+from dsdoctor.facts.details import Details
+from dsdoctor.facts.job import Location
+from dsdoctor.facts.kinds import OpSource
 from dsdoctor.findings import Finding, Status
 from dsdoctor.plugins import JOB_AREAS, Check, Registry, area_rank
 from dsdoctor.report import OpState, Report, Verdict
 from dsdoctor.situation import situation_of
+
+# The findings that the engine itself makes.
+NOT_JUDGED, OP_BLOCKED = "job.not-judged", "ops.blocked"
 
 
 def judge(facts: Facts, registry: Registry, redactor: Redactor, selection: Selection, strict: bool) -> Report:
@@ -27,24 +33,25 @@ def assess(facts: Facts, registry: Registry, redactor: Redactor, selection: Sele
     findings, broken_at_first = broken_plugins(registry, redactor), len(registry.broken)
     if not registry.checks:
         findings.append(broken("dsdoctor.checks", "dsdoctor.checks", LookupError("no checks are installed"), redactor))
-    job, not_run = facts.job, []
-    for check in (check for check in registry.checks if softening.applies(check, facts)):
+    job, not_run, recogniser = facts.job, [], Recogniser(registry)
+    annotated = recogniser.annotated(facts)
+    for check in (check for check in registry.checks if _applies(check, facts)):
         if check.on_node and job.elsewhere:
-            findings.append(softening.skipped_elsewhere(check, job))
+            findings.append(_skipped(check, f"Not judged: the job runs {job.elsewhere.phrase}."))
             continue
         if not check.can_judge(facts):
             not_run.append(check)
             continue
         try:
-            findings += _run(check, facts)
+            findings += _run(check, annotated)
         except (Exception, SystemExit) as error:
             findings.append(broken(f"The check {check.name}", check.function.__module__, error, redactor))
 
     if strict and job.launch and not (job.config and job.config.is_read) and _judges_the_config(registry, selection):
         findings += _config_not_judged(job, findings)
-    findings = ordered(with_causes_in_output(_demote_consequences(_merged(findings), selection), registry, redactor))
+    findings = ordered(with_causes_in_output(_demote_consequences(_merged(findings), selection), recogniser))
     obstacles = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
-    findings = ordered(softening.tempered(finding, facts) for finding in findings)
+    findings = ordered(_softened(findings, facts, registry, redactor))
     causes = [finding for finding in findings if finding.status in (Status.FAIL, Status.UNKNOWN)]
     ops = tuple(_state_of(op, facts.ops or (), causes) for op in facts.ops or ())
     findings += _blocked_ops(ops)
@@ -60,29 +67,71 @@ def assess(facts: Facts, registry: Registry, redactor: Redactor, selection: Sele
     return Report(Verdict.of((each.status for each in findings), strict), tuple(findings), ops, facts)
 
 
-def with_causes_in_output(findings: Iterable[Finding], registry: Registry, redactor: Redactor) -> Iterator[Finding]:
+def with_causes_in_output(findings: Iterable[Finding], recogniser: Recogniser) -> Iterator[Finding]:
     """Where the checks have no cause for a failure, `explain` may. Its cause then stands before that failure."""
     findings = list(findings)
     has_cause = any(each.status is Status.FAIL and not each.is_unexplained for each in findings)
     for finding in findings:
         if finding.is_unexplained and finding.status is Status.FAIL and not has_cause:
-            from dsdoctor.logs.diagnosis import cause_in
-
-            if cause := cause_in("\n".join(finding.evidence), registry.symptoms, redactor):
-                yield replace(cause, ops=finding.ops, area=finding.area, check=finding.check)
+            for cause in recogniser.causes_in("\n".join(finding.evidence))[:1]:
+                yield replace(
+                    finding,
+                    id=cause.id,
+                    summary=cause.summary,
+                    values=cause.values,
+                    details=None,
+                    is_unexplained=False,
+                    is_from_log=True,
+                )
         yield finding
+
+
+def _applies(check: Check, facts: Facts) -> bool:
+    job = facts.job
+    if check.area == "cluster":
+        return facts.cluster is not None
+    if check.area in JOB_AREAS and not job.is_described and not job.min_gpus:
+        return False
+    return not job.is_static or (check.area in JOB_AREAS and not check.on_node)
+
+
+def _skipped(check: Check, summary: str) -> Finding:
+    return Finding(check.name, Status.SKIP, summary, area=check.area, check=check.name)
 
 
 def _run(check: Check, facts: Facts) -> list[Finding]:
     arguments = {name: getattr(facts, name, facts) for name in check.takes}
-    found = check.function(**arguments) or ()
-    found = [replace(each, id=each.id or check.name, area=each.area or check.area, check=check.name) for each in found]
-    for each in found:
-        if not isinstance(each.status, Status) or not all(
-            isinstance(text, str) for text in (each.id, each.summary, *each.evidence)
-        ):
-            raise TypeError(f"{each!r} needs a Status, and text for its id, summary and evidence")
-    return found
+    found = map(_validated, check.function(**arguments) or ())
+    return [replace(each, id=each.id or check.name, area=each.area or check.area, check=check.name) for each in found]
+
+
+def _validated(finding: Finding) -> Finding:
+    """Here, where a plugin can still be blamed, and not while the report is written."""
+    lists = (finding.evidence, finding.ops, finding.hosts, finding.follows)
+    texts = (finding.id, finding.summary, finding.area, *(text for each in lists for text in each), *finding.values)
+    is_valid = (
+        isinstance(finding.status, Status)
+        and all(isinstance(each, tuple) for each in lists)
+        and all(isinstance(text, str) for text in texts)
+        and isinstance(finding.values, Mapping)
+        and isinstance(finding.location, Location | None)
+        and isinstance(finding.details, Details | None)
+    )
+    if not is_valid:
+        raise TypeError(f"a field of {finding!r} has the wrong type")
+    return replace(finding, fixes=tuple(map(checked_fix, finding.fixes)))
+
+
+def _softened(findings: list[Finding], facts: Facts, registry: Registry, redactor: Redactor) -> list[Finding]:
+    for softener in registry.softeners:
+        try:
+            findings = [
+                _validated(softener.function(each, facts)) if each.is_problem and each.area != "plugins" else each
+                for each in findings
+            ]
+        except (Exception, SystemExit) as error:
+            findings = [*findings, broken("A softener", softener.function.__module__, error, redactor)]
+    return findings
 
 
 def _merged(findings: Iterable[Finding]) -> list[Finding]:
@@ -104,7 +153,9 @@ def _config_not_judged(job: Job, findings: list[Finding]) -> list[Finding]:
         return []
     why = job.config.doubt if job.config and job.config.doubt else "reading the job does not show all of it"
     summary = f"--strict needs the job's config to be judged, but {why}. Give it with --config."
-    return [Finding("job.not-judged", Status.UNKNOWN, summary, area="config", check="config.file")]
+    return [
+        Finding(NOT_JUDGED, Status.UNKNOWN, summary, details=Details(flag="--config"), area="config", check=NOT_JUDGED)
+    ]
 
 
 def _demote_consequences(findings: list[Finding], selection: Selection) -> Iterator[Finding]:
@@ -129,7 +180,7 @@ def ordered(findings: Iterable[Finding]) -> list[Finding]:
 def _state_of(op: Op, ops: tuple[Op, ...], causes: list[Finding]) -> OpState:
     chain = {op.name, *op.needs}
     blocked_by = tuple(dict.fromkeys(cause.id for cause in causes if chain.intersection(cause.ops)))
-    broken = op.source == "absent" or any(other.failures for other in ops if other.name in chain)
+    broken = op.source is OpSource.ABSENT or any(other.failures for other in ops if other.name in chain)
     return OpState.of(op, blocked_by, broken)
 
 
@@ -137,7 +188,7 @@ def _blocked_ops(ops: Iterable[OpState]) -> Iterator[Finding]:
     for op in ops:
         if op.blocked_by:
             summary = f"{op.name} will not work because of {listing(op.blocked_by)}."
-            yield Finding("ops.blocked", Status.SKIP, summary, ops=(op.name,), area="ops", check="ops.blocked")
+            yield Finding(OP_BLOCKED, Status.SKIP, summary, ops=(op.name,), area="ops", check=OP_BLOCKED)
 
 
 def _not_judged(check: Check, causes: list[Finding], selection: Selection) -> Finding:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from dsdoctor.facts.building import (
     Alternatives,
     Build,
     Destination,
-    Handover,
     Op,
+    OpInstallResult,
     PrebuiltRecord,
     Tool,
     Toolchain,
@@ -16,7 +17,6 @@ from dsdoctor.facts.building import (
 )
 from dsdoctor.facts.cluster import Cluster, Node
 from dsdoctor.facts.hardware import (
-    Cure,
     Device,
     Devices,
     Folder,
@@ -28,6 +28,7 @@ from dsdoctor.facts.hardware import (
     Memory,
     Nvidia,
     SharedMemory,
+    VariableChange,
 )
 from dsdoctor.facts.job import Job
 from dsdoctor.facts.outcomes import Failure, Interruption
@@ -44,14 +45,53 @@ from dsdoctor.facts.software import (
     UnmetRequirement,
 )
 from dsdoctor.facts.target import Target
-from dsdoctor.facts.training import ConfigTrial, Model, Premises, Rejection, SmokeRun, SyntaxFault
+from dsdoctor.facts.training import ConfigTrial, LaunchResources, Model, Rejection, SmokeRun, SyntaxFault
 
 __all__ = [
-    "Alternatives", "Build", "Cluster", "Companion", "ConfigTrial", "Cure", "DeepSpeed", "Destination", "Device",
-    "Devices", "Distribution", "Facts", "Failure", "Folder", "Gpu", "Handover", "Interruption", "Job", "Library",
-    "Limit", "LoaderConflict", "Lock", "Machine", "Memory", "MemoryQuery", "Model", "Node", "Nvidia", "Op", "Packages",
-    "PrebuiltRecord", "Premises", "Python", "Rejection", "Shadow", "SharedMemory", "SmokeRun",
-    "SyntaxFault", "Target", "Tool", "Toolchain", "Toolkit", "Torch", "UnmetRequirement",
+    "Alternatives",
+    "Build",
+    "Cluster",
+    "Companion",
+    "ConfigTrial",
+    "DeepSpeed",
+    "Destination",
+    "Device",
+    "Devices",
+    "Distribution",
+    "Facts",
+    "Failure",
+    "Folder",
+    "Gpu",
+    "Interruption",
+    "Job",
+    "LaunchResources",
+    "Library",
+    "Limit",
+    "LoaderConflict",
+    "Lock",
+    "Machine",
+    "Memory",
+    "MemoryQuery",
+    "Model",
+    "Node",
+    "Nvidia",
+    "Op",
+    "OpInstallResult",
+    "Packages",
+    "PrebuiltRecord",
+    "Python",
+    "Rejection",
+    "Shadow",
+    "SharedMemory",
+    "SmokeRun",
+    "SyntaxFault",
+    "Target",
+    "Tool",
+    "Toolchain",
+    "Toolkit",
+    "Torch",
+    "UnmetRequirement",
+    "VariableChange",
 ]  # fmt: skip
 
 
@@ -61,7 +101,7 @@ class Facts:
 
     job: Job
     target: Target
-    variables: Mapping[str, str] = field(default_factory=dict)  # Those of the job's that bear on DeepSpeed.
+    variables: Mapping[str, str] = field(default_factory=dict)  # All of the job's environment variables.
     interruptions: tuple[Interruption, ...] = ()
     machine: Machine | None = None
     nvidia: Nvidia | None = None
@@ -82,10 +122,11 @@ class Facts:
     triton_cache: str = ""  # The folder that DeepSpeed creates for triton.
     folders: Mapping[str, Folder] | None = None
     destination: Destination | None = None
-    handover: Handover | None = None
+    op_install: OpInstallResult | None = None
     config_trial: ConfigTrial | None = None
     syntax_fault: SyntaxFault | None = None
-    premises: Premises | None = None
+    launch_resources: LaunchResources | None = None
     model: Model | None = None
     smoke: SmokeRun | None = None
     cluster: Cluster | None = None
+    probes: Mapping[str, Any] = field(default_factory=dict)  # What each plugin's probe returned, by its name.

@@ -4,7 +4,14 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from dsdoctor._util.kinds import Kind
+from dsdoctor.facts.kinds import OpSource
 from dsdoctor.facts.outcomes import Failure
+
+
+class CompilerFamily(Kind):
+    GCC = "gcc"
+    CLANG = "clang"
 
 
 @dataclass(frozen=True)
@@ -12,7 +19,7 @@ class Tool:
     name: str
     path: str = ""  # Empty if it was not found.
     version: str = ""  # Empty if it does not run.
-    family: str = ""  # "gcc" or "clang".
+    family: CompilerFamily | None = None
     banner: str = ""
 
     @property
@@ -20,10 +27,19 @@ class Tool:
         return f"{self.family or os.path.basename(self.name)} {self.version}".strip()
 
 
+class ToolkitSource(Kind):
+    """How torch found the CUDA toolkit."""
+
+    CUDA_HOME = "CUDA_HOME"
+    CUDA_PATH = "CUDA_PATH"
+    PATH = "PATH"
+    DEFAULT = "default"
+
+
 @dataclass(frozen=True)
 class Toolkit:
     home: str = ""
-    chosen_by: str = ""  # "CUDA_HOME", "CUDA_PATH", "PATH" or "default".
+    chosen_by: ToolkitSource = ToolkitSource.DEFAULT
     nvcc: Tool = Tool("nvcc")
     host_compiler: Tool = Tool("gcc")
 
@@ -59,12 +75,23 @@ class PrebuiltRecord:
     lacking_features: tuple[str, ...] = ()  # That its code may use, and this processor lacks.
 
 
+class BuildReason(Kind):
+    ASKED = "asked"
+    ALL = "all"  # It is part of `--ops all`.
+    KEPT = "kept"  # It is already prebuilt, and DeepSpeed's record of it changes.
+
+
+class BuildOrigin(Kind):
+    COMPILED = "compiled"
+    CACHE = "cache"
+
+
 @dataclass(frozen=True)
 class Build:
     """What `build-ops` did about an op."""
 
-    reason: str  # It was "asked" for, is one of "all", or was "kept": already prebuilt, under a record that changes.
-    origin: str = ""  # "compiled" or "cache", once it is verified.
+    reason: BuildReason
+    origin: BuildOrigin | None = None  # Set once the op is verified.
     lean: bool = False
     fell_back_at: str = ""  # The step at which the lean build failed.
     seconds: float = 0  # Of all its steps together.
@@ -82,27 +109,47 @@ class Destination:
     gpus_chosen_by: str
 
 
+class InstallAction(Kind):
+    INSTALL = "install"
+    WHEEL = "wheel"
+    REMOVE = "remove"
+
+
+class InstallObstacle(Kind):
+    READ_ONLY = "read-only"
+    EDITABLE = "editable"
+    CHANGED = "changed"
+    DISK_FULL = "full"
+    FAILED = "failed"
+
+
 @dataclass(frozen=True)
-class Handover:
+class OpInstallResult:
     """What became of the built ops."""
 
-    action: str  # "install", "wheel" or "remove".
+    action: InstallAction
     ops: tuple[str, ...] = ()  # Those that it was done for.
     dropped: tuple[str, ...] = ()  # Prebuilt before, and no longer.
     wheel: str = ""
     log: str = ""
-    obstacle: str = ""  # "read-only", "editable", "changed", "full" or "failed".
+    obstacle: InstallObstacle | None = None
     detail: str = ""
+
+
+class Proof(Kind):
+    """What was done with the real op."""
+
+    LOADED = "loaded"
+    STEPPED = "stepped"
+    COMPARED = "compared"  # Its results match torch's.
 
 
 @dataclass(frozen=True)
 class Op:
     name: str
-    source: str  # "prebuilt", "cached", "jit", "python" (nothing to compile) or "absent" (on this accelerator).
-    # Steps: "compatible", "ninja", "builder", "build file", "relink", the trial's "preprocess", "compile", "link"
-    # and "load", "real" for building, loading or stepping the op itself, and "prebuild" for one that we cannot.
+    source: OpSource
     failures: tuple[Failure, ...] = ()
-    proof: str = ""  # Of the op itself: "loaded", "stepped" or "compared" (with torch's numbers).
+    proof: Proof | None = None
     needs: tuple[str, ...] = ()
     build_variable: str = ""
     prebuilt: PrebuiltRecord | None = None

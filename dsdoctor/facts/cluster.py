@@ -3,14 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from dsdoctor._util.kinds import Kind
 from dsdoctor.facts.job import Location
+
+
+class NodeObstacle(Kind):
+    """Why a node was not examined."""
+
+    BAD_NAME = "name"
+    LOGIN = "login"
+    NO_PYTHON = "python"
+    HANG = "hang"
+    AGENT_ERROR = "broke"
 
 
 @dataclass(frozen=True)
 class Node:
     name: str
-    # Why it was not examined: its "name", the "login", no "python", a "hang", or our agent "broke".
-    obstacle: str = ""
+    obstacle: NodeObstacle | None = None
     said: str = ""
     slots: int | None = None
     gpus: int = 0
@@ -24,9 +34,14 @@ class Node:
     shared_ops: tuple[str, ...] = ()  # Places of CPU code that other nodes may have built.
 
 
+class Transport(Kind):
+    SSH = "ssh"
+    SLURM = "slurm"
+
+
 @dataclass(frozen=True)
 class Cluster:
-    by: str  # "ssh" or "slurm".
+    by: Transport
     nodes: tuple[Node, ...]  # In the order of the ranks.
     address: str = ""  # Of the first, as the others tried it.
     port: int = 0

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dsdoctor.facts.outcomes import Failure
+from dsdoctor._util.kinds import Kind
+from dsdoctor.facts.outcomes import Failure, Step
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,27 @@ class Limit:
     hard: int | None = None
 
 
+class Place(Kind):
+    """What the job runs inside, most specific first."""
+
+    KUBERNETES = "kubernetes"
+    APPTAINER = "apptainer"
+    PODMAN = "podman"
+    DOCKER = "docker"
+    SLURM = "slurm"
+    WSL = "wsl"
+
+
+class GpuVendor(Kind):
+    NVIDIA = "nvidia"
+    AMD = "amd"
+
+
 @dataclass(frozen=True)
 class GpuSign:
-    vendor: str
+    """A GPU that shows without any driver library: as a device file, or on the PCI bus."""
+
+    vendor: GpuVendor
     path: str
 
 
@@ -48,7 +67,7 @@ class Machine:
     is_root: bool = False
     cores: int = 1
     cpu_features: tuple[str, ...] = ()  # Those that a compiler may use.
-    places: tuple[str, ...] = ()  # "kubernetes", "apptainer", "podman", "docker", "slurm", "wsl": most specific first.
+    places: tuple[Place, ...] = ()
     package_manager: str = ""
     conda: str = ""
     uv: str = ""
@@ -107,7 +126,7 @@ class Library:
 
 
 @dataclass(frozen=True)
-class Cure:
+class VariableChange:
     """A change to the job's variables with which the step that failed on the GPUs has passed."""
 
     unset: tuple[str, ...] = ()
@@ -117,16 +136,16 @@ class Cure:
 
 @dataclass(frozen=True)
 class Devices:
-    """The steps of their trial are "start", "kernel", "matmul" and "nccl"."""
+    """The GPUs as the target's torch sees them, and the result of trying them."""
 
     visible: tuple[Device, ...] = ()
     failure: Failure | None = None  # Of starting CUDA.
     driver_status: int | None = None  # What cuInit then returns, if there is a driver to ask.
     driver_cuda: str = ""  # The newest CUDA that this driver library supports.
     library_failure: Failure | None = None  # Of cuBLAS or NCCL, on a GPU that runs kernels.
-    libraries: Mapping[str, tuple[Library, ...]] = field(default_factory=dict)  # By the step that rests on them.
+    libraries: Mapping[Step, tuple[Library, ...]] = field(default_factory=dict)  # By the step that rests on them.
     nccl: str = ""
-    cure: Cure | None = None
+    cure: VariableChange | None = None
 
 
 @dataclass(frozen=True)
@@ -139,11 +158,25 @@ class Lock:
     writable: bool = True
 
 
+class FolderObstacle(Kind):
+    NOT_A_FOLDER = "not-a-folder"
+    READ_ONLY = "read-only"
+    NOT_WRITABLE = "not-writable"
+
+    @property
+    def phrase(self) -> str:
+        return {
+            FolderObstacle.NOT_A_FOLDER: "is not a folder",
+            FolderObstacle.READ_ONLY: "is on a read-only file system",
+            FolderObstacle.NOT_WRITABLE: "is not writable by this user",
+        }[self]
+
+
 @dataclass(frozen=True)
 class Folder:
     path: str
     existing: str  # The folder itself, or its nearest parent that exists.
-    obstacle: str = ""  # Why nothing can be written in `existing`.
+    obstacle: FolderObstacle | None = None  # Why nothing can be written in `existing`.
     foreign_files: tuple[str, ...] = ()
     free: int | None = None
     file_system: str = ""

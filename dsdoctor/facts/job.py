@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from dsdoctor._util.kinds import Kind
+
 ANY_PACKAGE = "*"
 
 
@@ -19,14 +21,50 @@ class Location:
         return f"{self.file}:{self.line}" if self.line else self.file
 
 
-@dataclass(frozen=True)
-class Remark:
-    """Something that a reader met. Its holder lists the kinds."""
+class NoteKind(Kind):
+    ENVIRONMENT = "environment"  # A change of the Python environment or the toolchain that was not followed.
+    FILES = "files"  # A command that may create files.
+    FOLDER = "folder"  # A change of folder that was not followed.
+    VALUE = "value"  # A value that only running the script would give.
+    BRANCH = "branch"  # A condition whose result is not known.
+    SYNTAX = "syntax"  # Shell syntax that dsdoctor does not follow.
+    LAUNCHES = "launches"  # More launch commands than dsdoctor judges.
+    INSTALLS = "installs"  # A command that installs packages.
+    KILLS = "kills"  # A command that ends processes.
+    LIMITS = "limits"  # A ulimit command.
+    REMOVES = "removes"  # The script removes this path.
+    EXIT = "exit"  # The script exits before the launch.
+    STOPS = "stops"  # bash stops with an error.
+    UNSET = "unset"  # bash stops at a variable that is not set.
+    FAILS = "fails"  # A command fails, and bash continues.
+    LINE_ENDS = "line-ends"  # CR LF line ends.
+    FATAL_LINE_ENDS = "fatal-line-ends"  # CR LF line ends that stop the job.
 
-    kind: str
+
+@dataclass(frozen=True)
+class ScriptNote:
+    """Something that the launch script does before the launch, or that could not be followed."""
+
+    kind: NoteKind
     text: str
     location: Location | None = None
     about: tuple[str, ...] = ()  # The requirements that a command installs, or ANY_PACKAGE.
+
+
+class HostfileFaultKind(Kind):
+    UNREADABLE = "unreadable"
+    BYTE_ORDER_MARK = "bom"
+    BAD_ENTRY = "entry"
+    EMPTY = "empty"
+
+
+@dataclass(frozen=True)
+class HostfileFault:
+    """Why the deepspeed launcher rejects a hostfile."""
+
+    kind: HostfileFaultKind
+    text: str
+    location: Location | None = None
 
 
 @dataclass(frozen=True)
@@ -35,12 +73,46 @@ class Hostfile:
     location: Location
     exists: bool = True
     hosts: Mapping[str, int] = field(default_factory=dict)  # With their slots.
-    fault: Remark | None = None
+    fault: HostfileFault | None = None
+
+
+class Launcher(Kind):
+    DEEPSPEED = "deepspeed"
+    TORCHRUN = "torchrun"
+    TORCH_LAUNCH = "torch.distributed.launch"
+    ACCELERATE = "accelerate"
+    PYTHON = "python"
+    OTHER = "other"
+
+
+class SlotSource(Kind):
+    """What decides the GPUs that the deepspeed launcher uses."""
+
+    INCLUDE = "--include"
+    NUM_GPUS = "--num_gpus"
+    CUDA_VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
+    HOSTFILE = "hostfile"
+
+
+class RefusalKind(Kind):
+    ARGUMENTS = "arguments"
+    FILTER = "filter"  # --include or --exclude.
+    ACCELERATE_CONFIG = "accelerate"
+    ACCELERATE_CONFIG_MISSING = "accelerate-missing"
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why the launcher stops at once."""
+
+    kind: RefusalKind
+    text: str
+    location: Location | None = None
 
 
 @dataclass(frozen=True)
 class Launch:
-    launcher: str  # "deepspeed", "torchrun", "torch.distributed.launch", "accelerate", "python" or "other".
+    launcher: Launcher
     program: str = ""
     found: bool | None = True  # Whether the shell finds `program`.
     written: str = ""  # The command as the user wrote it.
@@ -58,7 +130,7 @@ class Launch:
     hosts: tuple[str, ...] = ()  # Those of a hostfile that it uses.
     slots: tuple[int, ...] = ()  # The devices that the deepspeed launcher gives this node's ranks.
     named_slots: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # By host, where a filter picks them.
-    slots_from: str = ""  # "--include", "--num_gpus", "CUDA_VISIBLE_DEVICES" or "hostfile".
+    slots_from: SlotSource | None = None
     discards_visible_devices: str = ""  # The value of CUDA_VISIBLE_DEVICES that the launcher overrules.
     port: int | None = None  # That it listens on here.
     rank_flag: bool = False  # It adds one to the script's arguments.
@@ -66,8 +138,7 @@ class Launch:
     wrappers: tuple[str, ...] = ()  # "srun", "mpirun".
     tasks: int | None = 1  # Copies of the launcher that those start.
     allocated_nodes: int | None = None  # By Slurm.
-    # Why the launcher stops at once: its "arguments", its "filter", or its YAML: "accelerate", "accelerate-missing".
-    refusals: tuple[Remark, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
 
 
 def slots_on(launch: Launch | None, host: str, count: int) -> str:
@@ -86,6 +157,12 @@ class Optimizer:
     is_certain: bool = False  # It is the one that the job uses.
 
 
+class ParserKind(Kind):
+    ARGPARSE = "argparse"  # Only if `Entry.accepts` is certain to be complete.
+    HYDRA = "hydra"
+    CLICK = "click"
+
+
 @dataclass(frozen=True)
 class Entry:
     """The entry script, with the project's modules that it imports."""
@@ -97,7 +174,7 @@ class Entry:
     sets_variables: tuple[str, ...] = ()  # In os.environ.
     chooses_a_cache: bool = False  # Of models.
     parser: Location | None = None  # Where it parses its arguments.
-    parser_kind: str = ""  # "argparse" only if `accepts` is surely all; else "hydra", "click" or none.
+    parser_kind: ParserKind | None = None
     accepts: tuple[str, ...] = ()
     abbreviates: bool = True
     refusal: str = ""  # What that parser says of the values of the flags that it takes.
@@ -118,13 +195,38 @@ class Argument:
     is_certain: bool = True
 
 
+class ConfigReader(Kind):
+    HJSON = "deepspeed"  # DeepSpeed's own reader.
+    STRICT_JSON = "json"
+    PYTHON = "python"  # The config is a dict in the script.
+
+
+class ConfigFaultKind(Kind):
+    MISSING = "missing"
+    UNREADABLE = "unreadable"
+    SYNTAX = "syntax"  # No reader accepts it.
+    NOT_JSON = "not-json"  # Only hjson accepts it.
+    DUPLICATE_KEY = "duplicate"
+    AUTO_NOT_FILLED = "not-filled"
+    NOT_GIVEN = "absent"
+    GIVEN_TWICE = "twice"  # Both in the call of deepspeed.initialize and in the arguments.
+
+
+@dataclass(frozen=True)
+class ConfigFault:
+    """A fault that was found while the config was read."""
+
+    kind: ConfigFaultKind
+    text: str
+    location: Location | None = None
+    has_byte_order_mark: bool = False
+
+
 @dataclass(frozen=True)
 class Config:
     location: Location
-    reader: str = ""  # "deepspeed" (hjson), "json" (strict), "python" (a dict), or not known.
-    # "missing", "unreadable", "syntax" (for any reader), "not-json" (but hjson), "duplicate", "not-filled", "absent",
-    # and "twice": the script gives deepspeed.initialize one config, and its arguments another.
-    remarks: tuple[Remark, ...] = ()
+    reader: ConfigReader | None = None
+    faults: tuple[ConfigFault, ...] = ()
     written: Mapping[str, Any] | None = None
     filled: Mapping[str, Any] | None = None  # As DeepSpeed gets it. Where "auto" is not known, a stand-in.
     lines: Mapping[str, int] = field(default_factory=dict)  # By dotted key.
@@ -185,6 +287,44 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class Framework:
+    """What calls deepspeed.initialize. Each is declared in dsdoctor/job/frameworks. The defaults mean unknown."""
+
+    name: str = ""
+    title: str = ""  # As it is named in a sentence.
+    packages: tuple[str, ...] = ()  # That it needs, beside DeepSpeed.
+    config_reader: ConfigReader | None = None
+    script_initializes: bool = False  # The script calls deepspeed.initialize itself, so nothing fills in "auto".
+    uses_accelerate: bool = False  # accelerate starts the process group, and completes the config.
+    has_trainer_arguments: bool = False  # The config must agree with the TrainingArguments.
+    cannot_fill: tuple[str, ...] = ()  # Keys whose "auto" other frameworks fill in, and this one does not.
+    wraps_the_scripts_optimizer: bool = False  # With offload, it replaces that optimizer with DeepSpeed's.
+    has_own_precision: bool = False  # The config must agree with accelerate's mixed_precision.
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.name)
+
+
+class Elsewhere(Kind):
+    """Where a job runs, if not on this machine."""
+
+    SLURM = "slurm"
+    CONTAINER_OR_HOST = "container"
+    HOSTFILE = "hostfile"
+    GPU_MACHINE = "gpu-machine"
+
+    @property
+    def phrase(self) -> str:
+        return {
+            Elsewhere.SLURM: "on Slurm's nodes",
+            Elsewhere.CONTAINER_OR_HOST: "in a container or on another host",
+            Elsewhere.HOSTFILE: "on the hosts in the hostfile",
+            Elsewhere.GPU_MACHINE: "on a machine with GPUs",
+        }[self]
+
+
+@dataclass(frozen=True)
 class Job:
     """What is to be judged. With nothing given, the question is "can I train here"."""
 
@@ -192,13 +332,14 @@ class Job:
     all_ops: bool = False
     is_described: bool = False  # By a config, a launch command, a model or a hostfile.
     is_static: bool = False
+    options: tuple[str, ...] = ()  # That give this same job to another dsdoctor command.
     min_gpus: int = 0
     ranks: int | None = None  # Given by the user.
     launch: Launch | None = None
     hostfile: Hostfile | None = None
     debugging: Debugging | None = None
     entry: Entry | None = None
-    framework: str = ""  # What calls deepspeed.initialize: the "script", the "trainer" or "accelerate".
+    framework: Framework = Framework()
     config: Config | None = None
     needed_ops: tuple[str, ...] = ()
     possible_ops: tuple[str, ...] = ()
@@ -212,14 +353,10 @@ class Job:
     model: Reference | None = None
     data: tuple[Reference, ...] = ()
     output: Reference | None = None
-    elsewhere: str = ""  # Where it runs, if not on this machine.
+    elsewhere: Elsewhere | None = None
     lacks_env_file: bool = False  # There is a dsdoctor.env, and the job would not get its variables.
     wants_gpus: bool = False  # Of its scheduler.
-    # What was not followed: a change of the "environment", of "files" or of the "folder", a "value", a "branch", an
-    # "exit", "syntax", DOS "line-ends", "launches" past the limit, or a command that "installs" packages, "kills"
-    # processes or sets "limits". And what happens: bash "stops", at an "unset" variable or for its
-    # "fatal-line-ends", a command "fails" and bash goes on, or the script "removes" a path.
-    gaps: tuple[Remark, ...] = ()
+    script_notes: tuple[ScriptNote, ...] = ()
 
     @property
     def trains(self) -> bool:
@@ -236,13 +373,18 @@ class Job:
         return self.launch.location if self.launch else None
 
     @property
-    def unseen_changes(self) -> list[Remark]:
+    def unseen_changes(self) -> list[ScriptNote]:
         """To its environment."""
-        return [gap for gap in self.gaps if gap.kind in ("environment", "installs")]
+        return [note for note in self.script_notes if note.kind in (NoteKind.ENVIRONMENT, NoteKind.INSTALLS)]
 
     def removes(self, path: str) -> bool:
         """The script does, before the launch."""
-        return any(f"{path}/".startswith(f"{gap.text}/") for gap in self.gaps if gap.kind == "removes")
+        return any(
+            f"{path}/".startswith(f"{note.text}/") for note in self.script_notes if note.kind is NoteKind.REMOVES
+        )
 
-    def has_gap(self, *kinds: str) -> bool:
-        return any(gap.kind in kinds for gap in self.gaps)
+    def has_note(self, *kinds: NoteKind) -> bool:
+        return bool(self.notes_of(*kinds))
+
+    def notes_of(self, *kinds: NoteKind) -> list[ScriptNote]:
+        return [note for note in self.script_notes if note.kind in kinds]

@@ -1,26 +1,90 @@
 """How a step of a probe went wrong."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from dsdoctor._util.kinds import Kind
+from dsdoctor.facts.details import Details
+
+
+class Step(Kind):
+    """What a probe was doing."""
+
+    IMPORT_TORCH = "import torch"
+    IMPORT_DEEPSPEED = "import deepspeed"
+    IMPORT_TORCHVISION = "import torchvision"
+    IMPORT_TORCHAUDIO = "import torchaudio"
+    IMPORT_TRITON = "import triton"
+    NUMPY = "numpy"
+    CONFIG = "config"
+    ASK_NVML = "ask NVML"
+    START_CUDA = "start"
+    KERNEL = "kernel"
+    MATMUL = "matmul"
+    NCCL = "nccl"
+    COMPATIBLE = "compatible"  # The op's builder is asked whether it can build here.
+    NINJA = "ninja"
+    BUILDER = "builder"  # The builder runs up to the point where it would compile.
+    BUILD_FILE = "build file"  # ninja reads what the builder wrote.
+    RELINK = "relink"  # The objects in the JIT cache are linked again.
+    PREPROCESS = "preprocess"
+    COMPILE = "compile"
+    LINK = "link"
+    LOAD = "load"  # The tiny trial library is loaded.
+    REAL_OP = "real"  # The op itself is built, loaded or stepped.
+    UNSUPPORTED_BY_BUILD_OPS = "prebuild"
+
+    @property
+    def module(self) -> str:
+        """The module that this step imports, if it is an import."""
+        return self.name.removeprefix("IMPORT_").lower() if self.name.startswith("IMPORT_") else ""
+
+
+@dataclass(frozen=True)
+class Recognised:
+    """A symptom that matches the text of a failure."""
+
+    id: str
+    summary: str
+    details: Details
+    values: Mapping[str, str]  # All that the symptom captured.
 
 
 @dataclass(frozen=True)
 class Failure:
     """Something of the target's raised, crashed or exited non-zero."""
 
-    step: str
+    step: Step
     message: str
     output: str = ""
     command: str = ""
     origin: str = ""  # The file in which an exception was raised.
     signal: str = ""
+    module: str = ""  # That an ImportError or an AttributeError is about.
+    causes: tuple[Recognised, ...] = ()  # The most likely first. The engine fills them in for the checks.
 
     @property
-    def text(self) -> str:
-        return f"{self.message}\n{self.output}"
+    def error_type(self) -> str:
+        """The name of the exception, if it is one."""
+        return self.message.partition(":")[0]
+
+    def cause(self, *ids: str) -> Recognised | None:
+        return next((each for each in self.causes if each.id in ids), None)
+
+    def passed_through(self, *functions: str) -> bool:
+        """Whether the traceback has a frame in one of them."""
+        return any(f", in {name}\n" in self.output for name in functions)
 
     @property
     def evidence(self) -> list[str]:
         return [self.command, self.output.strip() or self.message]
+
+
+class Ending(Kind):
+    TIMEOUT = "timeout"
+    CRASH = "crash"
+    NOT_STARTED = "start"  # The interpreter did not run the probe.
+    INTERNAL_ERROR = "broke"
 
 
 @dataclass(frozen=True)
@@ -28,8 +92,9 @@ class Interruption:
     """A probe did not reach its end."""
 
     probe: str
-    cause: str  # "timeout", "crash", "start" (the interpreter did not run it) or "broke" (an error of ours).
-    stage: str = ""
+    cause: Ending
+    stage: str = ""  # For people to read.
+    module: str = ""  # That it was importing.
     op: str = ""
     detail: str = ""  # The deadline, the signal or the error.
     output: str = ""

@@ -3,21 +3,34 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from dsdoctor._util.kinds import Kind
 from dsdoctor.facts.outcomes import Failure
+
+
+class EnvironmentKind(Kind):
+    VENV = "venv"
+    CONDA = "conda"
+    SYSTEM = "system"
+
+
+class LockTool(Kind):
+    UV = "uv"
+    POETRY = "poetry"
+    PIXI = "pixi"
 
 
 @dataclass(frozen=True)
 class Python:
     executable: str
     version: str
-    kind: str  # "venv", "conda" or "system".
+    kind: EnvironmentKind
     prefix: str = ""
     path: tuple[str, ...] = ()
     include_dir: str = ""
     has_headers: bool = True
     site_packages: str = ""
     externally_managed: bool = False
-    locked_by: str = ""  # "uv", "poetry" or "pixi", if its lock file decides the packages.
+    locked_by: LockTool | None = None  # The tool whose lock file decides the packages.
     lock_file: str = ""
 
 

@@ -3,18 +3,37 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from dsdoctor._util.kinds import Kind
 from dsdoctor.facts.hardware import Folder
-from dsdoctor.facts.outcomes import Failure
+from dsdoctor.facts.outcomes import Failure, Recognised
+
+
+class RejectionKind(Kind):
+    EXTRA_KEY = "extra"
+    REMOVED_KEY = "removed"
+    BAD_VALUE = "value"  # The value is wrong whatever the other keys are.
+    OTHER = "other"
+
+
+class ConfigStep(Kind):
+    CONFIG = "config"
+    ENGINE = "engine"
+    OPTIMIZER = "optimizer"
+    SCHEDULER = "scheduler"
 
 
 @dataclass(frozen=True)
 class Rejection:
     setting: str  # A dotted key. Empty if no one key is to blame.
-    kind: str  # The key is "extra" or "removed", its "value" is wrong in itself, or "other".
-    step: str  # "config", "engine", "optimizer" or "scheduler".
+    kind: RejectionKind
+    step: ConfigStep
     message: str
     known: tuple[str, ...] = ()  # The keys that an extra one's block takes.
     output: str = ""
+    causes: tuple[Recognised, ...] = ()  # As in `Failure`.
+
+    def shows(self, id: str) -> bool:
+        return any(each.id == id for each in self.causes)
 
 
 @dataclass(frozen=True)
@@ -39,10 +58,16 @@ class SyntaxFault:
     is_in_any_python: bool = False
 
 
+class PortObstacle(Kind):
+    BUSY = "busy"
+    PRIVILEGED = "privileged"
+    INVALID = "invalid"
+
+
 @dataclass(frozen=True)
 class Port:
     number: int
-    obstacle: str = ""  # "busy", "privileged" or "invalid".
+    obstacle: PortObstacle | None = None
     holder: int | None = None
     program: str = ""
     free: int | None = None  # Another one.
@@ -50,13 +75,21 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Premises:
+class LaunchResources:
     port: Port | None = None
     finds_a_port: bool = False  # This release of the launcher does, at least when it is given none.
     launcher_flags: tuple[str, ...] = ()  # Empty if its source was not found.
     folders: Mapping[str, Folder] = field(default_factory=dict)
     missing_data: tuple[str, ...] = ()
     has_pdsh: bool = True
+
+
+class WeightFault(Kind):
+    MISSING = "missing"
+    TRUNCATED = "truncated"
+    POINTER = "pointer"  # A Git LFS pointer.
+    DAMAGED = "damaged"
+    UNREADABLE = "unreadable"
 
 
 @dataclass(frozen=True)
@@ -66,8 +99,7 @@ class Model:
     is_local: bool = False
     is_offline: bool = False
     files: int = 0  # Of weights.
-    # By file: "missing", "truncated", "pointer", "damaged" or "unreadable".
-    faults: Mapping[str, str] = field(default_factory=dict)
+    faults: Mapping[str, WeightFault] = field(default_factory=dict)  # By file.
     lacks_index: bool = False
     parameters: int = 0
     is_counted: bool = True  # From headers; else worked out from sizes.
@@ -81,6 +113,13 @@ class Stage:
     seconds: float  # Of the slowest rank.
 
 
+class SmokeOutcome(Kind):
+    PASSED = "passed"
+    FAILED = "failed"
+    HUNG = "hung"
+    WRONG_WORLD_SIZE = "world-size"
+
+
 @dataclass(frozen=True)
 class SmokeRun:
     command: str
@@ -90,7 +129,7 @@ class SmokeRun:
     backend: str = ""
     bandwidth: float | None = None  # Of all-reduce, in bytes a second over the bus.
     left_out: tuple[str, ...] = ()  # Blocks of the config that need the real model, or write logs.
-    outcome: str = "passed"  # Or "failed", "hung" or "world-size".
+    outcome: SmokeOutcome = SmokeOutcome.PASSED
     stage: str = ""  # In which it failed or hung.
     culprits: tuple[int, ...] = ()  # The ranks that failed, or are furthest behind.
     hosts: tuple[str, ...] = ()  # Theirs, or the one that it was narrowed down to.

@@ -11,7 +11,7 @@ from typing import Any
 
 from dsdoctor._util.phrases import listing
 from dsdoctor._util.unknowns import is_known
-from dsdoctor.facts.job import Location, Remark, lookup
+from dsdoctor.facts.job import Location, Refusal, RefusalKind, lookup
 from dsdoctor.job.config import key_lines
 from dsdoctor.job.files import Files, why_unreadable
 from dsdoctor.job.options import as_number
@@ -25,15 +25,15 @@ class Settings:
     values: dict[str, Any] = field(default_factory=dict)
     location: Location | None = None
     lines: dict[str, int] = field(default_factory=dict)
-    faults: list[Remark] = field(default_factory=list)
+    faults: list[Refusal] = field(default_factory=list)
     is_complete: bool = True
 
     @property
     def uses_deepspeed(self) -> bool:
         return self.values.get("distributed_type") == "DEEPSPEED"
 
-    def fault(self, text: str, key: str = "", kind: str = "accelerate") -> None:
-        self.faults.append(Remark(kind, text, self.location and replace(self.location, line=self.lines.get(key, 0))))
+    def fault(self, text: str, key: str = "", kind: RefusalKind = RefusalKind.ACCELERATE_CONFIG) -> None:
+        self.faults.append(Refusal(kind, text, self.location and replace(self.location, line=self.lines.get(key, 0))))
 
 
 def read_yaml(text: str) -> tuple[Any, dict[str, int]]:
@@ -79,7 +79,9 @@ def read_settings(flags: Mapping[str, str], env: Mapping[str, str], files: Files
     for flag in KINDS.keys() & flags.keys():
         settings.values["distributed_type"] = KINDS[flag]
     if len(chosen := sorted(KINDS.keys() & flags.keys())) > 1:
-        settings.faults.append(Remark("arguments", f"--{chosen[0]} and --{chosen[1]} cannot be used together"))
+        settings.faults.append(
+            Refusal(RefusalKind.ARGUMENTS, f"--{chosen[0]} and --{chosen[1]} cannot be used together")
+        )
     if settings.uses_deepspeed and settings.values.get("deepspeed_config_file"):
         refused = [key for key in BELONG_IN_THE_CONFIG if key in settings.lines]
         if settings.values.get("mixed_precision") is not None and "mixed_precision" not in flags:
@@ -100,7 +102,7 @@ def _read_file(name: str, files: Files, settings: Settings, flags: Mapping[str, 
             return
         data, settings.lines = parse_settings(name, text)
     except (OSError, UnicodeError) as error:
-        return settings.fault(why_unreadable(error), kind="accelerate-missing")
+        return settings.fault(why_unreadable(error), kind=RefusalKind.ACCELERATE_CONFIG_MISSING)
     except ValueError as error:
         settings.lines = {"": error.args[1]}
         return settings.fault(f"it is not {'JSON' if name.endswith('.json') else 'YAML'}: {error.args[0]}")

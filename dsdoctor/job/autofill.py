@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from dsdoctor._util.unknowns import is_known
-from dsdoctor.facts.job import Argument, Config, Remark, lookup
+from dsdoctor.facts.job import Argument, Config, ConfigFault, ConfigFaultKind, Framework, lookup
 from dsdoctor.job.options import as_number
 from dsdoctor.knowledge import huggingface
 
@@ -41,7 +41,9 @@ def warmup_steps(known: Mapping[str, Any]) -> int | None:
     return int(steps) if isinstance(steps, int | float) and 1 <= steps < math.inf else None
 
 
-def fill(config: Config, framework: str, arguments: Mapping[str, Argument], settings: Mapping[str, Any]) -> Config:
+def fill(
+    config: Config, framework: Framework, arguments: Mapping[str, Argument], settings: Mapping[str, Any]
+) -> Config:
     """`settings` are accelerate's. With no framework known, "auto" is taken to be filled."""
     if config.written is None:
         return config
@@ -50,11 +52,10 @@ def fill(config: Config, framework: str, arguments: Mapping[str, Argument], sett
     values.update({f"{precision}.enabled": True} if precision in ("fp16", "bf16") else {})
     values.update({key: argument.value for key, argument in arguments.items()})
     fillable = {**huggingface.STAND_INS, **{key: value for key, value in values.items() if value != "auto"}}
-    if framework == "script":
+    fillable = {key: value for key, value in fillable.items() if key not in framework.cannot_fill}
+    if framework.script_initializes:
         fillable = {}
-    elif framework == "accelerate":
-        fillable = {key: value for key, value in fillable.items() if key not in huggingface.ONLY_THE_TRAINER_FILLS}
-    remarks, assumed = list(config.remarks), []
+    faults, assumed = list(config.faults), []
 
     def filled(value: Any, key: str) -> Any:
         if isinstance(value, dict):
@@ -62,28 +63,28 @@ def fill(config: Config, framework: str, arguments: Mapping[str, Argument], sett
             items = {name: filled(item, f"{key}.{name}".removeprefix(".")) for name, item in value.items()}
             return {name: item for name, item in items.items() if item is not _DROP and is_known(name)}
         if value == "auto" and key not in fillable:
-            remarks.append(Remark("not-filled", key, config.at(key)))
-            return value if framework == "script" else _DROP
+            faults.append(ConfigFault(ConfigFaultKind.AUTO_NOT_FILLED, key, config.at(key)))
+            return value if framework.script_initializes else _DROP
         if not is_known(value) or (value == "auto" and values.get(key, "auto") == "auto"):
             assumed.append(key)
         value = fillable[key] if value == "auto" else value
         return _DROP if not is_known(value) or (value is None and key in fillable) else value
 
     data = filled(config.written, "")
-    if framework in ("trainer", "accelerate"):
+    if framework.uses_accelerate:
         data.setdefault("gradient_accumulation_steps", 1)
         if "optimizer" not in data:
             data["zero_allow_untested_optimizer"] = True
         if precision in ("fp16", "bf16"):
             data.setdefault(precision, {"enabled": True})
-    if framework == "accelerate" and precision in ("fp16", "bf16"):
+    if framework.has_own_precision and precision in ("fp16", "bf16"):
         other = "fp16.enabled" if precision == "bf16" else "bf16.enabled"
         if lookup(config.written, other) is True:
             arguments = {other: Argument(f"mixed_precision: {precision}", False)}
             data[precision] = {"enabled": False}
     # The Trainer and accelerate add a block for the precision that their own settings ask for.
-    may_add = framework != "script" and precision not in ("fp16", "bf16", "no")
+    may_add = not framework.script_initializes and precision not in ("fp16", "bf16", "no")
     for key in ("fp16.enabled", "bf16.enabled") if may_add else ():
         if lookup(config.written, key) is None and getattr(arguments.get(key), "value", None) is not False:
-            assumed += [key] if framework else []
-    return replace(config, filled=data, remarks=tuple(remarks), arguments=arguments, assumed=tuple(assumed))
+            assumed += [key] if framework.is_known else []
+    return replace(config, filled=data, faults=tuple(faults), arguments=arguments, assumed=tuple(assumed))

@@ -11,7 +11,7 @@ from typing import Any
 
 from dsdoctor._util.unknowns import OPEN, is_known
 from dsdoctor.errors import UsageError
-from dsdoctor.facts.job import Config, Location, Remark
+from dsdoctor.facts.job import Config, ConfigFault, ConfigFaultKind, ConfigReader, Location
 from dsdoctor.job.files import Files, why_unreadable
 
 DEEPEST = 32
@@ -24,7 +24,7 @@ class _Pairs(list[tuple[str, Any]]):
     """An object with its keys in order, repeats included."""
 
 
-def read_config(name: str, reader: str, files: Files, given_at: Location | None) -> Config | None:
+def read_config(name: str, reader: ConfigReader | None, files: Files, given_at: Location | None) -> Config | None:
     """`name` is a path or, as DeepSpeed and accelerate also allow, the config itself. None if it cannot be known."""
     if not files.exists(name) and (text := _inline(name, reader)):
         config = parse_config(text, reader, given_at or Location("the command"))
@@ -35,17 +35,16 @@ def read_config(name: str, reader: str, files: Files, given_at: Location | None)
     try:
         text = files.read(name, "config")
     except (OSError, UnicodeError) as error:
-        kind = "missing" if isinstance(error, FileNotFoundError | NotADirectoryError) else "unreadable"
-        return Config(
-            location, reader, (Remark(kind, why_unreadable(error), given_at if kind == "missing" else location),)
-        )
+        if isinstance(error, FileNotFoundError | NotADirectoryError):
+            return Config(location, reader, (ConfigFault(ConfigFaultKind.MISSING, why_unreadable(error), given_at),))
+        return Config(location, reader, (ConfigFault(ConfigFaultKind.UNREADABLE, why_unreadable(error), location),))
     config = parse_config(text, reader, location)
     return None if config.written is None and not is_known(text) else config
 
 
-def _inline(name: str, reader: str) -> str:
+def _inline(name: str, reader: ConfigReader | None) -> str:
     if name.lstrip().startswith("{"):
-        return "" if reader == "deepspeed" else name
+        return "" if reader is ConfigReader.HJSON else name
     try:
         text = base64.urlsafe_b64decode(name).decode()
     except ValueError:
@@ -53,28 +52,36 @@ def _inline(name: str, reader: str) -> str:
     return text if text.lstrip().startswith("{") else ""
 
 
-def parse_config(text: str, reader: str, location: Location) -> Config:
+def parse_config(text: str, reader: ConfigReader | None, location: Location) -> Config:
     if OPEN in text:
         text = _BARE_MARKS.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], text)
-    remarks = []
+    faults = []
     try:
         try:
             pairs = json.loads(text, object_pairs_hook=_Pairs)
         except json.JSONDecodeError as error:
-            remarks = [] if reader == "deepspeed" else [_not_json(text, error, location)]
+            faults = [] if reader is ConfigReader.HJSON else [_not_json(text, error, location)]
             pairs = _parse_hjson(text)
         else:
             # The two differ: to hjson, 1e9 is an int.
-            pairs = _parse_hjson(text) if reader == "deepspeed" else pairs
+            pairs = _parse_hjson(text) if reader is ConfigReader.HJSON else pairs
     except ValueError as error:
         line, said = getattr(error, "lineno", 0), getattr(error, "msg", str(error)).removesuffix(" starting at")
         # hjson takes almost anything for a string, so JSON's complaint is nearer to the slip.
-        fault = remarks[0] if remarks and reader == "json" else Remark("", said, replace(location, line=line))
-        return Config(location, reader, (replace(fault, kind="syntax"),))
+        fault = (
+            faults[0]
+            if faults and reader is ConfigReader.STRICT_JSON
+            else ConfigFault(ConfigFaultKind.SYNTAX, said, replace(location, line=line))
+        )
+        return Config(location, reader, (replace(fault, kind=ConfigFaultKind.SYNTAX),))
     except RecursionError:
         raise UsageError(f"{location} is nested over {DEEPEST} deep") from None
     if not isinstance(pairs, _Pairs):
-        return Config(location, reader, (Remark("syntax", "it is not a JSON object", replace(location, line=1)),))
+        return Config(
+            location,
+            reader,
+            (ConfigFault(ConfigFaultKind.SYNTAX, "it is not a JSON object", replace(location, line=1)),),
+        )
     lines: dict[str, int] = {}
     keys = key_lines(text)
 
@@ -87,12 +94,14 @@ def parse_config(text: str, reader: str, location: Location) -> Config:
         for name, item in value:
             lines[path + name] = next((line for key, line in keys if key == name or "\\" in key), 0)
             if name in block:
-                remarks.append(Remark("duplicate", path + name, replace(location, line=lines[path + name])))
+                faults.append(
+                    ConfigFault(ConfigFaultKind.DUPLICATE_KEY, path + name, replace(location, line=lines[path + name]))
+                )
             block[name] = convert(item, f"{path}{name}.", depth + 1)
         return block
 
     written = convert(pairs, "", 0)
-    return Config(location, reader, tuple(remarks), written, lines=lines)
+    return Config(location, reader, tuple(faults), written, lines=lines)
 
 
 def _parse_hjson(text: str) -> Any:
@@ -104,7 +113,7 @@ def _parse_hjson(text: str) -> Any:
         raise ValueError("it ends too early" if isinstance(error, IndexError) else "a number is too large") from None
 
 
-def _not_json(text: str, error: json.JSONDecodeError, location: Location) -> Remark:
+def _not_json(text: str, error: json.JSONDecodeError, location: Location) -> ConfigFault:
     rest, before = text[error.pos :], text[: error.pos].rstrip()
     line = error.lineno
     if text.startswith("\ufeff"):
@@ -116,7 +125,7 @@ def _not_json(text: str, error: json.JSONDecodeError, location: Location) -> Rem
     else:
         complaint = error.msg.removesuffix(" at").removesuffix(" starting").lower()
         said = f"it is not JSON: {complaint}, in column {error.colno}"
-    return Remark("not-json", said, replace(location, line=line))
+    return ConfigFault(ConfigFaultKind.NOT_JSON, said, replace(location, line=line), error.doc.startswith("\ufeff"))
 
 
 def key_lines(text: str) -> Iterator[tuple[str, int]]:

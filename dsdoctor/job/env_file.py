@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from shlex import quote
 
 from dsdoctor.errors import UsageError
@@ -14,6 +14,12 @@ HEADER = "# Written by dsdoctor. Load it with `. ./dsdoctor.env`, or start the j
 
 def setting(name: str, value: str | None) -> str:
     return f"unset {name}" if value is None else f"export {name}={quote(value)}"
+
+
+def without_folders(name: str, value: str, folders: Iterable[str]) -> str:
+    unwanted = set(map(os.path.normpath, folders))
+    kept = [entry for entry in value.split(":") if entry and os.path.normpath(entry) not in unwanted]
+    return setting(name, ":".join(kept) or None)
 
 
 def addition(name: str, folder: str, last: bool = False) -> str:

@@ -6,7 +6,7 @@ import re
 
 from dsdoctor._util.phrases import shortened
 from dsdoctor._util.unknowns import is_known
-from dsdoctor.facts.job import Hostfile, Remark
+from dsdoctor.facts.job import Hostfile, HostfileFault, HostfileFaultKind
 from dsdoctor.job.files import Files, why_unreadable
 
 ENTRY = re.compile(r"(\S+)\s+slots=(\d{1,9})")
@@ -20,12 +20,16 @@ def read_hostfile(name: str, files: Files) -> Hostfile | None:
     try:
         text = files.read(name, "hostfile")
     except (OSError, UnicodeError) as error:
-        return Hostfile(path, location, fault=Remark("unreadable", why_unreadable(error), location))
+        return Hostfile(
+            path, location, fault=HostfileFault(HostfileFaultKind.UNREADABLE, why_unreadable(error), location)
+        )
     if not is_known(text):
         return None
     if text.startswith("\ufeff"):
         said = "it starts with a byte order mark, which the launcher takes for part of the first line"
-        return Hostfile(path, location, fault=Remark("bom", said, files.location(name, 1)))
+        return Hostfile(
+            path, location, fault=HostfileFault(HostfileFaultKind.BYTE_ORDER_MARK, said, files.location(name, 1))
+        )
     hosts: dict[str, int] = {}
     for number, line in enumerate(map(str.strip, re.split(r"\r\n|\r|\n", text)), 1):
         if not line or line.startswith("#"):
@@ -33,9 +37,16 @@ def read_hostfile(name: str, files: Files) -> Hostfile | None:
         entry = ENTRY.match(line)
         if not entry or entry[1] in hosts:
             said = f"{entry[1]} is listed twice" if entry else f"{shortened(line, 80)!r} is not `name slots=N`"
-            return Hostfile(path, location, fault=Remark("entry", said, files.location(name, number)))
+            return Hostfile(
+                path, location, fault=HostfileFault(HostfileFaultKind.BAD_ENTRY, said, files.location(name, number))
+            )
         hosts[entry[1]] = int(entry[2])
-    return Hostfile(path, location, hosts=hosts, fault=None if hosts else Remark("empty", "it lists no host", location))
+    return Hostfile(
+        path,
+        location,
+        hosts=hosts,
+        fault=None if hosts else HostfileFault(HostfileFaultKind.EMPTY, "it lists no host", location),
+    )
 
 
 def is_this_machine(host: str) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dsdoctor._util.redact import Redactor
 from dsdoctor.errors import UsageError
-from dsdoctor.facts.job import Location
+from dsdoctor.facts.job import Launcher, Location, NoteKind
 from dsdoctor.job import line_ends
 from dsdoctor.job.files import Files, why_unreadable
 from dsdoctor.job.launchers import Command, parse_command
@@ -78,16 +78,20 @@ def _find(
         except RecursionError:
             raise UsageError(f"{what} is nested too deeply to follow") from None
         if launches := choice.chosen():
-            if any(gap.kind == "line-ends" for each in launches for gap in each.state.gaps):
+            if any(note.kind is NoteKind.LINE_ENDS for each in launches for note in each.state.script_notes):
                 as_saved = _Choice(any_program and not stops_at_exit)
                 with suppress(Leave, RecursionError, UsageError):
                     follow(Shell(State.of(cwd, env, is_open), as_saved.consider, stops_at_exit, line_ends.KEPT))
                 line_ends.judge(launches, as_saved.chosen())
             return Found(launches, shell.assignments.latest, shell.assignments.secrets)
-    if any(gap.kind == "stops" for gap in shell.state.gaps):  # A syntax error may hide the launch, and is the cause.
+    if any(
+        note.kind is NoteKind.STOPS for note in shell.state.script_notes
+    ):  # A syntax error may hide the launch, and is the cause.
         script = Invocation(["bash", what], shell.state, Wrapping(), shlex.join(["bash", what]))
         return Found([script], shell.assignments.latest, shell.assignments.secrets)
-    reasons = "".join(f"; could not follow {gap.text}" for gap in shell.state.gaps[-1:] if gap.kind != "exit")
+    reasons = "".join(
+        f"; could not follow {note.text}" for note in shell.state.script_notes[-1:] if note.kind is not NoteKind.EXIT
+    )
     hint = "" if any_program else ". Any arguments that it needs go after --"
     said = f"{what} reaches no deepspeed, torchrun, accelerate or python command{reasons}{hint}"
     raise UsageError(Redactor(env, shell.assignments.secrets).text(said))
@@ -112,7 +116,7 @@ class _Choice:
                 self._launches[key] = invocation.kept()
             else:
                 self._past_the_limit.setdefault(key, state.location)
-        elif command.launcher == "python" and command.script not in ("", "-", "-c", "pip", "venv"):
+        elif command.launcher is Launcher.PYTHON and command.script not in ("", "-", "-c", "pip", "venv"):
             self._last[2 if "train" in " ".join(words[:3]) else 1] = invocation.kept()
         elif self._any_program:
             self._last[0] = invocation.kept()
@@ -120,7 +124,7 @@ class _Choice:
     def chosen(self) -> list[Invocation]:
         launches = list(self._launches.values())
         if left := list(self._past_the_limit.values()):
-            launches[0].state.note("launches", str(len(left)), left[0])
+            launches[0].state.note(NoteKind.LAUNCHES, str(len(left)), left[0])
         return launches or [self._last[kind] for kind in sorted(self._last)[-1:]]
 
 
@@ -129,4 +133,4 @@ def _is_a_launch(words: list[str], command: Command) -> bool:
         return False
     names_deepspeed = any(word.startswith(("--deepspeed", "--ds_config")) for word in command.arguments)
     is_front_end = os.path.basename(words[0]) in FRONT_ENDS and "".join(words[1:2]) not in TRAINS_NOTHING
-    return command.launcher not in ("python", "other") or names_deepspeed or is_front_end
+    return command.launcher not in (Launcher.PYTHON, Launcher.OTHER) or names_deepspeed or is_front_end

@@ -14,7 +14,7 @@ from dsdoctor.job.debug_configuration import Editor
 from dsdoctor.job.files import Files
 from dsdoctor.job.hostfile import read_hostfile
 from dsdoctor.job.jsonc import Node
-from dsdoctor.job.launch import Started, read_launch
+from dsdoctor.job.launch import ResolvedLaunch, read_launch
 from dsdoctor.job.launch_json import LaunchFile
 from dsdoctor.job.options import Options
 from dsdoctor.job.python.project import Projects
@@ -31,7 +31,7 @@ class Reading:
     job: Job
     start: str  # The folder from which its locations are given.
     named: Sequence[Named]  # The values that were met, among which are the secrets.
-    started: Started | None = None
+    started: ResolvedLaunch | None = None
     assigned: dict[str, str] = field(default_factory=dict)  # By the script, exported or not.
 
 
@@ -120,7 +120,7 @@ def _read(
     job: Job, invocation: Invocation, start: str, config: str | None, named: Sequence[Named], projects: Projects
 ) -> Reading:
     started, allocation = read_launch(invocation, start, job.hostfile), invocation.wrapping.allocation
-    job = replace(job, launch=started.launch, hostfile=started.hostfile, gaps=started.gaps)
+    job = replace(job, launch=started.launch, hostfile=started.hostfile, script_notes=started.script_notes)
     job = replace(job, elsewhere=started.elsewhere, wants_gpus=bool(allocation and allocation.wants_gpus))
     job = with_training(job, started, started.files, config, projects)
     flags = [(name, values[0]) for name, values in Options.of(invocation.words).values.items() if values]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from dsdoctor._util.unknowns import is_known
-from dsdoctor.facts.job import Hostfile, Launch, Remark
+from dsdoctor.facts.job import Elsewhere, Hostfile, Launch, Launcher, NoteKind, RefusalKind, ScriptNote
 from dsdoctor.job import accelerate, resources
 from dsdoctor.job.files import Files
 from dsdoctor.job.hostfile import may_be_this_machine, read_hostfile
@@ -22,7 +22,7 @@ BEARS_ON_THE_STACK = re.compile(r"\w*PATH|LD_\w+|CUDA_HOME|CC|CXX|DS_\w+|TORCH_\
 
 
 @dataclass(frozen=True)
-class Started:
+class ResolvedLaunch:
     launch: Launch
     command: Command
     files: Files
@@ -30,10 +30,10 @@ class Started:
     env: dict[str, str]  # The same, less what is not known.
     python: str | None
     wrapper: tuple[str, ...]  # srun or mpirun, with its options.
-    gaps: tuple[Remark, ...]
+    script_notes: tuple[ScriptNote, ...]
     hostfile: Hostfile | None
     settings: accelerate.Settings | None = None
-    elsewhere: str = ""
+    elsewhere: Elsewhere | None = None
 
     @property
     def rank_env(self) -> dict[str, str]:
@@ -61,11 +61,11 @@ class Started:
         if not has_entry or launch.is_module:
             return [cwd]
         own = os.path.dirname(os.path.realpath(self.files.path(launch.script)))
-        uses_cwd = launch.launcher in ("deepspeed", "accelerate") or "-m" in self.command.start
+        uses_cwd = launch.launcher in (Launcher.DEEPSPEED, Launcher.ACCELERATE) or "-m" in self.command.start
         return list(dict.fromkeys([*[cwd] * uses_cwd, *filter(os.path.isdir, [own])]))
 
 
-def read_launch(invocation: Invocation, start: str, hostfile: Hostfile | None) -> Started:
+def read_launch(invocation: Invocation, start: str, hostfile: Hostfile | None) -> ResolvedLaunch:
     """`start` is where dsdoctor runs, and `hostfile` the one given to it."""
     state, wrapping, program = invocation.state, invocation.wrapping, invocation.words[0]
     command, variables = parse_command(invocation.words), state.environment()
@@ -73,15 +73,15 @@ def read_launch(invocation: Invocation, start: str, hostfile: Hostfile | None) -
     path = find_program(program, env.get("PATH"), state.cwd) if is_known(program) else None
     launch = _as_written(invocation, command, found=bool(path) if is_known(program) else None)
     refusal = resources.wrong_number(launch) or command.refusal
-    started = Started(
-        resources.refused(launch, "arguments", refusal) if refusal else launch,
+    started = ResolvedLaunch(
+        resources.refused(launch, RefusalKind.ARGUMENTS, refusal) if refusal else launch,
         command,
         Files(start, state.cwd, state.files),
         variables,
         env,
         path and interpreter_behind(path, env.get("PATH"), state.cwd),
         wrapping.words,
-        (*state.gaps, *(Remark(*each, state.location) for each in _not_known(program, command, variables))),
+        (*state.script_notes, *(ScriptNote(*each, state.location) for each in _not_known(program, command, variables))),
         hostfile,
     )
     if not refusal:
@@ -121,22 +121,22 @@ def _known(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name and "\0" not in name + value}
 
 
-def _not_known(program: str, command: Command, variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def _not_known(program: str, command: Command, variables: Mapping[str, str]) -> Iterator[tuple[NoteKind, str]]:
     """The kind and text of each gap."""
     for name, value in variables.items():
         if not is_known(value) and BEARS_ON_THE_STACK.fullmatch(name):
-            yield "environment", f"the value of {name}"
+            yield NoteKind.ENVIRONMENT, f"the value of {name}"
     if not is_known(program):
-        yield "environment", program
+        yield NoteKind.ENVIRONMENT, program
     flags = (f"--{name} {value}" for name, value in command.flags.items() if not is_known(value))
     for text in (*flags, command.script, variables.get("CUDA_VISIBLE_DEVICES", "")):
         if not is_known(text):
-            yield "value", text
+            yield NoteKind.VALUE, text
     if not command.is_complete:
-        yield "value", "some of the launcher's flags"
+        yield NoteKind.VALUE, "some of the launcher's flags"
 
 
-def _with_ranks(started: Started, state: State, wrapping: Wrapping) -> Started:
+def _with_ranks(started: ResolvedLaunch, state: State, wrapping: Wrapping) -> ResolvedLaunch:
     launch, variables = started.launch, started.variables
     match launch.launcher:
         case "deepspeed":
@@ -154,7 +154,7 @@ def _with_ranks(started: Started, state: State, wrapping: Wrapping) -> Started:
     return replace(started, launch=launch)
 
 
-def _with_own_hostfile(started: Started, state: State) -> Started:
+def _with_own_hostfile(started: ResolvedLaunch, state: State) -> ResolvedLaunch:
     name = started.launch.flags.get("hostfile", DEFAULT_HOSTFILE if started.files.exists(DEFAULT_HOSTFILE) else None)
     if name is None:
         return started
@@ -163,16 +163,16 @@ def _with_own_hostfile(started: Started, state: State) -> Started:
     hostfile = read_hostfile(name, started.files)
     if hostfile and (hostfile.exists or not (state.may_have_other_files or (state.is_open and os.path.isabs(name)))):
         return replace(started, hostfile=hostfile)
-    gap = Remark("value", f"the hostfile {name}", state.location)
-    return replace(started, hostfile=None, gaps=(*started.gaps, gap))
+    note = ScriptNote(NoteKind.VALUE, f"the hostfile {name}", state.location)
+    return replace(started, hostfile=None, script_notes=(*started.script_notes, note))
 
 
-def _elsewhere(launch: Launch, wrapping: Wrapping) -> str:
+def _elsewhere(launch: Launch, wrapping: Wrapping) -> Elsewhere | None:
     allocation = wrapping.allocation
     if allocation and not allocation.is_here and ("srun" in wrapping.names or allocation.is_to_come):
-        return "on Slurm's nodes"
+        return Elsewhere.SLURM
     if wrapping.is_remote:
-        return "in a container or on another host"
+        return Elsewhere.CONTAINER_OR_HOST
     if launch.hosts and "no_ssh" not in launch.flags and not any(map(may_be_this_machine, launch.hosts)):
-        return "on the hostfile's hosts"
-    return ""
+        return Elsewhere.HOSTFILE
+    return None

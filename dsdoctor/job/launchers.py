@@ -9,6 +9,7 @@ import shutil
 from dataclasses import dataclass, field
 
 from dsdoctor._util.unknowns import is_known
+from dsdoctor.facts.job import Launcher
 from dsdoctor.job.options import completions, is_flag, normalized
 from dsdoctor.knowledge.launchers import FLAGS, MODULES, PROGRAMS, SHORT_FLAGS
 
@@ -18,7 +19,7 @@ PYTHON_FLAGS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
 
 @dataclass
 class Command:
-    launcher: str
+    launcher: Launcher
     start: list[str]  # The words that name the launcher.
     own: list[list[str]] = field(default_factory=list)  # Each of its flags as written, with any value.
     flags: dict[str, str] = field(default_factory=dict)
@@ -35,9 +36,9 @@ def parse_command(words: list[str]) -> Command:
     if PYTHON.fullmatch(name) or (not is_known(name) and (second == "-m" or second.endswith(".py"))):
         return _of_python(words)
     if name.endswith(".py"):
-        return Command("python", [], script=words[0], arguments=words[1:])
+        return Command(Launcher.PYTHON, [], script=words[0], arguments=words[1:])
     if name not in PROGRAMS or (name == "accelerate" and second != "launch"):
-        return Command("other", words[:1], arguments=words[1:])
+        return Command(Launcher.OTHER, words[:1], arguments=words[1:])
     return _of_launcher(PROGRAMS[name], words, 1)
 
 
@@ -53,23 +54,23 @@ def _of_python(words: list[str]) -> Command:
     script = "".join(words[end - 1 : end])
     if launcher := MODULES.get(script) if is_module else _launcher_at(script):
         return _of_launcher(launcher, words, end)
-    return Command("python", words[:at], script=script, is_module=is_module, arguments=words[end:])
+    return Command(Launcher.PYTHON, words[:at], script=script, is_module=is_module, arguments=words[end:])
 
 
-def _of_launcher(launcher: str, words: list[str], named_by: int) -> Command:
+def _of_launcher(launcher: Launcher, words: list[str], named_by: int) -> Command:
     """The first `named_by` words start it."""
-    named_by += launcher == "accelerate" and words[named_by : named_by + 1] == ["launch"]
+    named_by += launcher is Launcher.ACCELERATE and words[named_by : named_by + 1] == ["launch"]
     command = Command(launcher, words[:named_by])
     _read_flags(command, words[named_by:])
     return command
 
 
-def _launcher_at(path: str) -> str | None:
+def _launcher_at(path: str) -> Launcher | None:
     in_package = (launcher for module, launcher in MODULES.items() if path.endswith(f"/{module.replace('.', '/')}.py"))
     return PROGRAMS.get(os.path.basename(path)) or next(in_package, None)
 
 
-def full_flag(launcher: str, written: str) -> str:
+def full_flag(launcher: Launcher, written: str) -> str:
     """With underscores, and neither short nor abbreviated."""
     flag = SHORT_FLAGS[launcher].get(written[:2]) or f"--{normalized(written)}"
     fitting = completions(flag, FLAGS[launcher])

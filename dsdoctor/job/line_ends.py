@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dsdoctor.facts.job import NoteKind
 from dsdoctor.job.shell.interpreter import Invocation
 
 CR = "\u240d"  # tree-sitter takes a real one for a blank, and bash for a letter.
@@ -15,15 +16,16 @@ KEPT = CR + "\n"
 def judge(meant: Sequence[Invocation], real: Sequence[Invocation]) -> None:
     for number, launch in enumerate(meant):
         if number >= len(real) or _is_broken(launch, real[number]):
-            gaps = launch.state.gaps
-            launch.state.gaps = tuple(
-                replace(gap, kind="fatal-line-ends") if gap.kind == "line-ends" else gap for gap in gaps
+            script_notes = launch.state.script_notes
+            launch.state.script_notes = tuple(
+                replace(note, kind=NoteKind.FATAL_LINE_ENDS) if note.kind is NoteKind.LINE_ENDS else note
+                for note in script_notes
             )
 
 
 def _is_broken(meant: Invocation, real: Invocation) -> bool:
     """A number or a new name survives a CR at its end. A program, a flag or a file that must be there does not."""
-    stops = [sum(gap.kind == "stops" for gap in each.state.gaps) for each in (meant, real)]
+    stops = [sum(note.kind is NoteKind.STOPS for note in each.state.script_notes) for each in (meant, real)]
     if len(meant.words) != len(real.words) or stops[1] > stops[0] or meant.words[0] != real.words[0]:
         return True
     return any(

@@ -15,7 +15,7 @@ from dsdoctor.job.target import choose_target, is_in_project
 
 if TYPE_CHECKING:
     from dsdoctor.job.jobs import Reading
-    from dsdoctor.job.launch import Started
+    from dsdoctor.job.launch import ResolvedLaunch
 
 StrPath = str | os.PathLike[str]
 
@@ -41,7 +41,7 @@ class Plan:
     env: dict[str, str]  # Of a rank.
     redactor: Redactor
     import_folders: list[str] = field(default_factory=list)  # First on the job's path. If none, its working folder.
-    started: Started | None = None
+    started: ResolvedLaunch | None = None
     wrapper: tuple[str, ...] = ()  # srun or mpirun, with its options.
     start: str = ""  # Where dsdoctor runs, from which the job's locations are given.
     assigned: dict[str, str] = field(default_factory=dict)  # By the script, exported or not.
@@ -65,6 +65,7 @@ def make_plans(job: Job, options: JobOptions, python: StrPath | None, env: dict[
     if unknown := options.keys() - JobOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     python = None if python is None else os.fspath(python)
+    job = replace(job, options=_as_command_line(job, options, python))
     if all(value in (None, [], ()) or value is False for value in options.values()):
         if job.is_static:
             raise UsageError("--static needs a job: give --config, --script, or a launch command after --")
@@ -75,6 +76,20 @@ def make_plans(job: Job, options: JobOptions, python: StrPath | None, env: dict[
     # An explicit interpreter is found from where dsdoctor runs, wherever the script goes.
     chosen = None if python is None else choose_target(python, env, cwd)
     return [plan_of(each, None if each.job.debugging else chosen, env) for each in readings]
+
+
+def _as_command_line(job: Job, options: JobOptions, python: str | None) -> tuple[str, ...]:
+    words = ["--python", python] if python else []
+    if ops := [*job.ops, "all"] if job.all_ops else job.ops:
+        words += ["--ops", ",".join(ops)]
+    for name, value in options.items():
+        if value is True:
+            words.append(f"--{name}")
+        elif value and name != "command":
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    if command := options.get("command"):
+        words += ["--", *map(str, command)]
+    return tuple(words)
 
 
 def plan_of(reading: Reading, chosen: Target | None, env: dict[str, str]) -> Plan:

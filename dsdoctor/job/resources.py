@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from dsdoctor._util.unknowns import is_known, whole_number
-from dsdoctor.facts.job import Hostfile, Launch, Remark
+from dsdoctor.facts.job import Hostfile, Launch, Launcher, Refusal, RefusalKind, SlotSource
 from dsdoctor.job.accelerate import Settings
 from dsdoctor.job.hostfile import is_this_machine
 from dsdoctor.knowledge.launchers import DEFAULT_PORT, MOST_SLOTS, NUMBERS, RANK_VARIABLES, port_flag
@@ -17,8 +17,8 @@ EMPTY_VARIABLE = " (was a variable, or an argument of the script, empty?)"
 Slots = dict[str, Sequence[int] | None]  # By host. None is all that it has.
 
 
-def refused(launch: Launch, kind: str, text: str) -> Launch:
-    return replace(launch, refusals=(*launch.refusals, Remark(kind, text, launch.location)))
+def refused(launch: Launch, kind: RefusalKind, text: str) -> Launch:
+    return replace(launch, refusals=(*launch.refusals, Refusal(kind, text, launch.location)))
 
 
 def wrong_number(launch: Launch) -> str:
@@ -44,37 +44,43 @@ def of_deepspeed(launch: Launch, hostfile: Hostfile | None, visible: str) -> Lau
         return replace(launch, ranks_per_node=count)
     if len(pool) <= 1 or flags.get("node_rank", "0") == "0":
         launch = replace(launch, port=whole_number(flags.get("master_port", DEFAULT_PORT)))
-    source = "--include" if include else "hostfile"
+    source = SlotSource.INCLUDE if include else SlotSource.HOSTFILE
     if visible and not pool:
         if include or exclude or gpus or node_count > 1:
             launch = replace(launch, discards_visible_devices=visible)
         else:
-            include, source = f"localhost:{visible}", "CUDA_VISIBLE_DEVICES"
-    chooser = "--exclude" if exclude else source if include else "the hostfile"
+            include, source = f"localhost:{visible}", SlotSource.CUDA_VISIBLE_DEVICES
+    chooser = source.value if include else "the hostfile"
+    if exclude:
+        chooser = "--exclude"
     if include and exclude:
-        return refused(launch, "filter", "--include and --exclude cannot be used together")
+        return refused(launch, RefusalKind.FILTER, "--include and --exclude cannot be used together")
     if (include or exclude) and any(each is not None and not each.startswith("-") for each in (gpus, nodes)):
-        return refused(launch, "filter", f"{'--num_gpus' if gpus else '--num_nodes'} cannot be used with {chooser}")
+        return refused(
+            launch, RefusalKind.FILTER, f"{'--num_gpus' if gpus else '--num_nodes'} cannot be used with {chooser}"
+        )
     if node_count > 1 and not pool:
-        return refused(launch, "arguments", f"--num_nodes is {node_count}, but there is no hostfile to name them")
+        return refused(
+            launch, RefusalKind.ARGUMENTS, f"--num_nodes is {node_count}, but there is no hostfile to name them"
+        )
     if not is_known([include, exclude, nodes]):
         return replace(launch, nodes=None if pool else 1)
     try:
         excluded = _parse_filter(exclude)
         slots = _filtered(pool, _parse_filter(include), excluded)
     except ValueError as error:
-        return refused(launch, "filter", f"{chooser} {error}")
+        return refused(launch, RefusalKind.FILTER, f"{chooser} {error}")
     if node_count > 0:
         slots = dict(islice(slots.items(), node_count))
     if count and count > 0:
-        slots, source = dict.fromkeys(slots, range(min(count, MOST_SLOTS))), "--num_gpus"
+        slots, source = dict.fromkeys(slots, range(min(count, MOST_SLOTS))), SlotSource.NUM_GPUS
     launch = replace(launch, nodes=len(slots), hosts=tuple(slots) if pool else ())
     if pool and not is_this_machine(next(iter(slots))) and "no_ssh" not in flags:
         launch = replace(launch, port=None)
     return launch if gpus and count is None else _with_slots(launch, slots, source, excluded)
 
 
-def _with_slots(launch: Launch, slots: Slots, source: str, excluded: Slots) -> Launch:
+def _with_slots(launch: Launch, slots: Slots, source: SlotSource, excluded: Slots) -> Launch:
     counted = {host: own for host, own in slots.items() if own}
     if len(counted) < len(slots):
         return replace(launch, one_per_device=True, excluded_slots=tuple(excluded.get("localhost") or ()))
@@ -121,11 +127,14 @@ def of_torchrun(launch: Launch, env: Mapping[str, str]) -> Launch:
     asked = flags.get("nproc_per_node", "1")
     per_node = whole_number(asked)
     if per_node is None and is_known(asked) and asked not in ("auto", "cpu", "gpu", "xpu", "npu"):
-        launch = refused(launch, "arguments", f"--nproc_per_node is {asked!r}, not a number")
+        launch = refused(launch, RefusalKind.ARGUMENTS, f"--nproc_per_node is {asked!r}, not a number")
     if per_node is not None and per_node < 1:
-        launch, per_node = refused(launch, "arguments", f"--nproc_per_node is {asked}, and must be 1 or more"), None
+        launch, per_node = (
+            refused(launch, RefusalKind.ARGUMENTS, f"--nproc_per_node is {asked}, and must be 1 or more"),
+            None,
+        )
     if is_known(fewest) and whole_number(fewest) is None:
-        launch = refused(launch, "arguments", f"--nnodes is {fewest!r}, not a number")
+        launch = refused(launch, RefusalKind.ARGUMENTS, f"--nnodes is {fewest!r}, not a number")
     endpoint, is_static = flags.get("rdzv_endpoint", ""), flags.get("rdzv_backend", "static") == "static"
     # Another backend joins a store that is already there, and only the first node listens.
     listens = is_static and "standalone" not in flags and flags.get("node_rank", "0") == "0"
@@ -137,7 +146,7 @@ def of_torchrun(launch: Launch, env: Mapping[str, str]) -> Launch:
         ranks=nodes and per_node and nodes * per_node,
         one_per_device=asked in ("auto", "gpu"),
         port=(whole_number(port) or None) if listens else None,
-        rank_flag=launch.launcher == "torch.distributed.launch" and "use_env" not in flags,
+        rank_flag=launch.launcher is Launcher.TORCH_LAUNCH and "use_env" not in flags,
     )
 
 

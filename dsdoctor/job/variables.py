@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from dsdoctor._util.unknowns import is_known
 from dsdoctor.errors import UsageError
+from dsdoctor.facts.job import NoteKind
 from dsdoctor.job.files import Files, why_unreadable
 from dsdoctor.job.shell.control import Leave
 from dsdoctor.job.shell.interpreter import Shell
@@ -23,8 +24,8 @@ def after_sourcing(path: str, env: Mapping[str, str]) -> dict[str, str]:
         raise UsageError(f"cannot read {path}: {why_unreadable(error)}") from None
     except (Leave, RecursionError):
         raise UsageError(f"{path} may only set and unset variables") from None
-    for gap in (gap for gap in shell.state.gaps if gap.kind not in ("line-ends", "limits")):
-        raise UsageError(f"{gap.location or path} may only set and unset variables, and has `{gap.text}`")
+    for note in (note for note in shell.state.script_notes if note.kind not in (NoteKind.LINE_ENDS, NoteKind.LIMITS)):
+        raise UsageError(f"{note.location or path} may only set and unset variables, and has `{note.text}`")
     after = shell.state.environment()
     for name in (name for name, value in after.items() if value != env.get(name) and not is_known(value)):
         raise UsageError(f"{path} makes {name} from a command's output, and dsdoctor never runs that file")

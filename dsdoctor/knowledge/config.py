@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from dsdoctor.facts.job import Entry, lookup
+from dsdoctor.facts.job import Entry, Framework, lookup
 from dsdoctor.knowledge.deepspeed import USUAL_OPTIMIZER_OPS
 
 BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
@@ -79,7 +79,6 @@ REMOVED_IN = {
     ),
 }  # fmt: skip
 CLIPS_BY_DEFAULT_FROM = "0.19.3"
-BOTH_PRECISIONS_ERROR = "cannot be simultaneously enabled"  # What DeepSpeed says of fp16 beside bf16.
 
 Data = Mapping[str, Any] | None
 
@@ -127,7 +126,7 @@ def precision(config: Data) -> str:
     return on[0].replace("bfloat16", "bf16") if on else "fp32"
 
 
-def ops_for(config: Data, entry: Entry | None, framework: str) -> tuple[list[str], list[str]]:
+def ops_for(config: Data, entry: Entry | None, framework: Framework) -> tuple[list[str], list[str]]:
     """The ops that the job needs, and those that it may need because its optimizer could not be learnt."""
     needed = _optimizer_ops(config, entry, framework)
     made = [OPS_OF_CLASSES.get(each.name.rpartition(".")[2]) for each in (entry.optimizers if entry else ())]
@@ -143,15 +142,17 @@ def ops_for(config: Data, entry: Entry | None, framework: str) -> tuple[list[str
     return needed, [name for name in dict.fromkeys(possible) if name not in needed]
 
 
-def _optimizer_ops(config: Data, entry: Entry | None, framework: str) -> list[str] | None:
+def _optimizer_ops(config: Data, entry: Entry | None, framework: Framework) -> list[str] | None:
     offloads = wants_cpu_optimizer(config)
     passes = entry.passes_optimizer if entry else None
     kind = lookup(config, "optimizer.type")
     certain = [each.name.rpartition(".")[2] for each in (entry.optimizers if entry else ()) if each.is_certain]
     forces = forces_cpu_optimizer(config)
-    if certain and (passes or (framework == "accelerate" and config is not None)):
+    if certain and (passes or (framework.wraps_the_scripts_optimizer and config is not None)):
         return (
-            ["cpu_adam"] if forces and framework == "accelerate" else [OPS_OF_CLASSES.get(name, "") for name in certain]
+            ["cpu_adam"]
+            if forces and framework.wraps_the_scripts_optimizer
+            else [OPS_OF_CLASSES.get(name, "") for name in certain]
         )
     if isinstance(kind, str) and not passes:
         if lookup(config, "optimizer.params.torch_adam") and kind.lower() in ("adam", "adamw"):
@@ -160,6 +161,6 @@ def _optimizer_ops(config: Data, entry: Entry | None, framework: str) -> list[st
             return None
         op = _OPS_OF_TYPES.get(kind.lower(), ("", ""))[offloads]
         return [f"reflow_{op}" if lookup(config, "zero_optimization.reflow") is not None else op]
-    if (forces and passes is not False) or (forces and framework == "trainer"):
+    if (forces and passes is not False) or (forces and framework.has_trainer_arguments):
         return ["cpu_adam"]
     return [] if passes is False and config is not None else None

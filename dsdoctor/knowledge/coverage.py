@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum
 
 from dsdoctor.facts import Facts
+from dsdoctor.facts.job import NoteKind, ParserKind
 from dsdoctor.knowledge.memory import estimates
 from dsdoctor.knowledge.ranks import world_size
 
@@ -25,7 +26,7 @@ class Part(str, Enum):
 
 def not_judged(facts: Facts) -> tuple[Part, ...]:
     job, launch = facts.job, facts.job.launch
-    if not job.trains or facts.handover:
+    if not job.trains or facts.op_install:
         return ()
     has_other_nodes = launch and (launch.nodes or 1) > 1 and not (facts.cluster or facts.smoke)
     judged = {
@@ -33,7 +34,7 @@ def not_judged(facts: Facts) -> tuple[Part, ...]:
         Part.RANKS: world_size(facts) or (facts.smoke and facts.smoke.ranks),
         Part.MODEL: facts.model and facts.model.place,
         Part.IMPORTS: False,  # Of them, only torch and DeepSpeed are tried.
-        Part.ARGUMENTS: job.entry and job.entry.parser_kind == "argparse" and not job.has_gap("value"),
+        Part.ARGUMENTS: job.entry and job.entry.parser_kind is ParserKind.ARGPARSE and not job.has_note(NoteKind.VALUE),
         # Activations are not counted, so it is known only that a model cannot fit.
         Part.MEMORY: any(row.is_the_jobs and row.cannot_fit for row in estimates(facts)),
         Part.HARDWARE: not (job.is_static or job.elsewhere or has_other_nodes),

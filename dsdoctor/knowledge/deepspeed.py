@@ -83,7 +83,7 @@ INCOMPATIBILITIES = (
 )
 
 
-def choosing(accelerator: str, deepspeed: str) -> dict[str, str]:
+def accelerator_env(accelerator: str, deepspeed: str) -> dict[str, str]:
     """The variable that names it, where one is needed. Early releases take CUDA, and some fail when told to."""
     is_the_default = accelerator == "cuda" and between(deepspeed, before=HAS_CPU_FALLBACK_FROM)
     return {} if is_the_default or not accelerator else {"DS_ACCELERATOR": accelerator}

@@ -4,10 +4,6 @@ from typing import Any
 
 from dsdoctor._util.versions import between
 
-# By `Job.framework`.
-NAMES = {"trainer": "the Trainer", "accelerate": "accelerate"}
-PACKAGES = {"trainer": ("transformers", "accelerate"), "accelerate": ("accelerate",)}
-
 AVOIDS_NO_SYNC_FROM = "4.47.1"
 # The releases of transformers that neither call no_sync under ZeRO nor fill in fractions.
 SOUND_TRANSFORMERS = f"transformers>={AVOIDS_NO_SYNC_FROM},<5"
@@ -51,7 +47,6 @@ STAND_INS: dict[str, Any] = {
     "zero_optimization.offload_optimizer.device": "none", "zero_optimization.offload_param.device": "none",
     "zero_optimization.offload_optimizer.nvme_path": "none", "zero_optimization.offload_param.nvme_path": "none",
 }  # fmt: skip
-ONLY_THE_TRAINER_FILLS = ("optimizer.params.betas", "optimizer.params.eps", "amp.enabled", "amp.opt_level")
 # accelerate's settings that fill "auto".
 FROM_ACCELERATE = {
     "gradient_accumulation_steps": "gradient_accumulation_steps", "gradient_clipping": "gradient_clipping",

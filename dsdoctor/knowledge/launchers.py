@@ -2,30 +2,38 @@
 
 from collections.abc import Mapping
 
+from dsdoctor.facts.job import Launcher
+
 DEFAULT_PORT, C10D_PORT = 29500, 29400
 MOST_SLOTS = 4096  # Of one node, that are counted.
 DEFAULT_HOSTFILE = "/job/hostfile"
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 PROGRAMS = {
-    "deepspeed": "deepspeed", "ds": "deepspeed", "deepspeed.pt": "deepspeed", "torchrun": "torchrun",
-    "accelerate": "accelerate", "accelerate-launch": "accelerate",
-}  # fmt: skip
+    "deepspeed": Launcher.DEEPSPEED,
+    "ds": Launcher.DEEPSPEED,
+    "deepspeed.pt": Launcher.DEEPSPEED,
+    "torchrun": Launcher.TORCHRUN,
+    "accelerate": Launcher.ACCELERATE,
+    "accelerate-launch": Launcher.ACCELERATE,
+}
 MODULES = {
-    "deepspeed.launcher.runner": "deepspeed", "torch.distributed.run": "torchrun",
-    "torch.distributed.launch": "torch.distributed.launch", "accelerate.commands.launch": "accelerate",
-    "accelerate.commands.accelerate_cli": "accelerate",
-}  # fmt: skip
+    "deepspeed.launcher.runner": Launcher.DEEPSPEED,
+    "torch.distributed.run": Launcher.TORCHRUN,
+    "torch.distributed.launch": Launcher.TORCH_LAUNCH,
+    "accelerate.commands.launch": Launcher.ACCELERATE,
+    "accelerate.commands.accelerate_cli": Launcher.ACCELERATE,
+}
 MAIN_MODULES = {launcher: module for module, launcher in reversed(MODULES.items())}  # The first of each.
 # Programs that start their own ranks and run the Hugging Face Trainer.
 FRONT_ENDS = ("llamafactory-cli", "lmf", "axolotl", "trl", "swift", "xtuner")
 TRAINS_NOTHING = ("export", "preprocess", "merge-lora", "env", "vllm-serve")  # Their other commands.
 # The package and the files that declare each launcher's flags.
 SOURCES = {
-    "deepspeed": ("deepspeed", "launcher/runner.py"),
-    "torchrun": ("torch", "distributed/run.py"),
-    "torch.distributed.launch": ("torch", "distributed/run.py", "distributed/launch.py"),
-    "accelerate": ("accelerate", "commands/launch.py", "utils/launch.py"),
+    Launcher.DEEPSPEED: ("deepspeed", "launcher/runner.py"),
+    Launcher.TORCHRUN: ("torch", "distributed/run.py"),
+    Launcher.TORCH_LAUNCH: ("torch", "distributed/run.py", "distributed/launch.py"),
+    Launcher.ACCELERATE: ("accelerate", "commands/launch.py", "utils/launch.py"),
 }
 
 
@@ -41,16 +49,16 @@ _TORCHRUN = _flags(
 )
 # Whether each takes a value.
 FLAGS = {
-    "deepspeed": _flags(
+    Launcher.DEEPSPEED: _flags(
         "bind_cores_to_rank elastic_training force_multi help module no_local_rank no_python no_ssh no_ssh_check quiet"
         " save_pid",
         "autotuning bind_core_list enable_each_rank_log exclude hostfile include launcher launcher_args log_level"
         " master_addr master_port max_elastic_nodes min_elastic_nodes node_rank num_accelerators num_gpus num_nodes"
         " ssh_port venv_script",
     ),
-    "torchrun": _TORCHRUN,
-    "torch.distributed.launch": {**_TORCHRUN, "--use_env": False},
-    "accelerate": _flags(
+    Launcher.TORCHRUN: _TORCHRUN,
+    Launcher.TORCH_LAUNCH: {**_TORCHRUN, "--use_env": False},
+    Launcher.ACCELERATE: _flags(
         "cpu debug downcast_bf16 dynamo_use_dynamic dynamo_use_fullgraph dynamo_use_regional_compilation"
         " enable_cpu_affinity help module multi_gpu no_python quiet same_network tpu use_deepspeed use_fsdp"
         " use_megatron_lm use_parallelism_config",
@@ -63,10 +71,10 @@ FLAGS = {
 }
 _TORCHRUN_SHORT = {"-m": "--module", "-r": "--redirects", "-t": "--tee"}
 SHORT_FLAGS = {
-    "deepspeed": {"-H": "--hostfile", "-i": "--include", "-e": "--exclude", "-q": "--quiet"},
-    "torchrun": _TORCHRUN_SHORT,
-    "torch.distributed.launch": _TORCHRUN_SHORT,
-    "accelerate": {"-m": "--module", "-q": "--quiet", "-t": "--tee"},
+    Launcher.DEEPSPEED: {"-H": "--hostfile", "-i": "--include", "-e": "--exclude", "-q": "--quiet"},
+    Launcher.TORCHRUN: _TORCHRUN_SHORT,
+    Launcher.TORCH_LAUNCH: _TORCHRUN_SHORT,
+    Launcher.ACCELERATE: {"-m": "--module", "-q": "--quiet", "-t": "--tee"},
 }
 NUMBERS = ("num_gpus", "num_accelerators", "num_nodes", "master_port", "node_rank", "num_processes", "num_machines")
 # Those that people put after the script, where the launcher never sees them.
@@ -99,13 +107,13 @@ def package_of(program: str) -> str:
     return SOURCES[PROGRAMS[program]][0] if program in PROGRAMS else ""
 
 
-def ranks_flag(launcher: str) -> str:
-    flags = {"deepspeed": "--num_gpus", "accelerate": "--num_processes", "dsdoctor smoke": "--ranks"}
+def ranks_flag(launcher: Launcher) -> str:
+    flags = {Launcher.DEEPSPEED: "--num_gpus", Launcher.ACCELERATE: "--num_processes"}
     return flags.get(launcher, "--nproc_per_node")
 
 
-def port_flag(launcher: str) -> str:
-    return "--main_process_port" if launcher == "accelerate" else "--master_port"
+def port_flag(launcher: Launcher) -> str:
+    return "--main_process_port" if launcher is Launcher.ACCELERATE else "--master_port"
 
 
 def uses_pdsh(flags: Mapping[str, str]) -> bool:

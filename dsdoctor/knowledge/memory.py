@@ -38,6 +38,10 @@ class Estimate:
         return ", ".join([f"ZeRO-{self.stage}", *parts])
 
     @property
+    def offload_blocks(self) -> tuple[str, ...]:
+        return tuple(block for block in ("offload_optimizer", "offload_param") if getattr(self, block))
+
+    @property
     def cannot_fit(self) -> bool:
         pairs = ((self.least_per_gpu, self.gpu_has), (self.least_per_host, self.host_has))
         return any(has is not None and least > has for least, has in pairs)
@@ -75,7 +79,7 @@ def _may_lack_adam(job: Job) -> bool:
     if not job.config:
         return False
     kind = job.config.get("optimizer.type")
-    return job.framework == "script" if kind is None else "adam" not in str(kind).lower()
+    return job.framework.script_initializes if kind is None else "adam" not in str(kind).lower()
 
 
 def _estimate(facts: Facts, model: Model, mode: tuple[int, str, str], is_the_jobs: bool) -> Estimate:

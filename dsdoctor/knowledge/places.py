@@ -2,16 +2,21 @@
 
 from collections.abc import Collection
 
+from dsdoctor.facts.hardware import Place
+from dsdoctor.facts.software import EnvironmentKind
+
 # These run an OCI image, with its own /dev/shm and few capabilities. Apptainer shares the host's.
-OCI_CONTAINERS = {"docker", "podman", "kubernetes"}
-CONTAINERS = {*OCI_CONTAINERS, "apptainer"}
+OCI_CONTAINERS = {Place.DOCKER, Place.PODMAN, Place.KUBERNETES}
+CONTAINERS = {*OCI_CONTAINERS, Place.APPTAINER}
 
 
-def may_change_python(kind: str, places: Collection[str]) -> bool:
+def may_change_python(kind: EnvironmentKind, places: Collection[Place]) -> bool:
     """A system Python outside a container is the user's to change, never ours."""
-    return kind != "system" or not CONTAINERS.isdisjoint(places)
+    return kind is not EnvironmentKind.SYSTEM or not CONTAINERS.isdisjoint(places)
 
 
-def container_program(places: Collection[str]) -> str:
+def container_program(places: Collection[Place]) -> str:
     """The one that the user starts the container with. Under Kubernetes they start none."""
-    return "" if "kubernetes" in places else next((name for name in ("podman", "docker") if name in places), "")
+    if Place.KUBERNETES in places:
+        return ""
+    return next((place.value for place in (Place.PODMAN, Place.DOCKER) if place in places), "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dsdoctor.facts import Device, Facts, Job
+from dsdoctor.facts.job import Launcher
 
 
 def visible_devices(facts: Facts) -> tuple[Device, ...]:
@@ -19,7 +20,7 @@ def ranks_per_node(facts: Facts) -> int | None:
     job, launch, gpus = facts.job, facts.job.launch, len(visible_devices(facts))
     if launch and launch.ranks_per_node:
         return launch.ranks_per_node
-    if launch and launch.launcher == "python" and launch.ranks and launch.nodes == 1:
+    if launch and launch.launcher is Launcher.PYTHON and launch.ranks and launch.nodes == 1:
         return launch.ranks
     if launch is None and job.hostfile and job.hostfile.hosts:
         return min(job.hostfile.hosts.values())
@@ -28,7 +29,9 @@ def ranks_per_node(facts: Facts) -> int | None:
         return min(job.ranks, gpus or job.ranks)
     if job.is_static or job.elsewhere or (launch and not launch.one_per_device):
         return None
-    devices = gpus or (facts.deepspeed.slots if facts.deepspeed and launch and launch.launcher == "deepspeed" else None)
+    devices = gpus or (
+        facts.deepspeed.slots if facts.deepspeed and launch and launch.launcher is Launcher.DEEPSPEED else None
+    )
     are_hidden = gpus and "CUDA_VISIBLE_DEVICES" in facts.variables
     excluded = len(launch.excluded_slots) if launch and not are_hidden else 0
     return max(1, devices - excluded) if devices else None

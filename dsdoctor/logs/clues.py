@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
+from dsdoctor.facts.details import Details
+from dsdoctor.facts.hardware import Place
+from dsdoctor.facts.software import EnvironmentKind
 from dsdoctor.logs.lines import Line
 from dsdoctor.logs.matching import Redact
 from dsdoctor.situation import Situation
@@ -80,12 +83,14 @@ def situation_in(clues: Mapping[str, str], values: Mapping[str, str]) -> Situati
     launcher = known.get("launcher", "")
     file = {"file": clues["file"]} if "file" in clues else {}
     is_own_prefix = prefix and not prefix.endswith((".local", "/usr", "/usr/local"))
+    values = {**file, **values, "launcher": _LAUNCHERS.get(launcher, launcher)}
     return Situation(
-        values={**file, **values, "launcher": _LAUNCHERS.get(launcher, launcher)},
+        details=Details.from_text(values),
+        values=values,
         ops=(known["op"],) if "op" in known else (),
         is_from_log=True,
         python=known.get("python") or (f"{prefix}/bin/python" if is_own_prefix else "python"),
-        python_kind="conda" if re.search("conda|mamba|forge", prefix) else "venv",
+        python_kind=EnvironmentKind.CONDA if re.search("conda|mamba|forge", prefix) else EnvironmentKind.VENV,
         prefix=prefix,
         site_packages=known.get("site_packages", ""),
         versions=versions,
@@ -95,7 +100,7 @@ def situation_in(clues: Mapping[str, str], values: Mapping[str, str]) -> Situati
         driver_cuda=f"{driver // 1000}.{driver % 1000 // 10}" if driver else "",
         gpus=(int(values["architecture"][:3]),) if "architecture" in values else (),
         arch="aarch64" if "aarch64" in known else "x86_64",
-        places=tuple(name for name in ("slurm", "kubernetes", "apptainer", "wsl") if name in known),
+        places=tuple(place for place in Place if place.value in known),
         package_manager="dnf" if "dnf" in known else "apt-get" if "apt-get" in known else "",
         conda="conda" if re.search("conda|forge", prefix) else "",
         data_dir=f"/{clues['home']}/.local/share/dsdoctor" if "home" in clues else FOLDER_PLACEHOLDER,

@@ -5,17 +5,16 @@ from __future__ import annotations
 import functools
 import io
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from dsdoctor._util.redact import Redactor
-from dsdoctor.findings import Finding, Status
+from dsdoctor.findings import Finding
 from dsdoctor.logs import tracebacks
 from dsdoctor.logs.clues import clues_in
 from dsdoctor.logs.excerpts import excerpts
 from dsdoctor.logs.lines import output_in
 from dsdoctor.logs.log import Log
 from dsdoctor.logs.matching import Index, Matcher
-from dsdoctor.logs.ranking import ranked
+from dsdoctor.logs.ranking import each_symptom, ranked
 from dsdoctor.logs.searching import Searcher
 from dsdoctor.logs.sightings import Sighting, Survey
 from dsdoctor.logs.sources import STDIN, blocks_in, blocks_of, looks_binary
@@ -66,6 +65,10 @@ class Diagnosis:
     def findings(self) -> list[Finding]:
         return ranked(self._sightings, self._has_uncounted_repeats)
 
+    def causes(self) -> list[Finding]:
+        """Every symptom that was seen, once, and the most likely cause first."""
+        return each_symptom(self._sightings)
+
     def _keep(self, sightings: Iterable[Sighting]) -> None:
         for each in sightings:
             kind = (each.id, each.weight, each.is_survived)
@@ -76,8 +79,9 @@ class Diagnosis:
                 self._has_uncounted_repeats = True
 
 
-def cause_in(output: str, symptoms: Sequence[Symptom], redactor: Redactor) -> Finding | None:
+def causes_in(output: str, symptoms: Sequence[Symptom]) -> list[Finding]:
     """For the output of a program that dsdoctor ran itself. It has seen how that ended, so mere signs do not count."""
-    diagnosis = Diagnosis([each for each in symptoms if each.weight <= Weight.GENERAL], redactor)
+    named = [each for each in symptoms if each.weight <= Weight.GENERAL]
+    diagnosis = Diagnosis(named, Redactor({}))  # The report is masked later, as a whole.
     diagnosis.read_text("output", output)
-    return next((replace(each, location=None) for each in diagnosis.findings() if each.status is Status.FAIL), None)
+    return diagnosis.causes()

@@ -37,6 +37,14 @@ def ranked(sightings: Sequence[Sighting], at_least: bool) -> list[Finding]:
     return findings + [_finding(group, Status.PASS, at_least) for group in _grouped(scares)]
 
 
+def each_symptom(sightings: Sequence[Sighting]) -> list[Finding]:
+    """For output that is known to have ended in a failure. Errors that match no symptom are left out."""
+    matched = [each for each in _promoted(sightings) if each.symptom]
+    explained = {id for each in matched if each.symptom for id in each.symptom.explains}
+    groups = sorted(_grouped(matched), key=lambda group: (group[0].id in explained, group[0].weight))
+    return [_finding(group, Status.FAIL, at_least=False) for group in groups]
+
+
 def _promoted(sightings: Sequence[Sighting]) -> Iterator[Sighting]:
     """A message that explains a failure which was seen too is a cause, whatever its own weight."""
     failures = {each.id for each in sightings if not each.is_survived and each.weight is not Weight.HARMLESS}
@@ -46,7 +54,7 @@ def _promoted(sightings: Sequence[Sighting]) -> Iterator[Sighting]:
                 each,
                 weight=Weight.CAUSE,
                 is_survived=False,
-                is_afterthought=each.is_afterthought or each.weight > Weight.GENERAL,
+                is_warning_or_destructor=each.is_warning_or_destructor or each.weight > Weight.GENERAL,
             )
         else:
             yield each
@@ -72,7 +80,7 @@ def _without_headings(sightings: Sequence[Sighting]) -> Iterator[Sighting]:
 def _grouped(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
     """By problem, in the order of each one's best sighting, which comes first in its group."""
     groups = collections.defaultdict[tuple[str, str], list[Sighting]](list)
-    for each in sorted(_without_headings(sightings), key=lambda each: (each.weight, each.is_afterthought)):
+    for each in sorted(_without_headings(sightings), key=lambda each: (each.weight, each.is_warning_or_destructor)):
         groups[each.id, each.subject if each.symptom else each.line.text.partition(":")[0]].append(each)
     for key in [key for key, group in groups.items() if not group[0].symptom][MOST_EXCEPTIONS:]:
         del groups[key]

@@ -23,7 +23,7 @@ class Sighting:
     frames: tuple[Frame, ...] = ()  # Those that place an unknown exception.
     chain: int | None = None  # Shared by the lines of exceptions that caused each other.
     is_survived: bool = False
-    is_afterthought: bool = False  # From a destructor, or in a warning.
+    is_warning_or_destructor: bool = False  # From a destructor, or in a warning.
 
     @property
     def id(self) -> str:
@@ -56,8 +56,10 @@ class Survey:
 
     def _judged(self, symptom: Symptom, match: Match) -> Sighting | None:
         raised = self._log.exception_over(match.at)
-        is_afterthought = raised.is_ignored if raised and raised.at == match.at else is_warning(match.line.text)
-        if is_afterthought and symptom.weight <= Weight.SIGN and not symptom.explains:
+        is_warning_or_destructor = (
+            raised.is_ignored if raised and raised.at == match.at else is_warning(match.line.text)
+        )
+        if is_warning_or_destructor and symptom.weight <= Weight.SIGN and not symptom.explains:
             return None
         context = _Context(self._matcher, self._redact, match.at, raised)
         values = {**symptom.values, **match.values}
@@ -69,11 +71,11 @@ class Survey:
             self._file,
             match.line,
             symptom,
-            max(symptom.weight, Weight.LAST_RESORT) if is_afterthought else symptom.weight,
+            max(symptom.weight, Weight.LAST_RESORT) if is_warning_or_destructor else symptom.weight,
             values,
             beside=tuple(line for line in context.lines if line.number != match.line.number),
             chain=raised.chain if raised else None,
-            is_afterthought=is_afterthought,
+            is_warning_or_destructor=is_warning_or_destructor,
         )
 
     def _unknown_exceptions(self, known: dict[int, Sighting]) -> dict[int, Sighting]:

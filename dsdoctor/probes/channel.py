@@ -28,9 +28,9 @@ def emit(**facts: Any) -> None:
     send(facts=facts)
 
 
-def stage(name: str, op: str = "", slow: bool = False, on_gpu: bool = False) -> None:
+def stage(name: str, op: str = "", slow: bool = False, on_gpu: bool = False, module: str = "") -> None:
     """Name what runs next, which a hang or crash is then blamed on. A `slow` stage extends the deadline."""
-    send(stage=name, op=op, slow=slow, on_gpu=on_gpu)
+    send(stage=name, op=op, slow=slow, on_gpu=on_gpu, module=module)
 
 
 def clip(text: str) -> str:
@@ -52,4 +52,12 @@ def describe(step: str, error: BaseException) -> dict[str, Any]:
         "message": clip(f"{type(error).__name__}: {error}"),
         "output": clip("".join(traceback.format_exception(type(error), error, error.__traceback__))),
         "origin": frames[-1].filename if frames else "",
+        "module": _module_at_fault(error),
     }
+
+
+def _module_at_fault(error: BaseException) -> str:
+    if isinstance(error, ImportError):
+        return error.name or ""
+    owner = getattr(error, "obj", None)  # Of an AttributeError, from Python 3.10.
+    return owner.__name__ if isinstance(owner, type(os)) else ""

@@ -22,7 +22,7 @@ NOT_FOR_A_LONE_RANK = (
 
 
 def run(request: dict[str, Any]) -> None:
-    channel.stage("import torch")
+    channel.stage("import torch", module="torch")
     if attempt("import torch", lambda: __import__("torch"))[0] and _is_built_for_gpus():
         channel.stage("try the GPUs", on_gpu=True)
         channel.emit(devices=_examine(**request["gpus"]))

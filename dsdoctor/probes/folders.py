@@ -36,11 +36,11 @@ def describe(path: str, mounts: dict[str, str]) -> dict[str, Any]:
     while mount not in mounts and mount != "/":
         mount = os.path.dirname(mount)
     if not usable:
-        obstacle = "is not a folder"
+        obstacle = "not-a-folder"
     elif volume.f_flag & os.ST_RDONLY or mounts.get(mount) in KERNEL_FILE_SYSTEMS:
-        obstacle = "is on a read-only file system"
+        obstacle = "read-only"
     else:
-        obstacle = "" if os.access(existing, os.W_OK | os.X_OK) else "is not writable by this user"
+        obstacle = "" if os.access(existing, os.W_OK | os.X_OK) else "not-writable"
     free_blocks = volume.f_bfree if os.geteuid() == 0 else volume.f_bavail
     out_of_inodes = volume.f_files > 0 and volume.f_ffree == 0
     is_network = bool(NETWORK_FILE_SYSTEMS.match(mounts.get(mount, "")))

@@ -15,7 +15,7 @@ SYSTEM_PATHS = ("/etc/ld.so.cache", "/etc/ld.so.preload", "/usr/include", "/usr/
 
 paths: set[str] = set()
 # A wrapper script hides what it starts, so a tool's answer to `--version` is asked for again.
-witnesses: dict[str, str] = {}
+tool_versions: dict[str, str] = {}
 
 
 def note(found: Iterable[str]) -> None:
@@ -51,4 +51,4 @@ def collect(scratch: str) -> dict[str, object]:
     for variable in SEARCH_PATH_VARIABLES:
         note(os.environ.get(variable, "").split(os.pathsep))
     ours = (scratch, os.path.realpath(scratch))
-    return {"paths": sorted(path for path in paths if not path.startswith(ours)), "witnesses": witnesses}
+    return {"paths": sorted(path for path in paths if not path.startswith(ours)), "tool_versions": tool_versions}

@@ -12,7 +12,7 @@ import subprocess
 import threading
 from typing import Any, Iterator
 
-from . import premises, procfs
+from . import launch_resources, procfs
 
 LARGEST_COMPARED = 2 << 20
 CONNECT_TIMEOUT = 5
@@ -45,7 +45,7 @@ def _own_address() -> str:
 
 def listen(port: int, until: contextlib.ExitStack) -> dict[str, Any]:
     """Stands in for the first rank, so that the other nodes can try its port."""
-    found: dict[str, Any] = {"port": premises.try_port(port), "address": ""}
+    found: dict[str, Any] = {"port": launch_resources.try_port(port), "address": ""}
     with contextlib.suppress(OSError, subprocess.SubprocessError, IndexError):  # As the deepspeed launcher finds it.
         found["address"] = subprocess.check_output(["hostname", "-I"], timeout=CONNECT_TIMEOUT).split()[0].decode()
     if "obstacle" not in found["port"]:

@@ -46,9 +46,9 @@ def run(request: dict[str, Any]) -> None:
             importlib.import_module(".ops", __package__).examine(request, gpus)
         if trial:
             channel.stage("try the config")
-            learnt, failure = trial.result()
-            inputs.note(learnt.pop("inputs") if learnt else ())
-            channel.emit(config_trial=learnt or {"failure": failure})
+            found, failure = trial.result()
+            inputs.note(found.pop("inputs") if found else ())
+            channel.emit(config_trial=found or {"failure": failure})
     gpus.finish()
     _report_companions(companions)
     channel.emit(inputs=inputs.collect(scratch))
@@ -69,7 +69,7 @@ def identify_cpu_early(scratch: str) -> Forked:
 
 
 def import_or_report(name: str) -> Any:
-    channel.stage(f"import {name}")
+    channel.stage(f"import {name}", module=name)
     module, failure = attempt(f"import {name}", lambda: importlib.import_module(name))
     if failure:
         channel.emit(import_failure=failure)
@@ -187,8 +187,8 @@ def _cuda_of_tritons(triton: Any, tool: str) -> str:
 def _report_companions(children: dict[str, Forked]) -> None:
     companions = {}
     for name, child in children.items():
-        channel.stage(f"import {name}")
-        learnt, failure = child.result()
-        inputs.note(learnt.pop("inputs") if learnt else ())
-        companions[name] = {"failure": failure, **(learnt or {})}
+        channel.stage(f"import {name}", module=name)
+        found, failure = child.result()
+        inputs.note(found.pop("inputs") if found else ())
+        companions[name] = {"failure": failure, **(found or {})}
     channel.emit(companions=companions)

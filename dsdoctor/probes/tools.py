@@ -34,7 +34,7 @@ def identify(name: str, pattern: str = r"(\d+\.\d+(?:\.\d+)?)") -> dict[str, Any
     if path is None:
         return {"name": name}
     status, banner = run([path, "--version"])
-    inputs.witnesses[path] = banner
+    inputs.tool_versions[path] = banner
     match = re.search(pattern, banner) if status == 0 else None
     return {"name": name, "path": path, "version": match[1] if match else "", "banner": channel.clip(banner.strip())}
 

@@ -5,30 +5,27 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dsdoctor._util.records import to_json
-from dsdoctor._util.redact import MASK, is_secret, tree_without_escapes
+from dsdoctor._util.redact import tree_without_escapes
 from dsdoctor.errors import UsageError
 from dsdoctor.job.plan import Plan
 from dsdoctor.knowledge import deepspeed
 from dsdoctor.probing import project_code
 from dsdoctor.probing.gpus import find_cure, gpus_request, left_after_exclusion
-from dsdoctor.probing.job_probes import config_request, entry_to_compile, ops_request, premises_request
+from dsdoctor.probing.job_probes import config_request, entry_to_compile, launch_resources_request, ops_request
 from dsdoctor.probing.site import Cache, Probe, Site
 
+if TYPE_CHECKING:
+    from dsdoctor import plugins
+
 # They run beside a slow probe, whose stage is the one to show.
-BRIEF_PROBES = ("interpreter", "machine", "nvml", "premises", "model", "folders", "loader")
+BRIEF_PROBES = ("interpreter", "machine", "nvml", "launch_resources", "model", "folders", "loader")
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
-REPORTED_VARIABLES = re.compile(
-    r"(CUDA|NCCL|GLOO|CCL|DS|TORCH|PYTORCH|TRITON|NVCC|NVIDIA|HIP|ROCR|ROCM|CUTLASS|CUBLAS|CUBLASLT|HF|TRANSFORMERS|OMP)_.*|CXX|CC|(C|CXX|LD)FLAGS"
-    r"|CPATH|CPLUS_INCLUDE_PATH|LIBRARY_PATH|LD_LIBRARY_PATH|LD_PRELOAD|MAX_JOBS"
-    r"|PATH|PYTHONPATH|PYTHONHOME|TMPDIR|CONDA_PREFIX|VIRTUAL_ENV"
-)
 
 
 @dataclass(frozen=True)
@@ -63,19 +60,26 @@ class Collection(contextlib.ExitStack):
             self._first.update(machine=self._start("machine"), nvml=self._start("nvml", pynvml=self._site.pynvml))
         return self
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self, plugin_probes: Sequence[plugins.Probe] = ()) -> dict[str, Any]:
         """The fields of `Facts`, as JSON data."""
         self._finish(self._first.pop("interpreter"))
         self._refuse_unknown_ops()
         self._work()
         self._finish_first()
-        variables = {
-            name: MASK if is_secret(name, value) else value
-            for name, value in sorted(self._env.items())
-            if REPORTED_VARIABLES.fullmatch(name)
-        }
+        if "python" in self._facts and not self._job.is_static:
+            self._run_plugin_probes(plugin_probes)
+        variables = dict(sorted(self._env.items()))
         observed = {"job": to_json(self._job), "target": vars(self._target), "variables": variables, **self._facts}
         return dict(tree_without_escapes(observed))
+
+    def _run_plugin_probes(self, declared: Sequence[plugins.Probe]) -> None:
+        running = {each.name: self._start("plugin", in_target=True, **vars(each)) for each in declared}
+        for name, probe in running.items():
+            sent = probe.wait()
+            if probe.interruption:
+                self._facts["interruptions"].append(probe.interruption)
+            else:
+                self._facts.setdefault("probes", {})[name] = sent["result"]
 
     def _work(self) -> None:
         of_job = self._start_job_probes() if self._job.is_described and sys.platform != "win32" else []
@@ -89,8 +93,8 @@ class Collection(contextlib.ExitStack):
         job, search_path = self._job, self._facts.get("python", {}).get("path", [])
         probes = [
             self._start(
-                "premises",
-                **premises_request(job, self._target.workdir, search_path),
+                "launch_resources",
+                **launch_resources_request(job, self._target.workdir, search_path),
                 is_a_rank="LOCAL_RANK" in self._plan.callers_env,
             )
         ]
@@ -101,7 +105,7 @@ class Collection(contextlib.ExitStack):
     def _assume_the_nodes_gpus(self) -> None:
         """On a login node DeepSpeed would pick the CPU, and then need other ops than the job will."""
         if self._job.elsewhere and self._job.wants_gpus and self._facts["packages"]["torch_cuda"]:
-            self._env = deepspeed.choosing("cuda", self._deepspeed_version()) | self._env
+            self._env = deepspeed.accelerator_env("cuda", self._deepspeed_version()) | self._env
 
     def _start(
         self,

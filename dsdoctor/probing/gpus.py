@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dsdoctor._util.unknowns import whole_number
-from dsdoctor.facts.job import Job
+from dsdoctor.facts.job import Job, Launcher
 from dsdoctor.knowledge.launchers import MOST_SLOTS
 
 # For each step of the trial. Those that choose GPUs, or share one out, are the scheduler's and are never taken away.
@@ -17,7 +17,7 @@ SUSPECTS = {
     "matmul": re.compile(r"(TORCH_)?(CU)?BLAS(LT)?_\w+|PYTORCH_TUNABLEOP_\w+"),
     "nccl": re.compile(r"(TORCH_)?NCCL_\w+"),
 }
-Cure = dict[str, Any]  # The fields of the fact of that name.
+VariableChange = dict[str, Any]  # The fields of the fact of that name.
 
 
 def gpus_request(job: Job, env: Mapping[str, str]) -> dict[str, Any] | None:
@@ -32,7 +32,7 @@ def _wanted(job: Job, env: Mapping[str, str]) -> list[int] | None:
     launch, entry = job.launch, job.entry
     if job.min_gpus or (entry and entry.starts_own_ranks):
         return None
-    if launch and launch.launcher == "python":
+    if launch and launch.launcher is Launcher.PYTHON:
         is_one_rank = launch.tasks == 1 and (launch.sets_rank_variables or (entry and not entry.unread))
         return [whole_number(env.get("LOCAL_RANK")) or 0] if is_one_rank else None
     count = (launch and launch.ranks_per_node) or job.ranks
@@ -56,14 +56,14 @@ def failure_in(devices: Mapping[str, Any]) -> dict[str, Any] | None:
 
 def find_cure(
     facts: Mapping[str, Any], env: Mapping[str, str], try_with: Callable[[dict[str, str]], Mapping[str, Any]]
-) -> Cure | None:
+) -> VariableChange | None:
     """The least change with which the failed step passes. `try_with` runs the trial again, with those variables."""
     failure = failure_in(facts["devices"])
     if failure is None:
         return None
     step = "start" if failure["step"] == "kernel" else failure["step"]
 
-    def works(cure: Cure) -> bool:
+    def works(cure: VariableChange) -> bool:
         devices = try_with(_changed(env, **cure))
         again = failure_in(devices)
         return bool(devices.get("visible")) and (again is None or again["step"] in _steps_after(step))
@@ -82,7 +82,7 @@ def _steps_after(step: str) -> list[str]:
     return steps[steps.index(step) + 1 :]
 
 
-def _other_libraries(facts: Mapping[str, Any], env: Mapping[str, str], step: str) -> Iterator[Cure]:
+def _other_libraries(facts: Mapping[str, Any], env: Mapping[str, str], step: str) -> Iterator[VariableChange]:
     """Do without a folder that the step's library came from, or put the driver's own before the system's list."""
     loaded = facts["devices"].get("libraries", {}).get(step, ())
     for folder in dict.fromkeys(each["folder"] for each in loaded if each["folder"]):

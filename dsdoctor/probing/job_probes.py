@@ -36,7 +36,7 @@ def entry_to_compile(job: Job, start: str) -> str:
     return os.path.join(start, entry.path) if entry and entry.found and not entry.is_rewritten else ""
 
 
-def premises_request(job: Job, workdir: str, search_path: list[str]) -> dict[str, Any]:
+def launch_resources_request(job: Job, workdir: str, search_path: list[str]) -> dict[str, Any]:
     launch, is_here = job.launch, not (job.is_static or job.elsewhere)
     folders = [
         *nvme_paths(job.settings, workdir).values(),

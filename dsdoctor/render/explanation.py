@@ -21,7 +21,7 @@ def write(report: Explanation, stream: TextIO, verbose: bool) -> None:
     sheet = Sheet(stream, verbose, shows_evidence=True)
     sheet.verdict(report, WORDS[report.verdict])
     for finding in report.problems[1:]:
-        sheet.problem(finding)
+        sheet.problem(report, finding)
     for title, findings in (("Not the cause", report.followed), ("Harmless", report.harmless)):
         if findings:
             sheet.blank()

@@ -28,15 +28,22 @@ INDENT = 6
 
 
 def write(report: Report, stream: TextIO, verbose: bool) -> None:
-    sheet = Sheet(stream, verbose)
+    sheet, job = Sheet(stream, verbose), report.facts.job
     sheet.verdict(report, report.verdict.value.upper())
     for finding in report.advised:
         if finding is not report.cause:
-            sheet.problem(finding)
-    sheet.areas(report)
-    sheet.ops(report)
+            sheet.problem(report, finding)
+    # After a failure the reader needs its fix, so the rest is kept short.
+    is_brief = report.cause is not None and not verbose
+    if is_brief:
+        sheet.areas_in_brief(report)
+    else:
+        sheet.areas(report)
+    if not is_brief or job.all_ops or len(job.ops) > 1 or report.facts.op_install:
+        sheet.ops(report)
     for table in report.tables:
-        sheet.table(table)
+        if verbose or not table.is_detail:
+            sheet.table(table)
     sheet.footer(report)
     sheet.print()
 
@@ -67,21 +74,32 @@ class Sheet:
         badge = (f" {word} ", BADGES[report.verdict]) if self._console.color_system else f"{word}:"
         self.paragraph(Text.assemble(badge, " "), report.headline, "bold")
         if report.cause:
-            self._details(report.cause, "Do this first")
+            self._identify(report.cause)
+            self.blank()
+            self._advise(report, report.cause, "Do this first")
 
-    def problem(self, finding: Finding) -> None:
+    def problem(self, report: Report, finding: Finding) -> None:
         self.blank()
         self.paragraph(_mark(finding.status), finding.summary)
-        self._details(finding, "Fix")
+        self._identify(finding)
+        self._advise(report, finding, "Fix")
 
-    def _details(self, finding: Finding, lead: str) -> None:
+    def _identify(self, finding: Finding) -> None:
         ops = f" ({', '.join(finding.ops)})" if finding.ops else ""
         self.paragraph(Text(" " * INDENT), finding.id + ops, "dim")
         self.evidence(finding)
-        shown = finding.fixes if self._verbose or lead != "Fix" else finding.fixes[:1]
-        for number, fix in enumerate(shown):
-            if lead != "Fix":
-                self.blank()
+
+    def _advise(self, report: Report, finding: Finding, lead: str) -> None:
+        """One command if `dsdoctor fix` can do it, and otherwise the best step by hand. -v shows them all."""
+        command, by_hand = report.fix_command(finding), finding.fixes if self._verbose else finding.fixes[:1]
+        if command:
+            automatic = next(fix for fix in finding.fixes if fix.actions)
+            self.paragraph(Text(f"{' ' * INDENT}{lead}: ", "bold"), "Let dsdoctor fix it")
+            self.unwrapped(command, INDENT + 2, "cyan")
+            self.paragraph(Text(f"{' ' * INDENT}Its plan: "), automatic.title + ". It asks before it changes anything.")
+            lead = "By hand"
+            by_hand = by_hand if self._verbose else ()
+        for number, fix in enumerate(by_hand):
             self.fix("Or" if number else lead, fix)
 
     def fix(self, lead: str, fix: Fix) -> None:
@@ -112,6 +130,17 @@ class Sheet:
             elif area != "ops" or not report.ops:
                 self.paragraph(Text.assemble(_mark(Status.SKIP), label), skips[0].summary, "dim")
 
+    def areas_in_brief(self, report: Report) -> None:
+        self.blank()
+        statuses: dict[str, set[Status]] = {}
+        for finding in sorted(report.findings, key=lambda each: (area_rank(each.area), each.area)):
+            statuses.setdefault(finding.area, set()).add(finding.status)
+        passed = [area for area, found in statuses.items() if found - {Status.SKIP} == {Status.PASS}]
+        skipped = [area for area, found in statuses.items() if found == {Status.SKIP}]
+        for status, label, areas in ((Status.PASS, "Passed", passed), (Status.SKIP, "Not judged", skipped)):
+            if areas:
+                self.paragraph(_mark(status), f"{label}: {', '.join(areas)}.")
+
     def ops(self, report: Report) -> None:
         if not report.ops:
             return
@@ -135,9 +164,9 @@ class Sheet:
     def footer(self, report: Report) -> None:
         self.blank()
         for label, text in report.footnotes.items():
-            self.paragraph(Text(f"{label}: ", "dim"), text, "dim")
+            self._lines.append(Text(f"{label}: {text}", "dim"))  # Not wrapped, because it may be copied.
         if report.problems and not self._verbose:
-            self.paragraph(Text(), "-v shows the evidence and every fix.", "dim")
+            self.paragraph(Text(), "-v shows the evidence, every check, and every fix with its steps by hand.", "dim")
 
 
 def _mark(status: Status) -> Text:

@@ -1,52 +1,35 @@
-"""Single lines for a shell. Every value that came from the machine is quoted."""
+"""Small parts of fixes."""
 
-import glob
-import os
-from collections.abc import Iterable
+from dataclasses import replace
 from shlex import join
 
-from dsdoctor import actions
-from dsdoctor.actions import Command
-from dsdoctor.job import env_file
+from dsdoctor.actions import Action, SetVariable
+from dsdoctor.findings import Proposal, Safety
 from dsdoctor.situation import Situation
 
 
-def export(name: str, value: str) -> str:
-    return Command(env_file.setting(name, value), actions.SetVariable(name, value))
+def unset(*names: str) -> list[Action]:
+    return [SetVariable(name, None) for name in names]
 
 
-def unset(*names: str) -> str:
-    return Command(f"unset {join(names)}", *(actions.SetVariable(name, None) for name in names))
+def python(situation: Situation, *arguments: str) -> str:
+    return join([situation.python, *arguments])
 
 
-def prepend(name: str, folder: str, last: bool = False) -> str:
-    return Command(env_file.addition(name, folder, last), actions.AddToPath(name, folder, last))
+def again(situation: Situation, *options: str, command: str = "check") -> str:
+    """A dsdoctor command for the same job, with more options."""
+    job = list(situation.job_options)
+    if not job:
+        job = ["--python", situation.python]
+        if situation.ops and command == "check":
+            job += ["--ops", ",".join(situation.ops)]
+    return join(["dsdoctor", command, *options, *job])
 
 
-def without_folders(here: Situation, name: str, folders: Iterable[str]) -> str:
-    unwanted = tuple(map(os.path.normpath, folders))
-    kept = [each for each in here.variables.get(name, "").split(":") if each and os.path.normpath(each) not in unwanted]
-    return Command(env_file.setting(name, ":".join(kept) or None), actions.DropFromPath(name, unwanted))
+def as_root(situation: Situation, command: str) -> str:
+    return command if situation.is_root else f"sudo {command}"
 
 
-def remove(path: str, *flags: str) -> str:
-    return Command(join(["rm", *flags, "--", path]), actions.Remove(path))
-
-
-def link(path: str, target: str) -> list[str]:
-    linking = Command(join(["ln", "-sfn", target, path]), actions.Link(path, (glob.escape(target),)))
-    return [Command(join(["mkdir", "-p", os.path.dirname(path)])), linking]
-
-
-def python(here: Situation, *arguments: str) -> str:
-    return join([here.python, *arguments])
-
-
-def recheck(here: Situation, *options: str) -> str:
-    return join(
-        ["dsdoctor", "check", "--python", here.python, *(["--ops", ",".join(here.ops)] if here.ops else []), *options]
-    )
-
-
-def as_root(here: Situation, command: str) -> str:
-    return command if here.is_root else f"sudo {command}"
+def as_manual(fix: Proposal | None) -> Proposal | None:
+    """For a fix that costs the user something, such as their torch, when that is not itself at fault."""
+    return fix and replace(fix, safety=Safety.MANUAL)

@@ -1,38 +1,45 @@
-"""Fixes that problems of several areas offer."""
+"""Fixes that problems in several areas offer."""
 
-from shlex import join, quote
+import json
+from shlex import join
 
-from dsdoctor.actions import Command, NewCache
-from dsdoctor.findings import Fix
+from dsdoctor import actions
+from dsdoctor.actions import SetVariable
+from dsdoctor.findings import Proposal, manual, safe
 from dsdoctor.knowledge.deepspeed import JIT_CACHE_VARIABLE
 from dsdoctor.situation import Situation
 
-from .commands import export
-from .grades import manual, safe
-
-USE_THE_CPU = manual("If you mean to use the CPU, say so", export("DS_ACCELERATOR", "cpu"))
+USE_THE_CPU = manual("If you want to train on the CPU, tell DeepSpeed", SetVariable("DS_ACCELERATOR", "cpu"))
 LAUNCH_ON_EACH_NODE = manual(
-    "Start the launcher on each node yourself",
-    "deepspeed --no_ssh --node_rank N --master_addr HOST --hostfile FILE ...",
+    "Start the launcher on each node yourself, with these flags and that node's number",
+    "--no_ssh --node_rank 0",
 )
 
 
-def remove_byte_order_mark(here: Situation) -> Fix:
-    return manual("Remove the mark", join(["sed", "-i", r"1s/^\xef\xbb\xbf//", "--", here.word("file")]))
+def remove_byte_order_mark(situation: Situation) -> Proposal:
+    command = join(["sed", "-i", r"1s/^\xef\xbb\xbf//", "--", situation.details.file or "FILE"])
+    return manual("Remove the byte order mark", command)
 
 
-def move_cache(here: Situation, parent: str = "") -> Fix:
-    """To a private folder, by default on a local disk; mktemp makes sure that nobody else prepared it."""
-    variable = here["variable"] or JIT_CACHE_VARIABLE
-    title = "Use a new folder among dsdoctor's" if parent else "Use a private folder on this node"
-    making = [Command(join(["mkdir", "-p", parent]))] if parent else []
-    parent = parent or ("/var/tmp" if here["folder"].startswith("/tmp") else "/tmp")
-    text = f'export {variable}="$(mktemp -d {quote(f"{parent}/{variable.lower()}.XXXXXX")})"'
-    return safe(title, *making, Command(text, NewCache(variable, parent)))
+def move_cache(situation: Situation, parent: str = "", variable: str = "") -> Proposal:
+    """To a new private folder, by default on a local disk."""
+    variable = variable or situation.details.variable or JIT_CACHE_VARIABLE
+    if parent:
+        return safe(f"Point {variable} at a new folder in dsdoctor's data folder", actions.NewCache(variable, parent))
+    parent = "/var/tmp" if situation.details.folder.startswith("/tmp") else "/tmp"
+    return safe(f"Point {variable} at a new private folder on this node", actions.NewCache(variable, parent))
 
 
-def another_mode(here: Situation) -> Fix | None:
-    """The least change of ZeRO stage and offload with which the model's state fits."""
-    offloads = "".join(f', "{block}": {{"device": "cpu"}}' for block in here["offload"].split())
-    setting = f'"zero_optimization": {{"stage": {here["stage"]}{offloads}}}'
-    return manual(f"Use {here['mode']}, which fits here", setting) if here["mode"] else None
+def another_mode(situation: Situation) -> Proposal | None:
+    """The smallest change of ZeRO stage and offload with which the model's state fits."""
+    stage, offload = situation.details.stage, situation.details.offload
+    if stage is None:
+        return None
+    block = {"stage": stage, **{name: {"device": "cpu"} for name in offload}}
+    mode = f"ZeRO-{stage} with offload to the CPU" if offload else f"ZeRO-{stage}"
+    title = f"Use {mode}, which fits here. In the config, set"
+    return manual(title, f'"zero_optimization": {json.dumps(block)}')
+
+
+def container_option(program: str, purpose: str, option: str) -> Proposal:
+    return manual(f"Recreate the container {purpose}. Add this to `{program} run`", option)

@@ -1,10 +1,11 @@
-"""The launch command. These are changes to the user's own command and scripts, so they are only shown."""
+"""The launch command. These fixes change the user's own command and scripts, so they are only shown."""
 
 import os
-from collections.abc import Iterator
-from shlex import join, quote
+from shlex import join
 
-from dsdoctor.findings import Fix
+from dsdoctor.actions import AddToPath, SetVariable
+from dsdoctor.facts.job import Launcher
+from dsdoctor.findings import manual, safe
 from dsdoctor.knowledge.launchers import (
     DEFAULT_PORT,
     package_of,
@@ -12,203 +13,210 @@ from dsdoctor.knowledge.launchers import (
     ranks_flag,
     variables_of_a_lone_rank,
 )
-from dsdoctor.plugins import recipe
+from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
-from .._fixes.commands import prepend
-from .._fixes.grades import manual, safe
+from .._fixes.commands import python
 from .._fixes.packages import install
 from .._fixes.shared import LAUNCH_ON_EACH_NODE, remove_byte_order_mark
 from .._fixes.system_packages import system_packages
 
-SPELT = {
-    "torch.distributed.launch": "python -m torch.distributed.launch",
-    "accelerate": "accelerate launch",
-    "": "deepspeed",
-}
+AS_TYPED = {Launcher.TORCH_LAUNCH: "python -m torch.distributed.launch", Launcher.ACCELERATE: "accelerate launch"}
 
 
-def _launcher(here: Situation) -> str:
-    return SPELT.get(here["launcher"], here["launcher"])
+def _launcher(situation: Situation) -> Launcher:
+    return situation.details.launcher or Launcher.DEEPSPEED
 
 
-def _with_flag(here: Situation, *flag: str) -> str:
-    return f"{_launcher(here)} {join(flag)} ..."
+def _as_typed(situation: Situation) -> str:
+    return AS_TYPED.get(_launcher(situation), _launcher(situation).value)
+
+
+def _with_flag(situation: Situation, *flag: str) -> str:
+    return f"{_as_typed(situation)} {join(flag)} ..."
 
 
 @recipe("launch.command-not-found")
-def command_not_found(here: Situation) -> Iterator[Fix]:
+def command_not_found(situation: Situation) -> Fixes:
     """The shell will not find the launcher, usually because its environment is not activated."""
-    package = package_of(here["program"])
-    if here.is_from_log:
-        yield manual("Activate the job's environment in the script that starts it", ". ENVIRONMENT/bin/activate")
-    elif package and here.versions and not here.version(package):
-        yield install(here, f"Install {package}", package)
-    elif package or here["program"].startswith("python"):
-        yield safe("Put the environment's programs on PATH", prepend("PATH", os.path.dirname(here.python) or "."))
-    yield manual("See what the shell finds", join(["type", "-a", "--", here.word("program")]))
+    program, folder = situation.details.program, os.path.dirname(situation.python)
+    package = package_of(program)
+    if package and situation.versions and not situation.version(package) and not situation.is_from_log:
+        yield install(situation, f"Install {package}", package)
+    elif folder and (package or program.startswith("python")):
+        yield safe("Add the environment's bin folder to PATH", AddToPath("PATH", folder))
+    else:
+        title = "Activate the environment that has the program, or correct its name. This command must find it"
+        yield manual(title, join(["command", "-v", "--", program or "deepspeed"]))
 
 
 @recipe("launch.script-not-found")
-def script_not_found(here: Situation) -> Iterator[Fix]:
+def script_not_found(situation: Situation) -> Fixes:
     """The training script that the command names does not exist.
 
-    A relative path is taken from the job's working folder, which need not be that of the launch script.
+    A relative path starts from the job's working folder, which may not be the folder of the launch script.
     """
-    yield manual(
-        "Find it, and start the job from that folder", join(["find", ".", "-name", os.path.basename(here.word("path"))])
-    )
+    search = join(["find", ".", "-name", os.path.basename(situation.details.path) or "*.py"])
+    yield manual("Correct the path, or start the job from the script's folder. To search for the script", search)
 
 
 @recipe("launch.script-syntax")
-def script_syntax(here: Situation) -> Iterator[Fix]:
-    """The training script has a syntax error, or uses syntax of a later Python than the job's."""
-    yield manual("See the line, and correct it", join([here.python, "-m", "py_compile", here.word("path")]))
+def script_syntax(situation: Situation) -> Fixes:
+    """The training script has a syntax error, or uses syntax from a later Python than the job's."""
+    test = python(situation, "-m", "py_compile", situation.details.path or "SCRIPT")
+    yield manual("Correct that line. This command passes when the script compiles", test)
 
 
 @recipe("launch.bad-arguments")
-def bad_arguments(here: Situation) -> Iterator[Fix]:
-    """The launcher refuses its own flags. An empty variable often leaves a flag without its value."""
-    yield manual("Compare them with the flags that it takes", f"{_launcher(here)} --help")
+def bad_arguments(situation: Situation) -> Fixes:
+    """The launcher rejects its own flags. Often an empty variable leaves a flag without its value."""
+    if situation.details.rename:
+        yield manual("Change the flag to", situation.details.rename)
+    yield manual("Correct the launcher's flags. To list the flags that it accepts", f"{_as_typed(situation)} --help")
 
 
 @recipe("launch.accelerate-config")
-def accelerate_config(here: Situation) -> Iterator[Fix]:
+def accelerate_config(situation: Situation) -> Fixes:
     """accelerate cannot use its YAML config: the file is missing or malformed, or its settings conflict.
 
-    With deepspeed_config_file, the precision and ZeRO settings belong in that file and are refused in the YAML.
+    With deepspeed_config_file, the precision and ZeRO settings belong in that file, and accelerate rejects them in the
+    YAML.
     """
-    place = f"line {here['line']} of " if here["line"] not in ("", "0") else ""
-    yield manual(
-        f"Correct {place}the YAML, or write a new one",
-        join(["accelerate", "config", "--config_file", here.word("file")]),
-    )
+    details = situation.details
+    place = f"line {details.line} of the YAML" if details.line else "the YAML"
+    options = ["--config_file", details.file] if details.file else []
+    yield manual(f"Correct {place}, or write a new file with", join(["accelerate", "config", *options]))
 
 
 @recipe("launch.include-visible-devices")
-def include_visible_devices(here: Situation) -> Iterator[Fix]:
-    """The deepspeed launcher refuses the choice of devices, or uses others than were meant.
+def include_visible_devices(situation: Situation) -> Fixes:
+    """The deepspeed launcher rejects the choice of GPUs, or uses other GPUs than you meant.
 
-    --include counts all of the machine's devices from 0. With it, --exclude or --num_gpus, the launcher discards
-    CUDA_VISIBLE_DEVICES and sets its own.
+    --include counts all of the machine's GPUs, starting from 0. With --include, --exclude or --num_gpus, the launcher
+    ignores CUDA_VISIBLE_DEVICES and sets its own value.
     """
-    if here["visible"]:
-        yield manual(
-            "Name the devices with this flag, and leave CUDA_VISIBLE_DEVICES unset",
-            _with_flag(here, "--include", f"localhost:{here['visible']}"),
-        )
-    elif here["ranks"]:
-        yield manual("Ask for a number of ranks instead", _with_flag(here, "--num_gpus", here["ranks"]))
+    details = situation.details
+    if details.visible:
+        flag = _with_flag(situation, "--include", f"localhost:{details.visible}")
+        yield manual("Choose the GPUs with this flag, and leave CUDA_VISIBLE_DEVICES unset", flag)
+    elif details.ranks:
+        yield manual("Give a number of ranks instead", _with_flag(situation, "--num_gpus", str(details.ranks)))
     else:
-        yield manual(
-            "Use one way to choose devices, with slots that the host has",
-            _with_flag(here, "--include", "localhost:0,1"),
-        )
+        flag = _with_flag(situation, "--include", "localhost:0")
+        yield manual("Choose the GPUs in one way only, and use slots that the host has. For example", flag)
 
 
 @recipe("launch.too-many-ranks")
-def too_many_ranks(here: Situation) -> Iterator[Fix]:
-    """The launcher starts more ranks on a node than the node has GPUs for the job.
+def too_many_ranks(situation: Situation) -> Fixes:
+    """The launcher starts more ranks on a node than the job has GPUs there.
 
-    Each rank takes the GPU of its own number, so the last ones ask for a device that does not exist.
+    Each rank uses the GPU with its own number, so the last ranks ask for a GPU that does not exist.
     """
-    flag = ranks_flag(here["launcher"] or "deepspeed")
-    yield manual("Start one rank for each GPU", _with_flag(here, flag, here["ranks"] or "N"))
+    details = situation.details
+    if details.flag:
+        yield manual("Start one rank for each GPU, with", details.flag)
+    elif details.ranks:
+        flag = _with_flag(situation, ranks_flag(_launcher(situation)), str(details.ranks))
+        yield manual("Start one rank for each GPU", flag)
+    else:
+        title = f"Set {ranks_flag(_launcher(situation))} to the number of GPUs that the job has. To count them"
+        yield manual(title, python(situation, "-c", "import torch; print(torch.cuda.device_count())"))
 
 
 @recipe("launch.port-in-use")
-def port_in_use(here: Situation) -> Iterator[Fix]:
-    """The first rank cannot listen on the port on which the ranks meet.
+def port_in_use(situation: Situation) -> Fixes:
+    """The first rank cannot listen on the rendezvous port.
 
-    Usually another job, or a rank left over from one, holds it: every job takes the same port unless it is given
-    another.
+    Usually another job holds the port, or a rank that is left from an earlier job. Every job uses the same port by
+    default.
     """
-    free = here["free"] or str(DEFAULT_PORT + (2 if here["port"] == str(DEFAULT_PORT + 1) else 1))
-    if here["launcher"] == "python":
-        yield manual("Choose another", f"export MASTER_PORT={quote(free)}")
+    port = situation.details.port or DEFAULT_PORT
+    free = str(situation.details.free_port or DEFAULT_PORT + (2 if port == DEFAULT_PORT + 1 else 1))
+    if _launcher(situation) is Launcher.PYTHON:
+        yield manual("Use another port", SetVariable("MASTER_PORT", free))
     else:
-        flag = port_flag(here["launcher"])
-        yield manual("Choose another, before the script's name", _with_flag(here, flag, free))
-    yield manual("See who holds it", join(["ss", "-ltnp", f"sport = :{here.word('port')}"]))
+        flag = _with_flag(situation, port_flag(_launcher(situation)), free)
+        yield manual("Use another port. Put the flag before the script's name", flag)
+    yield manual("End the process that holds the port, if it is yours. To find it", f"ss -ltnp 'sport = :{port}'")
 
 
 @recipe("launch.local-rank-arg")
-def local_rank_arg(here: Situation) -> Iterator[Fix]:
-    """The launcher adds a rank flag to the script's arguments, and the script's parser refuses it.
+def local_rank_arg(situation: Situation) -> Fixes:
+    """The launcher adds a rank flag to the script's arguments, and the script's parser rejects it.
 
     deepspeed adds --local_rank. From torch 2, torch.distributed.launch spells it --local-rank.
     """
-    flag = "--use_env" if here["launcher"] == "torch.distributed.launch" else "--no_local_rank"
-    yield manual("Stop the launcher from adding it; ranks still get LOCAL_RANK", _with_flag(here, flag))
-    yield manual("Accept it in the script", 'parser.add_argument("--local_rank", "--local-rank", type=int, default=-1)')
+    flag = "--use_env" if _launcher(situation) is Launcher.TORCH_LAUNCH else "--no_local_rank"
+    yield manual("Stop the launcher from adding the flag. Ranks still get LOCAL_RANK", _with_flag(situation, flag))
+    declaration = 'parser.add_argument("--local_rank", "--local-rank", type=int, default=-1)'
+    yield manual("Accept the flag in the script", declaration)
 
 
 @recipe("launch.flag-after-script")
-def flag_after_script(here: Situation) -> Iterator[Fix]:
-    """A flag of the launcher's, such as --master_port, comes after the script's name.
+def flag_after_script(situation: Situation) -> Fixes:
+    """One of the launcher's flags, such as --master_port, comes after the script's name.
 
-    Everything there goes to the script, so the launcher never sees the flag, and the script may refuse it.
+    Everything after the name goes to the script. The launcher never sees the flag, and the script may reject it.
     """
-    flags = [word for flag in (here["flags"] or "--FLAG").split() for word in (flag, "VALUE")]
-    yield manual("Move it before the script", _with_flag(here, *flags, here["script"] or "SCRIPT"))
+    words = situation.details.words or ("--master_port", str(DEFAULT_PORT + 1))
+    command = _with_flag(situation, *words, situation.details.script or "train.py")
+    yield manual("Move the flag before the script's name", command)
 
 
 @recipe("launch.argument-unknown")
-def argument_unknown(here: Situation) -> Iterator[Fix]:
-    """The script's parser stops at an argument that it does not declare, or at a value that it does not take."""
-    yield manual("Compare the arguments with those that it takes", join([here.python, here.word("script"), "--help"]))
+def argument_unknown(situation: Situation) -> Fixes:
+    """The script's parser stops at an argument that it does not declare, or at a value that it does not accept."""
+    if situation.details.rename:
+        yield manual("Change the argument to", situation.details.rename)
+    usage = python(situation, situation.details.script or "SCRIPT", "--help")
+    yield manual("Correct or remove the argument. To list the arguments that the script accepts", usage)
 
 
 @recipe("launch.mpi4py-missing")
-def mpi4py_missing(here: Situation) -> Iterator[Fix]:
+def mpi4py_missing(situation: Situation) -> Fixes:
     """DeepSpeed tries to import mpi4py, which is not installed, because nothing told it its rank.
 
-    A launcher sets RANK, WORLD_SIZE and the like. Started without them, as by plain `python`, DeepSpeed asks MPI
-    instead.
+    A launcher sets RANK, WORLD_SIZE and similar variables. Without them, as under plain `python`, DeepSpeed asks MPI.
     """
-    if here["mpi"]:
-        yield install(here, "Install mpi4py, through which it reads mpirun's ranks", "mpi4py")
-    yield manual(
-        "Start it through a launcher", join(["deepspeed", "--no_local_rank", here["script"] or "SCRIPT", "..."])
-    )
+    if situation.details.uses_mpi:
+        yield install(situation, "Install mpi4py, so that DeepSpeed can read the ranks from mpirun", "mpi4py")
+    command = join(["deepspeed", "--no_local_rank", situation.details.script or "train.py"])
+    yield manual("Start the script with a launcher", f"{command} ...")
     variables = " ".join(f"{name}={value}" for name, value in variables_of_a_lone_rank().items())
-    yield manual("For one process, set what a launcher would", f"export {variables}")
+    yield manual("For a single process, set the variables that a launcher would set", f"export {variables}")
 
 
 @recipe("launch.hostfile-invalid")
-def hostfile_invalid(here: Situation) -> Iterator[Fix]:
+def hostfile_invalid(situation: Situation) -> Fixes:
     """The deepspeed launcher cannot use the hostfile.
 
-    Each line must be `name slots=N`, with at least one host, every name once, and no byte order mark.
+    Each line must be `name slots=N`. The file needs at least one host, each name only once, and no byte order mark.
     """
-    if here["kind"] == "bom":
-        yield remove_byte_order_mark(here)
+    if situation.details.has_byte_order_mark:
+        yield remove_byte_order_mark(situation)
     yield manual("Write each host once, in this form", "node1 slots=8")
 
 
 @recipe("launch.fewer-nodes")
-def fewer_nodes(here: Situation) -> Iterator[Fix]:
-    """The job would run on fewer nodes than it was given, with no error.
+def fewer_nodes(situation: Situation) -> Fixes:
+    """The job would run on fewer nodes than it was given, and no error would appear.
 
-    A launcher uses only the nodes that it is told of. It does not read Slurm's allocation, and deepspeed falls back to
-    one node when its hostfile is missing.
+    A launcher uses only the nodes that it is told about. It does not read Slurm's allocation, and deepspeed falls back
+    to one node when its hostfile is missing.
     """
-    if here["nodes"]:
+    if nodes := situation.details.nodes:
         meet = f'--rdzv_backend c10d --rdzv_endpoint "$(hostname):{DEFAULT_PORT}" --rdzv_id "$SLURM_JOB_ID"'
-        yield manual(
-            "Start a launcher on each node",
-            f"srun --ntasks-per-node 1 torchrun --nnodes {quote(here['nodes'])} --nproc_per_node gpu {meet} ...",
-        )
-    yield manual(
-        "Give deepspeed a hostfile that exists and lists every node", "deepspeed --hostfile /full/path/hostfile ..."
-    )
+        command = f"srun --ntasks-per-node 1 torchrun --nnodes {nodes} --nproc_per_node gpu {meet} ..."
+        yield manual("Start a launcher on each node", command)
+    hostfile = situation.details.file or "the file that --hostfile names"
+    yield manual(f"List every node in {hostfile}, in this form", "node1 slots=8")
 
 
 @recipe("launch.pdsh-missing")
-def pdsh_missing(here: Situation) -> Iterator[Fix | None]:
-    """The deepspeed launcher needs pdsh to start ranks on other nodes, and none is on PATH.
+def pdsh_missing(situation: Situation) -> Fixes:
+    """The deepspeed launcher needs pdsh to start ranks on other nodes, and pdsh is not on PATH.
 
     It is a system package, which pip does not install.
     """
-    yield system_packages(here, "pdsh", "pdsh", "pdsh pdsh-rcmd-ssh")
+    yield system_packages(situation, "pdsh", "pdsh", "pdsh pdsh-rcmd-ssh")
     yield LAUNCH_ON_EACH_NODE

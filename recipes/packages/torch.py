@@ -1,10 +1,12 @@
-"""torch itself: missing, of the wrong kind of build, or of the wrong age for DeepSpeed."""
+"""torch itself: missing, the wrong build, or too old or too new for DeepSpeed."""
 
-from collections.abc import Iterator
+import os
 from dataclasses import replace
 
 from dsdoctor._util.versions import major_minor
-from dsdoctor.findings import Fix
+from dsdoctor.actions import DropFromPath, Packages
+from dsdoctor.engine import shell
+from dsdoctor.findings import Proposal, manual, safe
 from dsdoctor.knowledge import pytorch
 from dsdoctor.knowledge.deepspeed import (
     AVOIDS_PRIVATE_TORCH_NAMES_FROM,
@@ -13,122 +15,112 @@ from dsdoctor.knowledge.deepspeed import (
     incompatibilities,
     requirement_for,
 )
-from dsdoctor.plugins import recipe
+from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
-from .._fixes.commands import export, python, unset, without_folders
-from .._fixes.grades import by_choice, manual, safe
-from .._fixes.packages import install, pinned, pip, torch_for_gpus, torch_index, upgrade_deepspeed
+from .._fixes.commands import unset
+from .._fixes.packages import change_packages, install, pinned, torch_build, torch_for_gpus, upgrade_deepspeed
 from .._fixes.shared import USE_THE_CPU
+
+LET_DSDOCTOR_INSTALL = manual(
+    "Let dsdoctor choose versions that fit, install them in a new venv, and test them",
+    "dsdoctor install --venv deepspeed-venv",
+)
+
+
+def _torch_for_this_vendor(situation: Situation) -> Proposal | None:
+    vendor = situation.vendor
+    if not vendor.torch_index:
+        return torch_for_gpus(situation)
+    command = shell.pip(situation, "install", "--force-reinstall", "torch", "--index-url")
+    return manual(f"Install torch for this machine's {vendor.platform}", f"{command} {vendor.torch_index}")
+
+
+def _torch_for_the_cpu(situation: Situation) -> Proposal:
+    newest = pytorch.releases_for(situation.version("python"))[-1]
+    change = Packages((f"torch=={newest}.*",), torch_build="cpu")
+    return change_packages(situation, "Install torch for the CPU, because no GPU was found", change)
 
 
 @recipe("torch.missing")
-def torch_missing(here: Situation) -> Iterator[Fix]:
+def torch_missing(situation: Situation) -> Fixes:
     """torch is not installed for this interpreter.
 
-    It may be in another environment, which is not activated. It should be installed before DeepSpeed, in the build for
-    this machine's hardware.
+    It may be in another environment that is not activated. Install torch before DeepSpeed, in the build for this
+    machine's hardware.
     """
-    venv = []
-    if here.externally_managed:
-        venv = [python(here, "-m", "venv", "deepspeed-venv"), ". deepspeed-venv/bin/activate"]
-        here = replace(
-            here, python="deepspeed-venv/bin/python", python_kind="venv", versions={**here.versions, "pip": "1"}
-        )
-    torch = torch_for_gpus(here) if here.gpu_vendor == "nvidia" or here.is_from_log else None
-    if here.gpu_vendor == "amd":
-        torch = _rocm_torch(here)
-    torch = torch or install(
-        here,
-        "Install torch for the CPU, as no GPU was found",
-        _newest_torch(here),
-        "--index-url",
-        pytorch.INDEX + "cpu",
-    )
-    deepspeed = [] if here.version("deepspeed") or here.is_from_log else [pip(here, "install", "deepspeed")]
-    yield Fix(
-        torch.title + (", then DeepSpeed" if deepspeed else ""), (*venv, *torch.commands, *deepspeed), torch.safety
-    )
-    if here.gpu_vendor != "amd":
-        yield manual("Let dsdoctor choose a stack that fits, and prove it", "dsdoctor install --venv deepspeed-venv")
-
-
-def _newest_torch(here: Situation) -> str:
-    """That this Python has."""
-    newest = pytorch.releases_for(here.version("python"))[-1]
-    return "torch" if newest == list(pytorch.RELEASES)[-1] else f"torch=={newest}.*"
-
-
-def _rocm_torch(here: Situation) -> Fix:
-    index = f'"{pytorch.INDEX}rocm$(cut -d. -f1,2 /opt/rocm/.info/version)"'
-    return manual(
-        "Install torch for this machine's ROCm",
-        f"{pip(here, 'install', '--force-reinstall', 'torch', '--index-url')} {index}",
-    )
+    can_choose = not situation.vendor.torch_index
+    if not (situation.externally_managed and can_choose):
+        has_gpus = situation.gpu_vendor or situation.is_from_log
+        fix = (has_gpus and _torch_for_this_vendor(situation)) or _torch_for_the_cpu(situation)
+        if not situation.version("deepspeed") and not situation.is_from_log:
+            fix = replace(fix, title=f"{fix.title}, then DeepSpeed", steps=(*fix.steps, Packages(("deepspeed",))))
+        yield fix
+    if can_choose:
+        yield LET_DSDOCTOR_INSTALL
 
 
 @recipe("torch.too-new")
-def torch_too_new(here: Situation) -> Iterator[Fix]:
+def torch_too_new(situation: Situation) -> Fixes:
     """The installed torch is too new for the installed DeepSpeed.
 
-    DeepSpeed uses private names that this torch has removed, or compiles its ops with an older C++ standard than this
-    torch's headers need.
+    DeepSpeed uses private names that this torch has removed, or it compiles its ops with an older C++ standard than
+    this torch's headers need.
     """
-    at_least = AVOIDS_PRIVATE_TORCH_NAMES_FROM if here.is_from_log else OLDEST_SUPPORTED
-    yield upgrade_deepspeed(here, f"that works with {here.named('torch')}", at_least, "--upgrade")
+    at_least = AVOIDS_PRIVATE_TORCH_NAMES_FROM if situation.is_from_log else OLDEST_SUPPORTED
+    yield upgrade_deepspeed(situation, f"that works with {situation.named('torch')}", at_least, to_the_newest=True)
 
 
 @recipe("torch.too-old")
-def torch_too_old(here: Situation) -> Iterator[Fix | None]:
+def torch_too_old(situation: Situation) -> Fixes:
     """The installed torch is too old for the installed DeepSpeed.
 
-    DeepSpeed uses a part of torch that came later, and does not declare that, so pip installs the pair without
-    complaint.
+    DeepSpeed uses a part of torch that was added later. It does not declare this, so pip installs the two without a
+    warning.
     """
-    known = incompatibilities(here.version("deepspeed"), "torch", here.version("torch"))
-    ceiling = known[0].first if known else here.version("deepspeed").partition("+")[0]
-    if has_release_for(here.versions, before=ceiling):
-        requirement = requirement_for(here.versions, before=ceiling)
-        requirement += "" if "<" in requirement else ",<VERSION"  # A log did not show the one that fails.
-        yield install(here, f"Install a DeepSpeed that works with {here.named('torch')}", requirement)
-    newer = ("--upgrade", "torch", "--index-url", torch_index(here))
-    yield by_choice(install(here, "Install a newer torch of the same kind of build", *newer))
+    known = incompatibilities(situation.version("deepspeed"), "torch", situation.version("torch"))
+    ceiling = known[0].first if known else situation.version("deepspeed").partition("+")[0]
+    if ceiling and has_release_for(situation.versions, before=ceiling):
+        requirement = requirement_for(situation.versions, before=ceiling)
+        yield install(situation, f"Install a DeepSpeed that works with {situation.named('torch')}", requirement)
+    newer = Packages(("torch",), upgrade=True, torch_build=torch_build(situation))
+    yield manual("Install a newer torch, with the same kind of build", newer)
 
 
 @recipe("torch.cpu-only-build")
-def cpu_only_build(here: Situation) -> Iterator[Fix | None]:
-    """The installed torch is built without support for GPUs, or for this machine's kind.
+def cpu_only_build(situation: Situation) -> Fixes:
+    """The installed torch is built without GPU support, or for another kind of GPU.
 
-    torch is published in separate builds for the CPU, CUDA and ROCm, and the index or channel decides which is
-    installed.
+    torch has separate builds for the CPU, CUDA and ROCm. The package index or conda channel decides which one you get.
     """
-    yield _rocm_torch(here) if here.gpu_vendor == "amd" else torch_for_gpus(here)
+    yield _torch_for_this_vendor(situation)
     yield USE_THE_CPU
 
 
 @recipe("torch.backend-missing")
-def backend_missing(here: Situation) -> Iterator[Fix]:
-    """torch was built without torch.distributed, or without the backend that DeepSpeed asks for."""
-    release = major_minor(here.version("torch"))
-    wanted = f"torch=={release}.*" if release else "torch"  # Its index may have no later one.
-    yield install(
-        here, "Install an official build of torch", "--force-reinstall", wanted, "--index-url", torch_index(here)
-    )
+def backend_missing(situation: Situation) -> Fixes:
+    """torch was built without torch.distributed, or without the backend that DeepSpeed needs."""
+    release = major_minor(situation.version("torch"))
+    wanted = f"torch=={release}.*" if release else "torch"  # Its index may have no later release.
+    change = Packages((wanted,), reinstall=True, torch_build=torch_build(situation))
+    yield change_packages(situation, "Install an official build of torch", change)
 
 
 @recipe("torch.cuda-libs-shadowed")
-def libraries_shadowed(here: Situation) -> Iterator[Fix]:
-    """torch loads another copy of a library, such as cuDNN or NCCL, than the one that came with it.
+def libraries_shadowed(situation: Situation) -> Fixes:
+    """torch loads another copy of a library, such as cuDNN or NCCL, instead of the copy that came with it.
 
-    LD_LIBRARY_PATH or LD_PRELOAD puts that copy first, often for a CUDA toolkit of another version. The import then
-    fails, usually with an undefined symbol.
+    LD_LIBRARY_PATH or LD_PRELOAD puts the other copy first, often from a CUDA toolkit of another version. The import
+    then fails, usually with an undefined symbol.
     """
-    variable, folders = here["variable"], here["folders"].split(":")
-    if here.is_from_log:
-        yield manual("Take the CUDA toolkit off that variable, so that torch loads its own libraries", unset(variable))
-        return
-    command = without_folders(here, variable, folders) if here["folders"] else unset(variable)
-    if command == export(variable, here.variables.get(variable, "")) or variable not in here.variables:
-        yield install(here, "Restore the libraries that torch asks for", pinned(here, "torch"))
+    variable, folders = situation.details.variable or "LD_LIBRARY_PATH", situation.details.drop_folders
+    entries = map(os.path.normpath, situation.variables.get(variable, "").split(":"))
+    title = "Let torch load its own libraries"
+    if situation.is_from_log:
+        yield manual(f"{title}, by removing the CUDA toolkit from {variable}", *unset(variable))
+    elif set(map(os.path.normpath, folders)).intersection(entries):
+        yield safe(title, DropFromPath(variable, folders))
+    elif not folders and variable in situation.variables:
+        yield safe(title, *unset(variable))
     else:
-        yield safe("Let torch load its own libraries", command)
+        yield install(situation, "Restore the libraries that torch requires", pinned(situation, "torch"))

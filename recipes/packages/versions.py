@@ -1,9 +1,8 @@
-"""Packages whose versions do not go together."""
-
-from collections.abc import Iterator
+"""Packages whose versions do not work together."""
 
 from dsdoctor._util.versions import between, major, major_minor
-from dsdoctor.findings import Fix
+from dsdoctor.actions import Packages
+from dsdoctor.findings import Proposal, manual
 from dsdoctor.knowledge import pytorch
 from dsdoctor.knowledge.deepspeed import (
     BREAKS_ZERO_ON_GLOO,
@@ -14,170 +13,161 @@ from dsdoctor.knowledge.deepspeed import (
     needs_old_setuptools,
 )
 from dsdoctor.knowledge.huggingface import HAS_DEEPSPEED_MODULE_BEFORE, SOUND_TRANSFORMERS
-from dsdoctor.plugins import recipe
+from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
-from .._fixes.grades import manual, safe
-from .._fixes.packages import change_packages, install, pinned, pip, torch_index, upgrade_deepspeed
+from .._fixes.packages import change_packages, install, pinned, torch_build, upgrade_deepspeed
+
+
+def _remove_if_unused(package: str) -> Proposal:
+    return manual(f"If the job does not use {package}, uninstall it", Packages(remove=(package,)))
 
 
 @recipe("deps.requirement-unmet")
-def requirement_unmet(here: Situation) -> Iterator[Fix]:
-    """An installed package is outside the range that torch or DeepSpeed asks for."""
-    if here["package"] == "torch":
-        yield upgrade_deepspeed(here, f"that accepts {here.named('torch')}")
+def requirement_unmet(situation: Situation) -> Fixes:
+    """The version of an installed package is outside the range that torch or DeepSpeed requires."""
+    requirement = situation.details.requirement or "REQUIREMENT"
+    if situation.details.package == "torch":
+        yield upgrade_deepspeed(situation, f"that accepts {situation.named('torch')}")
     else:
-        yield install(here, f"Install a {here.word('package')} in that range", here.word("requirement"))
+        yield install(situation, f"Install {requirement}", requirement)
 
 
 @recipe("deps.pydantic-mismatch")
-def pydantic_mismatch(here: Situation) -> Iterator[Fix]:
-    """The installed pydantic is of the wrong major version for this DeepSpeed, whose config classes are built on it.
+def pydantic_mismatch(situation: Situation) -> Fixes:
+    """The installed pydantic has the wrong major version for this DeepSpeed, whose config classes are built on it.
 
-    DeepSpeed before 0.11.2 needs pydantic 1; from 0.15.0 it needs pydantic 2.
+    DeepSpeed before 0.11.2 needs pydantic 1. From 0.15.0, it needs pydantic 2.
     """
-    if major(here.version("pydantic")) < 2:
-        yield install(here, "Install pydantic 2", "pydantic>=2")
+    if major(situation.version("pydantic")) < 2:
+        yield install(situation, "Install pydantic 2", "pydantic>=2")
     else:
-        yield install(here, "Install pydantic 1", "pydantic<2")
-        yield upgrade_deepspeed(here, "that accepts pydantic 2", first_to_accept("pydantic", "2"))
+        yield install(situation, "Install pydantic 1", "pydantic<2")
+        yield upgrade_deepspeed(situation, "that accepts pydantic 2", first_to_accept("pydantic", "2"))
 
 
 @recipe("deps.numpy-2")
-def numpy_2(here: Situation) -> Iterator[Fix]:
-    """numpy 2 is installed beside a DeepSpeed or a torch that needs numpy 1.
+def numpy_2(situation: Situation) -> Fixes:
+    """numpy 2 is installed, and this DeepSpeed or this torch needs numpy 1.
 
-    DeepSpeed before 0.14.4 imports a name that numpy 2 removed, and torch before 2.3 cannot exchange arrays with it.
+    DeepSpeed before 0.14.4 imports a name that numpy 2 removed. torch before 2.3 cannot exchange arrays with numpy 2.
     """
-    if not between(here.version("python"), "3.13"):
-        yield install(here, "Install numpy 1", "numpy==1.26.4")
-    if not between(here.version("torch"), before=TORCH_TAKES_NUMPY_2_FROM):
-        yield upgrade_deepspeed(here, "that works with numpy 2", first_to_accept("numpy", "2"))
+    if not between(situation.version("python"), "3.13"):
+        yield install(situation, "Install numpy 1", "numpy==1.26.4")
+    if not between(situation.version("torch"), before=TORCH_TAKES_NUMPY_2_FROM):
+        yield upgrade_deepspeed(situation, "that works with numpy 2", first_to_accept("numpy", "2"))
 
 
 @recipe("deps.setuptools-mismatch")
-def setuptools_mismatch(here: Situation) -> Iterator[Fix]:
-    """setuptools is missing, or too new for this torch.
+def setuptools_mismatch(situation: Situation) -> Fixes:
+    """setuptools is missing, or is too new for this torch.
 
-    torch's op builder imports it, and from Python 3.12 a new venv has none. torch before 2.2 needs one before 70.
+    torch's op builder imports it, and from Python 3.12 a new venv does not have it. torch before 2.2 needs a setuptools
+    before 70.
     """
-    if here["too_new"] or needs_old_setuptools(here.version("torch")):
-        yield install(here, "Install a setuptools that this torch can import", OLD_SETUPTOOLS)
+    if situation.details.too_new or needs_old_setuptools(situation.version("torch")):
+        yield install(situation, "Install a setuptools that this torch can import", OLD_SETUPTOOLS)
     else:
-        yield install(here, "Install setuptools", "--upgrade", "setuptools")
+        yield change_packages(situation, "Install setuptools", Packages(("setuptools",), upgrade=True))
 
 
 @recipe("deps.torchvision-mismatch")
-def torchvision_mismatch(here: Situation) -> Iterator[Fix]:
+def torchvision_mismatch(situation: Situation) -> Fixes:
     """torchvision or torchaudio was built for another torch than the installed one.
 
-    Each works only with the release, and kind of build, that it was compiled for, so changing torch alone breaks them.
+    Each works only with the torch release and build that it was compiled for, so changing only torch breaks them.
     """
-    package, torch = here["required_by"] or here.word("package"), here.version("torch")
+    package = situation.details.required_by or situation.details.package or "torchvision"
+    torch = situation.version("torch")
     wanted = f"{package}=={major_minor(pytorch.companion(package, torch))}.*" if torch else package
-    matching = (wanted, pinned(here, "torch"), "--index-url", torch_index(here))
-    removal = pip(here, "uninstall", "--yes", package)
-    yield change_packages(
-        here,
-        f"Install the {package} that was built for {here.named('torch')}",
-        removal,
-        pip(here, "install", *matching),
-    )
-    yield manual("If the job does not use it, remove it", removal)
+    change = Packages((wanted, pinned(situation, "torch")), remove=(package,), torch_build=torch_build(situation))
+    yield change_packages(situation, f"Install the {package} that was built for {situation.named('torch')}", change)
+    yield _remove_if_unused(package)
 
 
 @recipe("deps.triton-mismatch")
-def triton_mismatch(here: Situation) -> Iterator[Fix]:
-    """triton is not the release that torch pins, or assembles for a newer CUDA than the driver loads."""
-    if here["ptxas"]:
-        yield safe(
-            f"Use the assembler of a CUDA {major(here.driver_cuda)} toolkit",
-            f'export {here["ptxas"]}="$CUDA_HOME/bin/ptxas"',
-        )
+def triton_mismatch(situation: Situation) -> Fixes:
+    """triton is not the release that torch requires, or it assembles kernels for a newer CUDA than the driver loads."""
+    if variable := situation.details.variable:
+        title = f"Use the assembler of a CUDA {major(situation.driver_cuda)} toolkit"
+        yield manual(title, f'export {variable}="$CUDA_HOME/bin/ptxas"')
         return
-    removal = pip(here, "uninstall", "--yes", "triton")
-    if here.torch_cuda or here.is_from_log:
-        # Installing the present torch again brings the triton that it pins, and nothing else.
-        yield change_packages(
-            here,
-            "Install the triton that torch pins",
-            removal,
-            pip(here, "install", here["requirement"] or pinned(here, "torch")),
-        )
-    yield manual("If the job does not use it, remove it", removal)
+    if situation.torch_cuda or situation.is_from_log:
+        # Installing the same torch again brings the triton that it requires, and nothing else.
+        change = Packages((situation.details.requirement or pinned(situation, "torch"),), remove=("triton",))
+        yield change_packages(situation, "Install the triton that torch requires", change)
+    yield _remove_if_unused("triton")
 
 
 @recipe("deps.triton-no-driver")
-def triton_no_driver(here: Situation) -> Iterator[Fix]:
-    """`import deepspeed` fails because triton is installed and no GPU is visible.
+def triton_no_driver(situation: Situation) -> Fixes:
+    """`import deepspeed` fails, because triton is installed and no GPU is visible.
 
-    Some DeepSpeed releases start triton, or ask for a GPU on its behalf, as they are imported. Login nodes and image
-    builds meet this.
+    Some DeepSpeed releases start triton, or look for a GPU for triton, when they are imported. This affects login nodes
+    and image builds.
     """
-    if not here["asks_torch"]:
-        yield upgrade_deepspeed(here, "that leaves triton alone without a GPU", first_to_accept("triton", "3.2"))
-    yield change_packages(here, "On a machine without GPUs, remove triton", pip(here, "uninstall", "--yes", "triton"))
+    if not situation.details.asks_torch:
+        yield upgrade_deepspeed(situation, "that does not start triton without a GPU", first_to_accept("triton", "3.2"))
+    yield change_packages(situation, "On a machine without GPUs, uninstall triton", Packages(remove=("triton",)))
 
 
 @recipe("deps.ipex-mismatch")
-def ipex_mismatch(here: Situation) -> Iterator[Fix]:
+def ipex_mismatch(situation: Situation) -> Fixes:
     """Intel's extension for torch, or its oneCCL bindings, was built for another torch, and breaks the import.
 
     Each must match torch's minor version, and DeepSpeed imports them whenever they are installed.
     """
-    package = "oneccl_bind_pt" if here["package"].startswith("oneccl") else here.word("package")
-    yield change_packages(
-        here,
-        f"Remove it: from {HAS_CPU_FALLBACK_FROM} the CPU accelerator works without it",
-        pip(here, "uninstall", "--yes", package),
-    )
-    yield install(
-        here,
-        "Install the release for this torch, if there is one",
-        f"{package}=={major_minor(here.version('torch')) or 'VERSION'}.*",
-    )
+    package = situation.details.package or "intel_extension_for_pytorch"
+    if package.startswith("oneccl"):
+        package = "oneccl_bind_pt"
+    title = f"Uninstall {package}. From {HAS_CPU_FALLBACK_FROM}, DeepSpeed's CPU accelerator works without it"
+    yield change_packages(situation, title, Packages(remove=(package,)))
+    if torch := major_minor(situation.version("torch")):
+        yield install(situation, "Install its release for this torch, if there is one", f"{package}=={torch}.*")
 
 
 @recipe("deps.hf-version-skew")
-def hf_version_skew(here: Situation) -> Iterator[Fix]:
+def hf_version_skew(situation: Situation) -> Fixes:
     """transformers or accelerate needs another version of a package than the installed one."""
-    framework = here["required_by"] or here.word("package")
-    if here["moved"]:
-        yield manual("Import it from there", "from transformers.integrations import deepspeed")
-        yield install(here, "Install a transformers that still has it", f"transformers<{HAS_DEEPSPEED_MODULE_BEFORE}")
-    elif here["floor"]:
-        yield upgrade_deepspeed(here, "that accelerate accepts", here["floor"])
-    elif here.is_from_log or (here["requirement"] and here["package"] != "torch"):
-        yield install(here, f"Install what {here['required_by'] or 'the framework'} asks for", here.word("requirement"))
+    details = situation.details
+    framework = details.required_by or details.package or "transformers"
+    if details.moved:
+        yield manual("Import the module from its new place", "from transformers.integrations import deepspeed")
+        old = f"transformers<{HAS_DEEPSPEED_MODULE_BEFORE}"
+        yield install(situation, "Install a transformers that still has the old module", old)
+    elif details.floor:
+        yield upgrade_deepspeed(situation, "that accelerate accepts", details.floor)
+    elif details.requirement and details.package != "torch":
+        yield install(situation, f"Install {details.requirement}", details.requirement)
     else:
-        removal, extra = pip(here, "uninstall", "--yes", framework), "[torch]" * (framework == "transformers")
-        matching = pip(here, "install", framework + extra, pinned(here, "torch"))
-        yield change_packages(here, f"Install a {framework} that accepts this torch", removal, matching)
+        wanted = "transformers[torch]" if framework == "transformers" else framework
+        change = Packages((wanted, pinned(situation, "torch")), remove=(framework,))
+        yield change_packages(situation, f"Install a {framework} that accepts this torch", change)
 
 
 @recipe("deps.no-sync-conflict")
-def no_sync_conflict(here: Situation) -> Iterator[Fix]:
-    """Training with gradient accumulation stops because transformers calls no_sync, which DeepSpeed refuses.
+def no_sync_conflict(situation: Situation) -> Fixes:
+    """Training with gradient accumulation stops, because transformers calls no_sync and DeepSpeed rejects that call.
 
-    DeepSpeed does so from 0.16, under ZeRO 2 and 3. transformers calls it from 4.46, and no longer does from 4.47.1.
+    DeepSpeed rejects it from 0.16, under ZeRO 2 and 3. transformers calls it from 4.46 up to 4.47.0.
     """
-    yield install(here, "Install a transformers that does not call it", SOUND_TRANSFORMERS)
+    yield install(situation, "Install a transformers that does not call no_sync", SOUND_TRANSFORMERS)
 
 
 @recipe("config.fractional-bucket-size")
-def fractional_bucket_size(here: Situation) -> Iterator[Fix]:
-    """transformers fills in an "auto" size of ZeRO-3 with a fraction, and DeepSpeed refuses it.
+def fractional_bucket_size(situation: Situation) -> Fixes:
+    """transformers fills in an "auto" size of ZeRO-3 with a fraction, and DeepSpeed rejects it.
 
-    Before 4.45, transformers does not round stage3_prefetch_bucket_size. From 0.15, DeepSpeed takes only a whole
+    Before 4.45, transformers does not round stage3_prefetch_bucket_size. From 0.15, DeepSpeed accepts only a whole
     number.
     """
-    yield install(here, "Install a transformers that fills in a whole number", SOUND_TRANSFORMERS)
+    yield install(situation, "Install a transformers that fills in a whole number", SOUND_TRANSFORMERS)
 
 
 @recipe("deps.zero-on-gloo")
-def zero_on_gloo(here: Situation) -> Iterator[Fix]:
+def zero_on_gloo(situation: Situation) -> Fixes:
     """This DeepSpeed cannot train with ZeRO-1 or ZeRO-2 on several CPU ranks.
 
-    It keeps the flat copy of the weights in torch's autograd graph, so gloo may not write into it after a step.
+    It keeps the flat copy of the weights in torch's autograd graph, so gloo cannot write into that copy after a step.
     """
-    yield upgrade_deepspeed(here, "that has this mended", BREAKS_ZERO_ON_GLOO[1])
+    yield upgrade_deepspeed(situation, "that does not have this bug", BREAKS_ZERO_ON_GLOO[1])

@@ -63,7 +63,6 @@ SYMPTOMS = [
         "A GPU or its driver failed: {error}.",
         "{error:uncorrectable (?:ECC|NVLink)} error {:encountered|detected}",
         "{error:GPU has} fallen off the bus",
-        "CUDA error: {error:CUDA-capable device.s. is/are busy or unavailable}",
         "CUDA initialization: {error:CUDA unknown error|CUDA driver initialization failed}",
         weight=Weight.GENERAL,
         explains=_WITHOUT_CUDA,
@@ -91,6 +90,24 @@ SYMPTOMS = [
         "Setting accelerator to CPU",
         weight=Weight.HARMLESS,
         explains=["ops.not-supported"],
+    ),
+    symptom(
+        "accelerator.gpu-occupied",
+        "The GPU is busy: another process holds it in exclusive mode.",
+        "is/are busy or unavailable",
+        "all CUDA-capable devices are busy or unavailable",
+    ),
+    symptom(
+        "accelerator.library-failed",
+        "cuBLAS could not start.",
+        "Failed to create cublas handle",
+        weight=Weight.GENERAL,
+    ),
+    symptom(
+        "accelerator.invalid",
+        "This DeepSpeed fails with DS_ACCELERATOR set.",
+        "RecursionError",
+        when=[beneath(r" in is_current_accelerator_supported:")],
     ),
     symptom(
         "accelerator.invalid",
@@ -188,7 +205,7 @@ SYMPTOMS = [
         when=[unless(near("retrying", before=0, after=0)), unless(anywhere("return code = -9", "exitcode: -9"))],
         weight=Weight.SIGN,
         variable="NCCL_SOCKET_IFNAME",
-        nodes="yes",
+        several_nodes="yes",
     ),
     symptom(
         "nccl.socket-interface",
@@ -196,7 +213,7 @@ SYMPTOMS = [
         "connectFullMesh failed",
         weight=Weight.SIGN,
         variable="GLOO_SOCKET_IFNAME",
-        nodes="yes",
+        several_nodes="yes",
     ),
     symptom(
         "nccl.p2p-broken",

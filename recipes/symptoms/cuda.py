@@ -3,7 +3,7 @@
 from dsdoctor.symptoms import Weight, anywhere, beneath, near, perhaps, symptom, unless
 
 _AT_IMPORT = perhaps(beneath(r"deepspeed/(?P<at_import>git_version_info)\.py"))
-_HEADER = r"{header:(?:cu(?!tlass|stom|rl|rses)|nv(?!me)|thrust/|crt/|library_types|driver_types|vector_types)[\w./]*}"
+_HEADER = r"{header:(?:cu(?!tlass|stom|rl|rses)|nv(?!me)|thrust/|crt/|library_types|driver_|device_|vector_|mma\.|cooperative_)[\w./]*}"
 
 SYMPTOMS = [
     symptom(
@@ -68,12 +68,16 @@ SYMPTOMS = [
         when=[perhaps(anywhere("{:(?<!\\S)}{home}/bin/nvcc ", " -L{home}/lib64 "))],
     ),
     symptom(
+        "cuda.libs-not-linkable",
+        "The linker finds no lib{library}.so among CUDA's libraries.",
+        "cannot find -l{library:cufile}",
+        when=[near("FAILED: ...gds", before=3, after=0)],
+    ),
+    symptom(
         "cuda.toolkit-incomplete",
-        "The CUDA toolkit has nvcc, but not the programs that it runs.",
-        "cicc: {:command |}not found",
-        "ptxas: {:command |}not found",
-        "fatbinary: {:command |}not found",
-        "cudafe++: {:command |}not found",
+        "The CUDA toolkit has nvcc, but not its {tool}.",
+        r"{tool:cicc|ptxas|fatbinary|cudafe\+\+}: {:command |}not found",
+        "{tool:libdevice}{} ...not found",
     ),
     symptom(
         "cuda.toolkit-incomplete",

@@ -2,7 +2,18 @@
 
 from dsdoctor.symptoms import Weight, anywhere, beneath, either, later, near, perhaps, symptom, unless
 
-_OP = r"{op:\w*?(?:adam|adagrad|lion|lamb|async_io|utils|transformer\w*?|quantizer|comm|attn|_ops)}"
+_OP = r"{op:\w*?(?:adam|adagrad|lion|lamb|async_io|utils|transformer\w*?|quantizer|comm|attn|_ops|_inference|_glu|_ltd|_collective|pin_memory|gds|\bdc)}"
+_DAMAGE = (
+    "file too short",
+    "invalid ELF header",
+    "ELF load command",
+    "wrong ELF class",
+    "cannot read file data",
+    "object file has no",
+    "cannot open shared object file: Permission denied",
+)
+_LOADS_AN_OP = beneath(r"op_builder/builder\.py in (jit_)?load:|/probes/trial\.py")
+_BUILD_FAILED = near("FAILED: ", before=200, after=0)
 _CACHED = r"{folder:(?<![\w/.])/\S*/}" + _OP + ".so"
 _PREBUILT = r"deepspeed/ops/{:[\w/]*?}{op:[a-z_]+}_op.{:\S*}"
 _TORCH_SYMBOL = r": undefined symbol: {:_Z\w*?(?:3c10|2at|5torch|6caffe2|8pybind11)|_?Py|THP}"
@@ -89,22 +100,31 @@ SYMPTOMS = [
         "The {op} that is cached in {folder} was built for another torch.",
         _CACHED + _TORCH_SYMBOL,
         source="cached",
-        where="cached",
     ),
     symptom(
         "ops.library-damaged",
         "The {op} that is cached in {folder} is damaged.",
-        _CACHED + ": file too short",
-        _CACHED + ": invalid ELF header",
+        *(f"{_CACHED}: {damage}" for damage in _DAMAGE),
         source="cached",
-        where="cached",
     ),
     symptom(
         "ops.library-damaged",
         "The prebuilt {op} is damaged or gone.",
-        _PREBUILT + ": {:file too short|invalid ELF header}",
+        *(f"{_PREBUILT}: {damage}" for damage in _DAMAGE),
         r"No module named 'deepspeed.ops.{:[\w.]*?}{op:[a-z_]+}_op'",
         source="prebuilt",
+    ),
+    symptom(
+        "ops.library-damaged",
+        "An op's library is damaged: it does not hold the op.",
+        "dynamic module does not define module export function",
+        when=[_LOADS_AN_OP],
+    ),
+    symptom(
+        "ops.built-for-other-torch",
+        "An op was built for another Python.",
+        "Python version mismatch: module was compiled for",
+        when=[_LOADS_AN_OP],
     ),
     symptom(
         "ops.libaio-missing",
@@ -151,6 +171,35 @@ SYMPTOMS = [
         "Didn't find {library:CCL_ROOT}",
     ),
     symptom(
+        "ops.library-missing",
+        "An op needs {library}, which DeepSpeed does not bring.",
+        "CUTLASS",
+        when=[beneath(r"op_builder/evoformer_attn\.py", last=1)],
+        library="CUTLASS",
+    ),
+    symptom(
+        "ops.library-missing",
+        "An op includes the header {header}, which the compiler does not find.",
+        r"fatal error: {:'?}{header:[\w./+-]+\.h(?:pp)?}{:: No such file|' file not found|: Permission denied}",
+        when=[_BUILD_FAILED],
+        weight=Weight.GENERAL,
+    ),
+    symptom(
+        "ops.library-missing",
+        "An op links with -l{library}, which the linker does not find.",
+        r"cannot find -l{library:(?!c10|torch)[\w+.-]+}",
+        when=[near("FAILED: ", before=4, after=0)],
+        weight=Weight.GENERAL,
+    ),
+    symptom(
+        "ops.library-missing",
+        "An op needs {library}, which the loader does not find.",
+        r"{library:(?<![\w/.])lib[\w.+-]+}: cannot open shared object file",
+        when=[_LOADS_AN_OP],
+        weight=Weight.GENERAL,
+        at_load="yes",
+    ),
+    symptom(
         "ops.illegal-instruction",
         "A rank died with SIGILL: code that it ran, most likely a CPU op, was built for another processor.",
         "exits with return code = -4{:\\b}",
@@ -167,7 +216,7 @@ SYMPTOMS = [
         r"{:\w\.\w+(?::\d+:\d+|\(\d+\)):\s*(?:fatal |catastrophic )?}error: {error:.*}",
         r"{:nvcc }fatal {: *}: {error:.*}",
         r"{:(?:\+\+|gcc|cc1plus): (?:fatal )?}error: {error:.*}",
-        when=[near("FAILED: ", before=200, after=0)],
+        when=[_BUILD_FAILED],
         weight=Weight.UNEXPLAINED,
     ),
     symptom(

@@ -1,6 +1,6 @@
 """Installing and importing packages."""
 
-from dsdoctor.symptoms import Weight, anywhere, beneath, either, in_users_code, perhaps, symptom, unless
+from dsdoctor.symptoms import Weight, anywhere, beneath, either, in_users_code, near, perhaps, symptom, unless
 
 _IN_DEEPSPEED = beneath(r"(-packages|DeepSpeed)/deepspeed/|/op_builder/")
 _FROM_DEEPSPEED = beneath(r"(-packages|DeepSpeed)/deepspeed/|/op_builder/", last=2)
@@ -296,6 +296,36 @@ SYMPTOMS = [
         "The installation of DeepSpeed lacks its source files.",
         "deepspeed/ops/csrc/{}', needed by ...missing and no known rule",
         "No such file or directory: '{:[^']*}deepspeed/ops/csrc/",
+        r"deepspeed/ops/csrc/{:\S+\.(?:cpp|cu)}: No such file",
         package="deepspeed",
+    ),
+    symptom(
+        "deps.install-damaged",
+        "The installation of DeepSpeed lacks its file {file}.",
+        r"deepspeed/ops/csrc/{:\S+} fatal error: {:'?}{file:(?!cu|nccl|libaio|oneapi|omp|Python|torch/|ATen/|c10/|thrust/|mma|library_|device_|driver_)[\w./]+\.h}",
+        when=[unless(near("#include <", before=0, after=2))],
+        package="deepspeed",
+    ),
+    symptom(
+        "deps.install-damaged",
+        "The installation of torch lacks its library {file}.",
+        r"cannot find -l{file:(?:c10|torch)(?!_cuda)\w*}",
+        package="torch",
+    ),
+    symptom(
+        "deps.install-damaged",
+        "A file of an installed package is missing or damaged.",
+        "{:\\.so\\S*}: cannot open shared object file",
+        "{:\\.so\\S*}: file too short",
+        "{:\\.so\\S*}: invalid ELF header",
+        "cannot contain null bytes",
+        "The installed pydantic-core version",
+        when=[
+            beneath(
+                r"-packages/(?:torch|numpy|pydantic\w*)/\S* in (?:<module>|_load|_ensure)|-packages/deepspeed/(?!ops/)\S* in <module>",
+                last=1,
+            )
+        ],
+        weight=Weight.GENERAL,
     ),
 ]

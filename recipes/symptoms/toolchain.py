@@ -7,7 +7,7 @@ SYMPTOMS = [
         "toolchain.cxx-missing",
         "There is no C++ compiler[: {compiler} was not found].",
         "'which', '{compiler:quoted}']' returned non-zero",
-        r"{compiler:(?<!\S)\S*(?:[cg]\+\+|gcc|cc)[\d.-]*}: {:command |}not found",
+        r"{compiler:(?<!\S)\S*(?:[cg]\+\+|gcc|(?<![a-z])cc)[\d.-]*}: {:command |}not found",
         r"No such file or directory: '{compiler:[^']*(?:[cg]\+\+|gcc)[\d.-]*}'",
         "command '{compiler:[^']*(?:gcc|[cg]\\+\\+|cc)}' failed: No such file",
         "Failed to find C compiler",
@@ -15,9 +15,10 @@ SYMPTOMS = [
     ),
     symptom(
         "toolchain.cxx-missing",
-        "gcc is there without its C++ part, cc1plus.",
+        "gcc is installed without its C++ compiler, cc1plus.",
         "cannot execute '{:[^']*}cc1plus'",
         "trying to exec '{:[^']*}cc1plus'",
+        "cc1plus: error while loading shared libraries",
     ),
     symptom(
         "toolchain.gcc-too-old",
@@ -25,9 +26,14 @@ SYMPTOMS = [
         "too old version of GCC. We need GCC {oldest:number}",
         "too old version of {:GCC|Clang}",
         "{:unrecognized command.line option|invalid value '[^']+' in} '-std={standard}'",
-        "flag is not supported with the configured host compiler",
-        "fatal error: {:optional|variant|string_view|filesystem|span|concepts|compare}: No such file",
+        "fatal error: {header:optional|variant|string_view|filesystem|span|concepts|compare|bit|version|ranges}: No such file",
         "is much {:less|smaller} than the minimum required version",
+    ),
+    symptom(
+        "toolchain.gcc-too-old",
+        "nvcc's host compiler is too old for the C++ standard that torch needs.",
+        "flag is not supported with the configured host compiler",
+        tool="nvcc",
     ),
     symptom(
         "toolchain.gcc-too-old",
@@ -59,24 +65,29 @@ SYMPTOMS = [
     ),
     symptom(
         "toolchain.linker-missing",
-        "The compiler cannot run binutils' {program}.",
+        "The compiler cannot run `{program}`, which comes with binutils.",
         "{:cannot execute|cannot find|trying to exec} '{:(?:[^']*[/-])?}{program:as|ld}': execvp",
         "collect2: fatal error: cannot find '{program:ld}'",
+        r"{:(?<![\w.])}{program:as|ld}: error while loading shared libraries",
     ),
     symptom(
         "toolchain.openmp-missing",
         "The compiler has no OpenMP support, or not the one that torch loads.",
         "option '-fopenmp'",
-        "fatal error: {:'?}omp.h",
         "libgomp.spec",
         "cannot find -l{:g?omp}",
         "undefined symbol: {:__kmpc|GOMP|omp_}",
     ),
     symptom(
+        "toolchain.openmp-missing",
+        "The compiler has no omp.h, OpenMP's header.",
+        "fatal error: {:'?}omp.h",
+    ),
+    symptom(
         "toolchain.system-headers-missing",
         "The C or C++ development files are missing: there is no {file}.",
-        r"fatal error: {file:(?:std\w+|features|assert|math|limits|unistd|crypt|(?:bits|sys|linux|gnu)/[\w+-]+)\.h|c(?:std\w+|math|assert)|string|vector|iostream|memory}: No such file",
-        r"cannot find {file:-lstdc\+\+|-lgcc_s|S?crt\w+\.o|/\S*libc_nonshared\.a}",
+        r"fatal error: {file:(?:std\w+|features|assert|math|limits|unistd|crypt|(?:bits|sys|linux|gnu)/[\w+-]+)\.h|c(?:std\w+|math|assert)|string|vector|iostream|memory|algorithm|type_traits|utility|atomic|array|tuple|functional|limits|new}: No such file",
+        r"cannot find {file:-lstdc\+\+|-lgcc_s|-l(?:gcc|c|m)\b|/\S*lib[cm]\.so\S*|S?crt\w+\.o|/\S*libc_nonshared\.a}",
     ),
     symptom(
         "toolchain.ninja-missing",
@@ -90,7 +101,8 @@ SYMPTOMS = [
     symptom(
         "toolchain.python-headers-missing",
         "Python's development headers are missing: there is no {header}.",
-        r"fatal error: {:'?}{header:(?:\S*/)?(?:Python|pyconfig|patchlevel|frameobject)\.h}",
+        r"fatal error: {:'?}{header:(?:\S*/)?(?:Python|pyconfig|patchlevel|frameobject|structmember)\.h}",
+        r"include/python{:3\S*} fatal error: {:'?}{header:[\w/]+\.h}",
     ),
     symptom(
         "toolchain.libstdcxx-too-old",

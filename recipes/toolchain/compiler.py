@@ -1,210 +1,199 @@
 """The C++ compiler, the linker, ninja and headers."""
 
 import os
-from collections.abc import Iterator
-from shlex import join, quote
+from shlex import join
 
+from dsdoctor import actions
 from dsdoctor._util.versions import major_minor
-from dsdoctor.findings import Fix
-from dsdoctor.plugins import recipe
+from dsdoctor.actions import Action, AddToPath, DropFromPath, Link, Packages, SetVariable
+from dsdoctor.facts.software import EnvironmentKind
+from dsdoctor.findings import Proposal, confirm, manual, safe
+from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
-from .._fixes.commands import export, link, prepend, recheck, without_folders
-from .._fixes.grades import confirm, manual, safe
-from .._fixes.packages import install, new_venv
+from .._fixes.commands import again
+from .._fixes.packages import change_packages, new_venv
 from .._fixes.precompiling import precompile
-from .._fixes.system_packages import conda_install, conda_prefix, system_packages
+from .._fixes.system_packages import conda_prefix, system_packages
 from .._fixes.toolchains import compiler_routes, gcc_to_get, proved_toolchain
 
-BUILD_ELSEWHERE = "Where a toolchain works, build the ops into DeepSpeed, so that jobs need none"
+BUILD_ELSEWHERE = "On a machine with a working compiler, build the ops into DeepSpeed, so that jobs need no compiler"
 
 
-def _build_tools(here: Situation) -> Fix | None:
-    return system_packages(here, "g++", "g++", "gcc-c++ glibc-devel", pacman="base-devel", apk="build-base")
+def _build_tools(situation: Situation) -> Proposal | None:
+    return system_packages(situation, "g++", "g++", "gcc-c++ glibc-devel", pacman="base-devel", apk="build-base")
 
 
-def _other_gcc(here: Situation) -> Fix | None:
-    version = gcc_to_get(here)
-    fix = system_packages(
-        here, f"gcc {version} beside the present one", f"g++-{version}", f"gcc-toolset-{version}-gcc-c++"
-    )
-    if not fix or here.package_manager not in ("apt-get", "dnf", "yum"):
+def _other_gcc(situation: Situation) -> Proposal | None:
+    version = gcc_to_get(situation)
+    fix = system_packages(situation, f"gcc {version} as well", f"g++-{version}", f"gcc-toolset-{version}-gcc-c++")
+    if not fix or situation.package_manager not in ("apt-get", "dnf", "yum"):
         return None
-    toolset = f"/opt/rh/gcc-toolset-{version}/root/usr/bin"
-    cc, cxx = (
-        f"{name}-{version}" if here.package_manager == "apt-get" else f"{toolset}/{name}" for name in ("gcc", "g++")
-    )
-    return manual(fix.title, *fix.commands, f"export CC={cc} CXX={cxx}")
+    pattern = f"/opt/rh/gcc-toolset-{version}/root/usr/bin/{{}}"
+    if situation.package_manager == "apt-get":
+        pattern = f"{{}}-{version}"
+    return manual(fix.title, *fix.steps, f"export CC={pattern.format('gcc')} CXX={pattern.format('g++')}")
 
 
 @recipe("toolchain.cxx-missing")
-def cxx_missing(here: Situation) -> Iterator[Fix | None]:
+def cxx_missing(situation: Situation) -> Fixes:
     """There is no working C++ compiler, and DeepSpeed compiles its ops when a job first uses them.
 
-    torch runs $CXX, or else c++, and nvcc runs $CC, or else gcc. Slim images and compute nodes often have none.
+    torch runs $CXX, or else c++. nvcc runs $CC, or else gcc. Slim images and compute nodes often have no compiler.
     """
-    yield from compiler_routes(here)
-    yield _build_tools(here)
-    yield precompile(here, BUILD_ELSEWHERE)
+    yield from compiler_routes(situation)
+    yield _build_tools(situation)
+    yield precompile(situation, BUILD_ELSEWHERE)
 
 
 @recipe("toolchain.gcc-too-old")
-def gcc_too_old(here: Situation) -> Iterator[Fix | None]:
+def gcc_too_old(situation: Situation) -> Fixes:
     """The C++ compiler is too old for torch's headers, which every op includes.
 
-    Newer torch releases need a newer C++ standard than the default compiler of a long-lived system knows.
+    Newer torch releases need a newer C++ standard than the default compiler of an old system supports.
     """
-    yield from compiler_routes(here)
-    yield _other_gcc(here)
+    yield from compiler_routes(situation)
+    yield _other_gcc(situation)
 
 
 @recipe("toolchain.gcc-too-new")
-def gcc_too_new(here: Situation) -> Iterator[Fix | None]:
+def gcc_too_new(situation: Situation) -> Fixes:
     """The C++ compiler is too new for this CUDA toolkit.
 
-    nvcc hands host code to gcc, and refuses one newer than those that it was released for.
+    nvcc passes host code to gcc, and rejects a gcc that is newer than the versions that it was released for.
     """
-    yield from compiler_routes(here)
-    yield _other_gcc(here)
+    yield from compiler_routes(situation)
+    yield _other_gcc(situation)
 
 
 @recipe("toolchain.linker-missing")
-def linker_missing(here: Situation) -> Iterator[Fix | None]:
-    """The compiler cannot run the assembler or the linker, as and ld.
+def linker_missing(situation: Situation) -> Fixes:
+    """The compiler cannot run the assembler (as) or the linker (ld).
 
     They come with binutils, and the compiler looks for them on PATH.
     """
-    if "/usr/bin" not in here.variables.get("PATH", "/usr/bin").split(":"):
-        yield safe("Put the system's programs on PATH", prepend("PATH", "/usr/bin", last=True))
-    yield from compiler_routes(here)
-    yield system_packages(here, "binutils", "binutils", "binutils")
+    if "/usr/bin" not in situation.variables.get("PATH", "/usr/bin").split(":"):
+        yield safe("Add /usr/bin to PATH", AddToPath("PATH", "/usr/bin", last=True))
+    yield from compiler_routes(situation)
+    yield system_packages(situation, "binutils", "binutils", "binutils")
 
 
 @recipe("toolchain.system-headers-missing")
-def system_headers_missing(here: Situation) -> Iterator[Fix | None]:
-    """The C or C++ library's development files are missing, as they often are on compute nodes."""
-    yield from compiler_routes(here)
+def system_headers_missing(situation: Situation) -> Fixes:
+    """The development files of the C or C++ library are missing. Compute nodes often lack them."""
+    yield from compiler_routes(situation)
     yield system_packages(
-        here, "the development files", "--reinstall build-essential libc6-dev", "glibc-devel libstdc++-devel"
+        situation, "the development files", "--reinstall build-essential libc6-dev", "glibc-devel libstdc++-devel"
     )
-    yield precompile(here, BUILD_ELSEWHERE)
+    yield precompile(situation, BUILD_ELSEWHERE)
 
 
 @recipe("toolchain.openmp-missing")
-def openmp_missing(here: Situation) -> Iterator[Fix | None]:
-    """The compiler has no OpenMP, or another OpenMP runtime than torch's.
+def openmp_missing(situation: Situation) -> Fixes:
+    """The compiler has no OpenMP, or its OpenMP runtime is not the one that torch uses.
 
-    DeepSpeed's CPU ops use OpenMP and take its runtime from torch, which brings GCC's. So GCC is the compiler that
-    fits.
+    DeepSpeed's CPU ops use OpenMP, and get its runtime from torch. torch includes GCC's runtime, so use GCC.
     """
-    yield from compiler_routes(here)
-    yield _build_tools(here)
+    yield from compiler_routes(situation)
+    yield _build_tools(situation)
 
 
 @recipe("toolchain.ninja-missing")
-def ninja_missing(here: Situation) -> Iterator[Fix | None]:
+def ninja_missing(situation: Situation) -> Fixes:
     """There is no working ninja on the job's PATH.
 
-    torch runs it for every op that is not prebuilt, even one that is already in its cache. pip puts it in the
-    environment's bin folder, which is on PATH only once the environment is activated.
+    torch runs ninja for every op that is not prebuilt, even for an op that is already in its cache. pip puts ninja in
+    the environment's bin folder, which is on PATH only after the environment is activated.
     """
-    if here["folder"]:
-        yield safe("Put the environment's programs on PATH, as activating it does", prepend("PATH", here["folder"]))
+    if folder := situation.details.folder:
+        yield safe("Add the environment's bin folder to PATH, as activating it does", AddToPath("PATH", folder))
     else:
-        fix = install(here, "Install ninja into the environment", "--force-reinstall", "ninja")
-        folder = os.path.dirname(here.python) or "ENVIRONMENT/bin"
-        yield Fix(fix.title, (*fix.commands, prepend("PATH", folder)), fix.safety)
-    yield precompile(here, "Build the ops into DeepSpeed, so that jobs need no ninja")
+        steps: list[Action] = [Packages(("ninja",), reinstall=True)]
+        if programs := os.path.dirname(situation.python):
+            steps.append(AddToPath("PATH", programs))
+        yield change_packages(situation, "Install ninja into the environment", *steps)
+    yield precompile(situation, "Build the ops into DeepSpeed, so that jobs need no ninja")
 
 
 @recipe("toolchain.python-headers-missing")
-def python_headers_missing(here: Situation) -> Iterator[Fix | None]:
+def python_headers_missing(situation: Situation) -> Fixes:
     """Python's C headers, such as Python.h, are missing, and every op includes them.
 
-    Distributions package them apart from Python. They must be of the interpreter's minor version.
+    Linux distributions ship them in a separate package. They must have the same minor version as the interpreter.
     """
-    version = major_minor(here.version("python")) or "3.X"
-    prefix, commands = conda_prefix(here, f"python-{version}", f"python={version}")
-    title = f"Get the headers of Python {version} from conda-forge, without root"
-    yield safe(title, *commands, prepend("CPATH", f"{prefix}/include/python{version}"))
-    if here.python_kind == "conda":
-        command = join(
-            [
-                here.conda or "conda",
-                "install",
-                "-y",
-                "-p",
-                here.prefix,
-                "--force-reinstall",
-                f"python={here.version('python') or version}",
-            ]
-        )
-        yield confirm("Install the environment's Python again", command)
+    version = major_minor(situation.version("python"))
+    if version:
+        download = conda_prefix(situation, f"python-{version}", f"python={version}")
+        headers = AddToPath("CPATH", f"{download.prefix}/include/python{version}")
+        yield safe(f"Download the headers of Python {version} from conda-forge, without root", download, headers)
+    if situation.python_kind is EnvironmentKind.CONDA and version:
+        conda = [situation.conda or "conda", "install", "-y", "-p", situation.prefix, "--force-reinstall"]
+        yield manual("Reinstall the environment's Python", join([*conda, f"python={situation.version('python')}"]))
     else:
+        name = f"python{version or 3}"
         yield system_packages(
-            here,
+            situation,
             "Python's development package",
-            f"python{version}-dev",
-            f"python{version}-devel",
+            f"{name}-dev",
+            f"{name}-devel",
             pacman="python",
             apk="python3-dev",
         )
 
 
 @recipe("toolchain.libstdcxx-too-old")
-def libstdcxx_too_old(here: Situation) -> Iterator[Fix | None]:
-    """Python has loaded a libstdc++ that is too old for an op or a package, so a GLIBCXX version is not found.
+def libstdcxx_too_old(situation: Situation) -> Fixes:
+    """Python loaded a libstdc++ that is too old for an op or a package, so a GLIBCXX version is not found.
 
-    Compiled code needs one as new as its compiler's, and conda's, or one on LD_LIBRARY_PATH, is found first.
+    Compiled code needs a libstdc++ that is as new as its compiler. An older one from conda, or on LD_LIBRARY_PATH, is
+    found first.
     """
-    folder = os.path.dirname(here["library"])
-    on_library_path = folder in map(os.path.normpath, here.variables.get("LD_LIBRARY_PATH", "").split(":"))
-    if here.python_kind == "conda" and folder.startswith(here.prefix):
-        command = conda_install(here, "--channel=conda-forge", "libstdcxx-ng>=14")
-        yield confirm("Update libstdc++ in the conda environment", command)
-    elif here.is_from_log:
-        yield manual("If the old one comes from LD_LIBRARY_PATH, take its folder off", "printenv LD_LIBRARY_PATH")
+    folder = os.path.dirname(situation.details.library)
+    on_library_path = folder in map(os.path.normpath, situation.variables.get("LD_LIBRARY_PATH", "").split(":"))
+    if situation.python_kind is EnvironmentKind.CONDA and folder.startswith(situation.prefix):
+        yield confirm("Update libstdc++ in the conda environment", Packages(("libstdcxx-ng>=14",), with_conda=True))
     elif on_library_path:
-        yield safe(f"Take {folder} off LD_LIBRARY_PATH", without_folders(here, "LD_LIBRARY_PATH", [folder]))
-    yield proved_toolchain(here)
-    compiler = quote(here.variables.get("CXX", "c++"))
-    newer = f'"$({compiler} -print-file-name=libstdc++.so.6)"'
-    yield safe("Load the compiler's own libstdc++ first", f'export LD_PRELOAD={newer}"${{LD_PRELOAD:+:$LD_PRELOAD}}"')
+        yield safe(f"Remove {folder} from LD_LIBRARY_PATH", DropFromPath("LD_LIBRARY_PATH", (folder,)))
+    yield proved_toolchain(situation)
+    preload = actions.Preload(situation.variables.get("CXX", "c++"), "libstdc++.so.6")
+    yield safe("Load the compiler's own libstdc++ first", preload)
 
 
 @recipe("toolchain.compiler-killed")
-def compiler_killed(here: Situation) -> Iterator[Fix | None]:
+def compiler_killed(situation: Situation) -> Fixes:
     """There is too little memory to compile the ops, so the kernel kills the compiler.
 
-    Each compiler takes a gigabyte or two for torch's headers, and ninja runs several at once.
+    Each compiler process needs 1 to 2 GiB for torch's headers, and ninja runs several at the same time.
     """
-    yield safe("Run fewer compilers at once", export("MAX_JOBS", here["jobs"] or "1"))
-    yield precompile(here, "Where there is more memory, build the ops into DeepSpeed")
+    yield safe("Run fewer compilers at the same time", SetVariable("MAX_JOBS", str(situation.details.jobs or 1)))
+    yield precompile(situation, "On a machine with more memory, build the ops into DeepSpeed")
 
 
 @recipe("toolchain.path-unsafe")
-def path_unsafe(here: Situation) -> Iterator[Fix | None]:
+def path_unsafe(situation: Situation) -> Fixes:
     """The path of the environment or the CUDA toolkit has a space or a shell character, so ops do not build.
 
-    torch leaves some paths unquoted in its build commands.
+    torch does not quote some paths in its build commands.
     """
-    yield precompile(here, "Build the ops into DeepSpeed, with commands that quote their paths")
-    if here.prefix and here["path"].startswith(here.prefix):
-        plain = os.path.join(here.data_dir, "environment")
-        commands = (*link(plain, here.prefix), prepend("PATH", f"{plain}/bin"))
-        yield manual(f"Start the job as {plain}/bin/python, a link with a plain path", *commands)
-        yield new_venv(here, "Make the environment again, under a plain path", quote(here.python))
-    else:
-        plain = os.path.join(here.data_dir, "cuda-link")
-        yield safe(
-            "Reach the toolkit through a link with a plain path",
-            *link(plain, here.word("path")),
-            export("CUDA_HOME", plain),
-        )
+    path = situation.details.path
+    yield precompile(situation, "Build the ops into DeepSpeed, with commands that quote their paths")
+    if situation.prefix and path.startswith(situation.prefix):
+        plain = os.path.join(situation.data_dir, "environment")
+        title = f"Start the job with {plain}/bin/python, a link whose path is safe"
+        yield manual(title, Link(plain, situation.prefix), AddToPath("PATH", f"{plain}/bin"))
+        yield new_venv(situation, "Create the environment again, at a path without such characters", situation.python)
+    elif path:
+        plain = os.path.join(situation.data_dir, "cuda-link")
+        title = "Use the toolkit through a link whose path is safe"
+        yield safe(title, Link(plain, path), SetVariable("CUDA_HOME", plain))
 
 
 @recipe("toolchain.hangs")
-def hangs(here: Situation) -> Iterator[Fix]:
-    """A compiler, nvcc or ninja did not finish in time: a stalled network mount, or a wrapper waiting for something."""
-    yield manual("See whether it answers at all", join(["timeout", "60", here.word("tool"), "--version"]))
-    yield safe("Allow more time", recheck(here, "--timeout", "900"))
+def hangs(situation: Situation) -> Fixes:
+    """A compiler, nvcc or ninja did not finish in time.
+
+    It may be on a network mount that has stalled, or it may be a wrapper that waits for something.
+    """
+    yield manual("On a slow file system, allow more time", again(situation, "--timeout", "900"))
+    test = join(["timeout", "60", situation.details.tool or "c++", "--version"])
+    yield manual("Use another compiler if this one never answers. To test it", test)

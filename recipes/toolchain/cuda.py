@@ -1,147 +1,144 @@
 """The CUDA toolkit."""
 
-import glob
-from collections.abc import Iterator
-from shlex import join, quote
-
+from dsdoctor import actions
 from dsdoctor._util.versions import between, major, major_minor, numbers
-from dsdoctor.actions import Command, Link
-from dsdoctor.findings import Fix
-from dsdoctor.knowledge import deepspeed
-from dsdoctor.knowledge.cuda import DEFAULT_HOME, toolkit_range, torch_build
-from dsdoctor.plugins import recipe
+from dsdoctor.actions import AddToPath, SetVariable
+from dsdoctor.findings import manual, safe
+from dsdoctor.knowledge import cuda, deepspeed
+from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
-from .._fixes.commands import export, prepend, unset
-from .._fixes.grades import by_choice, manual, safe
+from .._fixes.commands import as_manual, unset
 from .._fixes.packages import torch_for_gpus, upgrade_deepspeed
 from .._fixes.precompiling import precompile
 from .._fixes.toolchains import proved_toolchain, toolkit_from_conda, toolkit_routes, untried_toolkits
 
+NAME_THE_GPUS = manual(
+    "List only the GPUs that the job will use. 8.0 is an A100, and 9.0 is an H100",
+    SetVariable("TORCH_CUDA_ARCH_LIST", "8.0;9.0"),
+)
 
-def _get_a_toolkit(here: Situation) -> Iterator[Fix | None]:
-    yield from toolkit_routes(here)
-    if here["at_import"]:
-        yield upgrade_deepspeed(here, "that imports without nvcc", deepspeed.IMPORTS_WITHOUT_NVCC_FROM)
+
+def _get_a_toolkit(situation: Situation) -> Fixes:
+    yield from toolkit_routes(situation)
+    if situation.details.at_import:
+        yield upgrade_deepspeed(situation, "that imports without nvcc", deepspeed.IMPORTS_WITHOUT_NVCC_FROM)
 
 
 @recipe("cuda.toolkit-missing")
-def toolkit_missing(here: Situation) -> Iterator[Fix | None]:
+def toolkit_missing(situation: Situation) -> Fixes:
     """No CUDA toolkit was found, and DeepSpeed needs one.
 
-    It compiles CUDA ops with nvcc and CUDA's headers, and some releases run nvcc as they are imported. The driver and
-    torch's wheels do not include a whole toolkit.
+    DeepSpeed compiles CUDA ops with nvcc and the CUDA headers, and some releases run nvcc when they are imported. The
+    driver and torch's wheels do not include a complete toolkit.
     """
-    yield from _get_a_toolkit(here)
+    yield from _get_a_toolkit(situation)
 
 
 @recipe("cuda.home-wrong")
-def home_wrong(here: Situation) -> Iterator[Fix | None]:
-    """The folder that torch takes for the CUDA toolkit has no working bin/nvcc.
+def home_wrong(situation: Situation) -> Fixes:
+    """The folder that torch uses as the CUDA toolkit has no working bin/nvcc.
 
-    CUDA_HOME must be one folder, not a list. torch uses it without checking, so a value left over from another machine
-    hides a good toolkit.
+    CUDA_HOME must be one folder, not a list. torch does not check it, so a value from another machine hides a good
+    toolkit.
     """
-    yield from _get_a_toolkit(here)
+    yield from _get_a_toolkit(situation)
 
 
 @recipe("cuda.headers-missing")
-def headers_missing(here: Situation) -> Iterator[Fix | None]:
+def headers_missing(situation: Situation) -> Fixes:
     """The CUDA toolkit has nvcc, but lacks headers that the ops include.
 
-    torch's headers include those of cuBLAS, cuSPARSE and other libraries, which an installation of the compiler alone
-    leaves out.
+    torch's headers include the headers of cuBLAS, cuSPARSE and other libraries. They are missing if only the compiler
+    was installed.
     """
-    yield from toolkit_routes(here)
+    yield from toolkit_routes(situation)
 
 
 @recipe("cuda.toolkit-incomplete")
-def toolkit_incomplete(here: Situation) -> Iterator[Fix | None]:
-    """nvcc's helper programs, such as cicc and ptxas, are missing or come from another version of CUDA.
+def toolkit_incomplete(situation: Situation) -> Fixes:
+    """nvcc's helper programs, such as cicc and ptxas, are missing or belong to another CUDA version.
 
-    This happens when a toolkit is put together from separate conda or pip packages.
+    This happens when a toolkit is assembled from separate conda or pip packages.
     """
-    yield from toolkit_routes(here)
+    yield from toolkit_routes(situation)
 
 
 @recipe("cuda.version-mismatch")
-def version_mismatch(here: Situation) -> Iterator[Fix | None]:
-    """The toolkit's nvcc is not of the CUDA version that torch was built for.
+def version_mismatch(situation: Situation) -> Fixes:
+    """The toolkit's nvcc does not have the CUDA version that torch was built for.
 
-    DeepSpeed refuses another major version, and older releases refuse a minor version that they do not list. The
-    version that nvidia-smi shows is the driver's limit, and plays no part.
+    DeepSpeed rejects a different major version, and older releases also reject a minor version that they do not list.
+    The CUDA version that nvidia-smi shows is only the driver's limit, and does not matter here.
     """
-    if here.nvcc and major(here.nvcc) == major(here.torch_cuda):
-        listed = (deepspeed.ACCEPTS_CUDA_FROM.get(major_minor(cuda)) for cuda in (here.nvcc, here.torch_cuda))
+    nvcc, of_torch = situation.nvcc, situation.torch_cuda
+    if nvcc and major(nvcc) == major(of_torch):
+        listed = (deepspeed.ACCEPTS_CUDA_FROM.get(major_minor(version)) for version in (nvcc, of_torch))
         floor = max((release or deepspeed.ACCEPTS_ANY_MINOR_FROM for release in listed), key=numbers)
-        yield proved_toolchain(here)
-        yield upgrade_deepspeed(here, f"that accepts nvcc {here.nvcc} beside CUDA {here.torch_cuda}", floor)
-        yield from untried_toolkits(here)
+        yield proved_toolchain(situation)
+        yield upgrade_deepspeed(situation, f"that accepts nvcc {nvcc} with CUDA {of_torch}", floor)
+        yield from untried_toolkits(situation)
     else:
-        yield from toolkit_routes(here)
-        yield by_choice(torch_for_gpus(here, cuda_major=major(here.nvcc)))
+        yield from toolkit_routes(situation)
+        yield as_manual(torch_for_gpus(situation, cuda_major=major(nvcc)))
 
 
 @recipe("cuda.libs-not-linkable")
-def libs_not_linkable(here: Situation) -> Iterator[Fix | None]:
-    """The linker cannot find one of CUDA's libraries, such as cuRAND, so an op does not build.
+def libs_not_linkable(situation: Situation) -> Fixes:
+    """The linker cannot find one of the CUDA libraries, such as cuRAND, so an op does not build.
 
-    It needs a lib*.so with no version after it. conda keeps those outside the lib64 in which torch looks, and pip's
-    wheels have none.
+    The linker needs a file named lib*.so, with no version at the end. conda keeps those files outside lib64, where
+    torch looks, and pip's wheels do not have them.
     """
-    folder, name = f"{here.data_dir}/cuda-links", f"lib{here.word('library')}.so"
-    roots = [here["home"] or DEFAULT_HOME, f"{here.site_packages}/nvidia" if here.site_packages else ""]
-    roots += ["/usr/lib", "/usr/lib64"] * (here["library"] == "cuda")  # That one is the driver's.
-    places = join(root + "/" for root in roots if root)
-    search = f"$(find {places} -name {quote(name + '*')} -not -path '*/stubs/*' 2>/dev/null | head -n 1)"
-    yield proved_toolchain(here)
-    patterns = tuple(f"{glob.escape(root)}/**/{name}*" for root in roots if root)
-    link = Command(f'ln -sf "{search}" {quote(f"{folder}/{name}")}', Link(f"{folder}/{name}", patterns))
-    making = Command(join(["mkdir", "-p", folder]))
-    yield safe(f"Show the linker the real {name}", making, link, prepend("LIBRARY_PATH", folder))
-    yield from untried_toolkits(here)
+    details, links = situation.details, f"{situation.data_dir}/cuda-links"
+    name = f"lib{details.library or 'NAME'}.so"
+    folders = [details.home or cuda.DEFAULT_HOME]
+    if situation.site_packages:
+        folders.append(f"{situation.site_packages}/nvidia")
+    if details.library == "cuda":  # That one comes with the driver.
+        folders += ["/usr/lib", "/usr/lib64"]
+    link = actions.LinkLibrary(f"{links}/{name}", tuple(folders))
+    yield proved_toolchain(situation)
+    yield safe(f"Create a link named {name}, and add it to LIBRARY_PATH", link, AddToPath("LIBRARY_PATH", links))
+    yield from untried_toolkits(situation)
 
 
 @recipe("cuda.arch-unsupported")
-def arch_unsupported(here: Situation) -> Iterator[Fix | None]:
-    """The ops cannot be compiled for a GPU architecture that was asked for.
+def arch_unsupported(situation: Situation) -> Fixes:
+    """The ops cannot be compiled for one of the requested GPU architectures.
 
-    The toolkit is older than the GPU, or has dropped it, as CUDA 13 drops those before Turing. Or TORCH_CUDA_ARCH_LIST
-    is malformed, or an older DeepSpeed misreads a capability of 10.0 or more.
+    The toolkit is older than the GPU, or no longer supports it: CUDA 13 dropped all GPUs before Turing. Or
+    TORCH_CUDA_ARCH_LIST is malformed, or an older DeepSpeed misreads a compute capability of 10.0 or more.
     """
-    if here["garbled"]:
-        yield upgrade_deepspeed(here, "that reads two-digit capabilities", deepspeed.READS_TWO_DIGIT_CAPABILITIES_FROM)
+    details, wanted = situation.details, situation.details.architecture
+    if details.garbled:
+        floor = deepspeed.READS_TWO_DIGIT_CAPABILITIES_FROM
+        yield upgrade_deepspeed(situation, "that reads two-digit compute capabilities", floor)
         return
-    wanted = int(here["architecture"] or 0)
-    listed = "TORCH_CUDA_ARCH_LIST" in here.variables or here["listed"]
-    if listed and here.gpus and wanted not in here.gpus:
-        yield safe("Compile for the GPUs that are here", unset("TORCH_CUDA_ARCH_LIST"))
-    elif wanted:
-        added, dropped = toolkit_range(wanted)
-        if between(here.torch_cuda, added, dropped):
-            yield from toolkit_routes(here)
-        elif torch := torch_for_gpus(here, [wanted]):
-            toolkit = toolkit_from_conda(here, torch_build(here.version("torch"), here.driver_cuda, [wanted])[1])
-            yield manual(f"{torch.title}, and that toolkit", *torch.commands, *toolkit.commands)
-    elif not listed:
-        yield by_choice(torch_for_gpus(here))
-    if listed:
-        yield manual(
-            "Name only the GPUs that the job will use: 8.0 is A100, 9.0 H100", export("TORCH_CUDA_ARCH_LIST", "8.0;9.0")
-        )
+    is_listed = "TORCH_CUDA_ARCH_LIST" in situation.variables or details.listed
+    if is_listed and situation.gpus and wanted not in situation.gpus:
+        yield safe("Compile for this machine's GPUs", *unset("TORCH_CUDA_ARCH_LIST"))
+    elif wanted and between(situation.torch_cuda, *cuda.toolkit_range(wanted)):
+        yield from toolkit_routes(situation)
+    elif wanted and (torch := torch_for_gpus(situation, [wanted])):
+        version = cuda.torch_build(situation.version("torch"), situation.driver_cuda, [wanted])[1]
+        toolkit = toolkit_from_conda(situation, version)
+        yield manual(f"{torch.title}, and the matching toolkit", *torch.steps, *toolkit.steps)
+    elif not wanted and not is_listed:
+        yield as_manual(torch_for_gpus(situation))
+    if is_listed:
+        yield NAME_THE_GPUS
 
 
 @recipe("cuda.arch-list-missing")
-def arch_list_missing(here: Situation) -> Iterator[Fix | None]:
-    """A CUDA op cannot be built because nothing says which GPUs it is for.
+def arch_list_missing(situation: Situation) -> Fixes:
+    """A CUDA op cannot be built, because nothing says which GPUs to build it for.
 
-    The builder asks the visible GPUs, and a login node or an image build has none. TORCH_CUDA_ARCH_LIST can name them,
-    but before 0.19.0 DeepSpeed honours it only for prebuilt ops.
+    The builder asks the visible GPUs, and a login node or an image build has none. TORCH_CUDA_ARCH_LIST can name the
+    GPUs, but before 0.19.0, DeepSpeed uses that variable only for prebuilt ops.
     """
-    if not between(here.version("deepspeed"), before=deepspeed.JIT_HONOURS_ARCH_LIST_FROM):
-        yield manual(
-            "Name the GPUs that the job will use: 8.0 is A100, 9.0 H100", export("TORCH_CUDA_ARCH_LIST", "8.0;9.0")
-        )
+    if between(situation.version("deepspeed"), before=deepspeed.JIT_HONOURS_ARCH_LIST_FROM):
+        listed = situation.variables.get("TORCH_CUDA_ARCH_LIST") or "8.0"
+        yield precompile(situation, "Build the ops into DeepSpeed, for the GPUs in the list", listed)
     else:
-        listed = here.variables.get("TORCH_CUDA_ARCH_LIST") or "8.0"
-        yield precompile(here, "Build the ops into DeepSpeed, which does honour the list", listed)
+        yield NAME_THE_GPUS

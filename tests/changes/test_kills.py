@@ -29,8 +29,8 @@ RUN = """
 import os, pickle, signal, sys
 from dataclasses import replace
 from dsdoctor.actions import SetVariable
-from dsdoctor.repair.session import Session
-from dsdoctor.repair.steps import Prepared, Step, Workplace, prepare
+from dsdoctor.commands.fix.session import Session
+from dsdoctor.commands.fix.steps import Prepared, Step, Workplace, prepare
 
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 signal.signal(signal.SIGINT, signal.default_int_handler)

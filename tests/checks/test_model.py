@@ -108,8 +108,8 @@ def sized(project, billions, changes, command=TRAIN, free=1 << 50):
     project.write("ds.json", merged(base, changes))
     project.write("m/config.json", "{}")
     model = {"name": "m", "place": "/m", "is_local": True, "files": 1, "parameters": int(billions * 1e9)}
-    premises = {"folders": {"/project": {"path": "/project", "existing": "/project", "free": free}}}
-    return project.judged(command, model="m", facts={"model": model, "premises": premises})
+    launch_resources = {"folders": {"/project": {"path": "/project", "existing": "/project", "free": free}}}
+    return project.judged(command, model="m", facts={"model": model, "launch_resources": launch_resources})
 
 
 def test_only_model_state_that_cannot_fit_fails(project):

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from lab import snapshot
 
-from dsdoctor.changes.distribution import Distribution, HandoverError, encode_record, record_row
-from dsdoctor.commands.build_ops.install import Delivery, install, remove
+from dsdoctor.changes.distribution import Distribution, OpInstallError, encode_record, record_row
+from dsdoctor.commands.build_ops.install import BuiltOps, install, remove
 
 RECORD = """\
 version='0.20.4'
@@ -45,12 +45,12 @@ def make_deepspeed(site, prebuilt_by_pip=False, metadata="deepspeed-0.20.4.dist-
     return deepspeed
 
 
-def delivery(folder, *ops, torch="2.13", accelerator="cpu"):
+def built_ops(folder, *ops, torch="2.13", accelerator="cpu"):
     library = folder / f"built-{torch}"
     library.write_text(f"{torch} by dsdoctor")
     built_for = {"accelerator_name": accelerator, "torch_info": {"version": torch}, "torch": f"{torch}.0"}
     notes = {op: {"torch": f"{torch}.0", "accelerator": accelerator, "library": f"ops/{op}/op.so"} for op in ops}
-    return Delivery(built_for, dict.fromkeys(ops, str(library)), notes)
+    return BuiltOps(built_for, dict.fromkeys(ops, str(library)), notes)
 
 
 def prebuilt_and_sound(deepspeed):
@@ -89,8 +89,8 @@ def test_a_kill_at_any_step_leaves_deepspeed_working_and_removable(tmp_path, kil
         deepspeed = make_deepspeed(tmp_path / str(steps), prebuilt_by_pip)
         before = snapshot(deepspeed.package.parent)
         if killed != "install":
-            install(deepspeed, delivery(tmp_path, "cpu_adam", torch="2.14"))
-        ops = delivery(tmp_path, "cpu_adam", "cpu_lion", torch="2.15")
+            install(deepspeed, built_ops(tmp_path, "cpu_adam", torch="2.14"))
+        ops = built_ops(tmp_path, "cpu_adam", "cpu_lion", torch="2.15")
         ended = survives(steps, lambda: remove(deepspeed) if killed == "remove" else install(deepspeed, ops))  # noqa: B023
         prebuilt_and_sound(deepspeed)
         if steps % 2:
@@ -107,7 +107,7 @@ def test_a_kill_at_any_step_leaves_deepspeed_working_and_removable(tmp_path, kil
 def test_the_list_of_files_names_exactly_what_is_there(tmp_path, metadata):
     deepspeed = make_deepspeed(tmp_path / "site", metadata=metadata)
     for op in ("cpu_adam", "cpu_lion"):
-        assert install(deepspeed, delivery(tmp_path, op)) == []
+        assert install(deepspeed, built_ops(tmp_path, op)) == []
     assert prebuilt_and_sound(deepspeed) == ["cpu_adam", "cpu_lion"]
     assert deepspeed.listed_files() == {path for path in (tmp_path / "site").rglob("*") if path.is_file()}
     assert "# A comment." in deepspeed.version_record.read_text()
@@ -119,25 +119,25 @@ def test_the_list_of_files_names_exactly_what_is_there(tmp_path, metadata):
 )
 def test_the_shared_record_is_never_wrong_for_an_op_already_there(tmp_path, built_for, dropped):
     deepspeed = make_deepspeed(tmp_path / "site", prebuilt_by_pip=True)
-    assert install(deepspeed, delivery(tmp_path, "cpu_adam", **built_for)) == dropped
+    assert install(deepspeed, built_ops(tmp_path, "cpu_adam", **built_for)) == dropped
     assert ("cpu_lion" in prebuilt_and_sound(deepspeed)) == (not dropped)
 
 
 @pytest.mark.parametrize("name", ["git_version_info_installed.py", "ops/cpu_adam/op.so", ".dsdoctor/receipt.json"])
 def test_remove_refuses_when_someone_else_changed_a_file(tmp_path, name):
     deepspeed = make_deepspeed(tmp_path / "site")
-    install(deepspeed, delivery(tmp_path, "cpu_adam"))
+    install(deepspeed, built_ops(tmp_path, "cpu_adam"))
     with (deepspeed.package / name).open("a") as stream:
         stream.write("# mine\n")
     changed = snapshot(tmp_path / "site")
-    with pytest.raises(HandoverError) as refusal:
+    with pytest.raises(OpInstallError) as refusal:
         remove(deepspeed)
     assert refusal.value.detail.endswith(name) and snapshot(tmp_path / "site") == changed
 
 
 def test_remove_after_another_install_overwrote_ours_keeps_that_one(tmp_path):
     deepspeed, other = make_deepspeed(tmp_path / "site"), make_deepspeed(tmp_path / "other", prebuilt_by_pip=True)
-    install(deepspeed, delivery(tmp_path, "cpu_adam", "fused_adam"))
+    install(deepspeed, built_ops(tmp_path, "cpu_adam", "fused_adam"))
     for path in other.listed_files():
         target = Path(str(path).replace("/other/", "/site/"))
         target.parent.mkdir(exist_ok=True)
@@ -149,7 +149,7 @@ def test_others_can_read_the_ops_whatever_our_umask(tmp_path):
     deepspeed = make_deepspeed(tmp_path / "site")
     umask = os.umask(0o077)
     try:
-        install(deepspeed, delivery(tmp_path, "cpu_adam"))
+        install(deepspeed, built_ops(tmp_path, "cpu_adam"))
     finally:
         os.umask(umask)
     assert all(path.stat().st_mode & 0o004 for path in deepspeed.package.rglob("*"))

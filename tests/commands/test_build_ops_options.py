@@ -12,7 +12,7 @@ from packaging.version import Version
 from dsdoctor import UsageError
 from dsdoctor.cli import main
 from dsdoctor.commands import cache
-from dsdoctor.commands.build_ops.install import Delivery
+from dsdoctor.commands.build_ops.install import BuiltOps
 from dsdoctor.commands.build_ops.options import default_jobs, parse_arch
 from dsdoctor.commands.build_ops.wheel import local_version
 from dsdoctor.probes.build_ops import store
@@ -90,7 +90,7 @@ def test_a_wheels_version_says_what_it_was_built_for(version, torch, label):
         "fused_adam": {"gpu_code": ["compute_90", "sm_90"], "cpu": ""},
         "cpu_adam": {"gpu_code": [], "cpu": "avx2"},
     }
-    local = local_version(version, Delivery({"torch": torch, "accelerator_name": "cuda"}, {}, notes))
+    local = local_version(version, BuiltOps({"torch": torch, "accelerator_name": "cuda"}, {}, notes))
     assert local == str(Version(local)) == f"0.20.4+{label}"
 
 

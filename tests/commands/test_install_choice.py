@@ -6,7 +6,7 @@ from machines import report_on
 from packaging.requirements import Requirement
 
 import dsdoctor
-from dsdoctor.commands.install.choice import Host, Wishes, choose
+from dsdoctor.commands.install.choice import Host, InstallRequest, choose
 from dsdoctor.commands.install.survey import has_gpus, host_of
 from dsdoctor.knowledge import cuda, deepspeed, pytorch
 
@@ -16,7 +16,7 @@ def on_gpus(driver, *gpus, python="3.11.9", **more):
 
 
 @pytest.mark.parametrize(
-    ("wishes", "host", "chosen"),
+    ("wanted", "host", "chosen"),
     [
         ({}, Host("3.11.9"), ("2.14.1", "", "0.20.4")),
         ({}, on_gpus("13.0", 90), ("2.14.1", "13.0", "0.20.4")),
@@ -37,14 +37,14 @@ def on_gpus(driver, *gpus, python="3.11.9", **more):
         ({}, on_gpus("12.8", 80, installed={"torch": "2.5.1"}, torch_build="12.1"), ("2.5.1", "12.1", "0.20.4")),
     ],
 )
-def test_what_is_chosen(wishes, host, chosen):
-    choice = choose(Wishes(**wishes), host)
+def test_what_is_chosen(wanted, host, chosen):
+    choice = choose(InstallRequest(**wanted), host)
     assert (choice.torch, choice.cuda, choice.deepspeed) == chosen
     assert choice.keeps_torch == ("torch" in host.installed)
 
 
 @pytest.mark.parametrize(
-    ("wishes", "host", "said"),
+    ("wanted", "host", "said"),
     [
         ({"torch": "1.13.1"}, Host("3.11.9"), "Python 3.8 to 3.10, not 3.11. The nearest that works is --torch 2.0.1"),
         ({"torch": "2.13.0"}, on_gpus("11.8", 80), "none suits a driver for CUDA 11.8 and sm_80. .* --torch 2.7.1"),
@@ -57,9 +57,9 @@ def test_what_is_chosen(wishes, host, chosen):
         ({"deepspeed": "0.13.5"}, Host("3.11.9", installed={"torch": "2.6.0"}), "--deepspeed 0.14.5"),
     ],
 )
-def test_an_impossible_request_names_the_nearest_that_works(wishes, host, said):
+def test_an_impossible_request_names_the_nearest_that_works(wanted, host, said):
     with pytest.raises(dsdoctor.UsageError, match=said):
-        choose(Wishes(**wishes), host)
+        choose(InstallRequest(**wanted), host)
 
 
 def test_no_choice_breaks_a_known_limit():
@@ -67,7 +67,7 @@ def test_no_choice_breaks_a_known_limit():
     chosen = 0
     for python, driver, gpu in itertools.product(pythons, drivers, (70, 80, 90, 120)):
         try:
-            choice = choose(Wishes(), on_gpus(driver, gpu, python=python))
+            choice = choose(InstallRequest(), on_gpus(driver, gpu, python=python))
         except dsdoctor.UsageError:
             continue
         chosen += 1
@@ -78,7 +78,7 @@ def test_no_choice_breaks_a_known_limit():
 
 
 def test_torchs_companions_follow_it_to_the_same_build():
-    choice = choose(Wishes("2.6.0"), Host("3.11.9", installed={"torch": "2.0.1", "torchvision": "0.15.2"}))
+    choice = choose(InstallRequest("2.6.0"), Host("3.11.9", installed={"torch": "2.0.1", "torchvision": "0.15.2"}))
     first, _ = next(pytorch.sources(choice.requirements, "cpu", "2.0.1", "x86_64"))
     assert first[:2] == ["torch===2.6.0+cpu", "torchvision===0.21.0+cpu"]
 
@@ -91,10 +91,10 @@ def test_pypis_torch_for_arm_is_the_cpu_build_before_2_11(torch, build, takes_py
 
 def test_an_installed_rocm_torch_is_for_the_gpus():
     facts = report_on("rocm", packages={"torch_hip": "6.2.41133"}).facts
-    host = host_of(facts, Wishes(), "", is_fresh=False)
-    assert host.uses_gpus and has_gpus(facts) and choose(Wishes(), host).keeps_torch
+    host = host_of(facts, InstallRequest(), "", is_fresh=False)
+    assert host.uses_gpus and has_gpus(facts) and choose(InstallRequest(), host).keeps_torch
     with pytest.raises(dsdoctor.UsageError, match="does not install torch for ROCm"):
-        choose(Wishes("2.7"), host)
+        choose(InstallRequest("2.7"), host)
 
 
 def test_an_emitted_script_installs_in_order_with_the_right_flags(tmp_path):
@@ -117,10 +117,10 @@ def test_an_emitted_build_hides_triton_unless_the_op_needs_it(op, is_hidden):
 
 
 def test_emitted_requirements_and_dockerfile():
-    wishes = {"torch": "1.13.1", "deepspeed": "0.9.2", "cuda": "11.7"}
-    lines = [line for line in dsdoctor.emit_install("requirements", **wishes).splitlines() if line[0] != "#"]
+    wanted = {"torch": "1.13.1", "deepspeed": "0.9.2", "cuda": "11.7"}
+    lines = [line for line in dsdoctor.emit_install("requirements", **wanted).splitlines() if line[0] != "#"]
     assert {"torch==1.13.1", "numpy<2", "pydantic<2", "deepspeed==0.9.2"} <= {str(Requirement(line)) for line in lines}
-    assert "\nFROM nvidia/cuda:11.7.1-devel" in dsdoctor.emit_install("dockerfile", **wishes)
+    assert "\nFROM nvidia/cuda:11.7.1-devel" in dsdoctor.emit_install("dockerfile", **wanted)
 
 
 def test_advice_names_only_what_exists():

@@ -30,7 +30,7 @@ def test_every_key_is_on_the_line_given(data, reader, line_end):
 @given(st.lists(st.sampled_from([*"{}[],:\"'\n #/*\\a1", "'''", "1e999", "\ufeff"]), max_size=12).map("".join))
 def test_any_text_is_a_config_or_a_syntax_fault(text):
     config = parse_config(text, "deepspeed", HERE)
-    assert isinstance(config.written, dict) != any(remark.kind == "syntax" for remark in config.remarks)
+    assert isinstance(config.written, dict) != any(fault.kind == "syntax" for fault in config.faults)
 
 
 @pytest.mark.parametrize(

@@ -164,7 +164,11 @@ def test_the_pretrain_sample(samples):
 def test_the_sbatch_sample(samples):
     job = samples.job(script="train.sbatch")
     assert (job.launch.ranks, job.config.location.file, job.needed_ops) == (2, "zero3_auto.json", ("cpu_adam",))
-    assert [gap.text for gap in job.gaps] == ["module load gcc/7.3.1", "module load cuda/11.8", "source activate llm"]
+    assert [note.text for note in job.script_notes] == [
+        "module load gcc/7.3.1",
+        "module load cuda/11.8",
+        "source activate llm",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_any_text_is_read_or_refused(shared_project, pieces):
 def test_an_idiom_gives_what_it_gives_in_bash(project, text):
     text += '\ndeepspeed train.py "$X" "$@"\n'
     job = project.job("-g 4 -v -cds.json rest", text=text)
-    assert (list(job.launch.arguments), job.gaps) == (
+    assert (list(job.launch.arguments), job.script_notes) == (
         passed_by_bash(project, text, "-g", "4", "-v", "-cds.json", "rest"),
         (),
     )
@@ -126,7 +126,10 @@ def test_a_loop_that_may_never_end_has_one_launch(project):
 
 def test_launches_past_the_limit_are_counted(project):
     plans = project.plans(text="for n in {1..40} {1..40}; do\ndeepspeed train.py $n\ndone")
-    assert (len(plans), [(gap.text, gap.location.line) for gap in plans[0].job.gaps if gap.kind == "launches"]) == (
+    assert (
+        len(plans),
+        [(note.text, note.location.line) for note in plans[0].job.script_notes if note.kind == "launches"],
+    ) == (
         32,
         [("8", 2)],
     )
@@ -142,7 +145,7 @@ def test_nothing_is_run_or_written(project):
 
 def test_what_a_program_prints_is_said_not_guessed(project):
     job = project.job(text="N=$(nvidia-smi -L | wc -l)\ndeepspeed --num_gpus $N train.py")
-    assert (job.launch.ranks, [gap.kind for gap in job.gaps]) == (None, ["value"])
+    assert (job.launch.ranks, [note.kind for note in job.script_notes]) == (None, ["value"])
 
 
 def test_both_ways_of_an_unknown_condition_are_followed(project):
@@ -164,16 +167,16 @@ def test_sourced_files_and_venvs_are_followed(project):
     project.write("venv/pyvenv.cfg", "")
     project.write("venv/bin/deepspeed", '#!/bin/sh\n\'\'\'exec\' "/a b/python" "$0" "$@"\n').chmod(0o755)
     (plan,) = project.plans(text=". env.sh\nsource venv/bin/activate\ndeepspeed train.py")
-    assert (plan.env["CXX"], plan.target.python, plan.job.gaps) == ("clang++", "/a b/python", ())
+    assert (plan.env["CXX"], plan.target.python, plan.job.script_notes) == ("clang++", "/a b/python", ())
 
 
 def test_a_conda_environment_is_followed_unless_it_has_scripts(project):
     project.write("miniconda3/envs/llm/conda-meta/history", "")
     text = 'eval "$(conda shell.bash hook)"\nconda activate llm\ndeepspeed train.py'
     (plan,) = project.plans(text=text)
-    assert plan.env["PATH"].startswith(f"{project.folder}/miniconda3/envs/llm/bin:") and not plan.job.gaps
+    assert plan.env["PATH"].startswith(f"{project.folder}/miniconda3/envs/llm/bin:") and not plan.job.script_notes
     project.write("miniconda3/envs/llm/etc/conda/activate.d/gcc.sh", "")
-    assert project.job(text=text).has_gap("environment")
+    assert project.job(text=text).has_note("environment")
 
 
 def test_every_launch_is_found_and_preparation_is_not_one(project):

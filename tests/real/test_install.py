@@ -39,14 +39,14 @@ def install(lab, *arguments, network=True, base=True):
 def test_from_an_empty_folder_to_a_job_that_trains(lab, installer):
     if installer == "uv":
         with_uv(lab)
-    wishes = ("--torch", "2.13.0", "--ops", "cpu_adam")
-    result = install(lab, *wishes)
+    request = ("--torch", "2.13.0", "--ops", "cpu_adam")
+    result = install(lab, *request)
     result.assert_ready()
     assert result.report["facts"]["smoke"]["ranks"] == 2
     lab.with_job(warm=False).must(shlex.split(TRAIN))
     assert not list(lab.cache.glob("*/*.so"))
     if installer == "pip":
-        again = install(lab, *wishes)
+        again = install(lab, *request)
         assert (again.status, again.report["steps"]) == (0, [])
     (notes,) = (venv / "notes.txt" for venv in lab.workdir.iterdir() if (venv / "pyvenv.cfg").exists())
     notes.touch()

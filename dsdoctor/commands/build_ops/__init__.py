@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 from dsdoctor._util.defaults import DEFAULT_TIMEOUT
 from dsdoctor.commands.build_ops.collect import Building, Removal
 from dsdoctor.commands.build_ops.options import Options
-from dsdoctor.commands.check import observe, validate_timeout
+from dsdoctor.commands.check import validate_timeout
 from dsdoctor.errors import UsageError
-from dsdoctor.facts.job import Job
+from dsdoctor.facts.job import Job, NoteKind
 from dsdoctor.job.plan import JobOptions, Plan, StrPath, job_for, make_plans
 from dsdoctor.job.target import working_folder
 from dsdoctor.probing.collect import Collection, Settings
+from dsdoctor.probing.observe import observe
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -79,16 +80,16 @@ def _plan(
     validate_timeout(timeout)
     plans = make_plans(job, options, python, dict(os.environ if env is None else env), working_folder(cwd))
     first = plans[0]
-    for gap in (gap for gap in first.job.gaps if gap.kind == "environment" and python is None):
+    for note in (note for note in first.job.script_notes if note.kind is NoteKind.ENVIRONMENT and python is None):
         raise UsageError(
             first.redactor.text(
-                f"`{gap.text}` may change the environment that the ops are for; load it, and give --python"
+                f"`{note.text}` may change the environment that the ops are for; load it, and give --python"
             )
         )
-    for remark in first.job.config.remarks if first.job.config and first.job.config.written is None else ():
-        raise UsageError(first.redactor.text(f"cannot learn the ops from {first.job.config.location}: {remark.text}"))  # type: ignore[union-attr]
+    for fault in first.job.config.faults if first.job.config and first.job.config.written is None else ():
+        raise UsageError(first.redactor.text(f"cannot learn the ops from {first.job.config.location}: {fault.text}"))  # type: ignore[union-attr]
     needed = dict.fromkeys(name for plan in plans for name in (*plan.job.needed_ops, *plan.job.possible_ops))
-    return replace(first, job=replace(first.job, needed_ops=tuple(needed), possible_ops=(), gaps=()))
+    return replace(first, job=replace(first.job, needed_ops=tuple(needed), possible_ops=(), script_notes=()))
 
 
 def _report(work: Collection, plan: Plan) -> Report:

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dsdoctor._util import locations
-from dsdoctor.changes.distribution import Distribution, HandoverError
+from dsdoctor.changes.distribution import Distribution, OpInstallError
 from dsdoctor.commands.build_ops.options import Options, default_jobs
 from dsdoctor.errors import UsageError
 from dsdoctor.job.plan import Plan
-from dsdoctor.knowledge.deepspeed import choosing
+from dsdoctor.knowledge.deepspeed import accelerator_env
 from dsdoctor.probing.collect import Collection, Settings
 
 if TYPE_CHECKING:
-    from dsdoctor.commands.build_ops.install import Delivery
+    from dsdoctor.commands.build_ops.install import BuiltOps
 
 MOST_LOGS = 20
 WHICH_MACHINE = """\
@@ -37,16 +37,16 @@ class _PackageWork(Collection):
     @contextlib.contextmanager
     def _handing_over(self, action: str) -> Iterator[dict[str, Any]]:
         """Yields the `Handover` fact, and notes in it what goes wrong."""
-        handover = self._facts.setdefault("handover", {"action": action})
+        op_install = self._facts.setdefault("op_install", {"action": action})
         try:
-            yield handover
-        except HandoverError as obstacle:
-            handover.update(obstacle=obstacle.kind, detail=obstacle.detail)
+            yield op_install
+        except OpInstallError as obstacle:
+            op_install.update(obstacle=obstacle.kind, detail=obstacle.detail)
         except UsageError:
             raise
         except (OSError, ValueError, SyntaxError) as error:
             is_full = getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
-            handover.update(obstacle="full" if is_full else "failed", detail=str(error))
+            op_install.update(obstacle="full" if is_full else "failed", detail=str(error))
 
 
 class Removal(_PackageWork):
@@ -56,12 +56,12 @@ class Removal(_PackageWork):
         from dsdoctor.changes.receipt import FOLDER_NAME
         from dsdoctor.commands.build_ops.install import remove
 
-        with self._handing_over("remove") as handover:
+        with self._handing_over("remove") as op_install:
             package = self._facts.get("packages", {}).get("modules", {}).get("deepspeed", {}).get("path")
             if package and os.path.exists(os.path.join(package, FOLDER_NAME)):
                 deepspeed = self._find_deepspeed()
                 deepspeed.refuse_unless_changeable()
-                handover["ops"] = remove(deepspeed)
+                op_install["ops"] = remove(deepspeed)
 
 
 class Building(_PackageWork):
@@ -70,21 +70,21 @@ class Building(_PackageWork):
         self._options = options
 
     def _work(self) -> None:
-        with self._handing_over("wheel" if self._options.wheel else "install") as handover:
+        with self._handing_over("wheel" if self._options.wheel else "install") as op_install:
             if not (self._is_genuine("torch") and self._is_genuine("deepspeed")):
                 return
             deepspeed = self._find_deepspeed()
             if not self._options.wheel:
                 deepspeed.refuse_unless_changeable()
-            delivery = self._build(handover)
-            if delivery and delivery.libraries:
-                self._hand_over(deepspeed, delivery, handover)
+            built_ops = self._build(op_install)
+            if built_ops and built_ops.libraries:
+                self._hand_over(deepspeed, built_ops, op_install)
 
-    def _build(self, handover: dict[str, Any]) -> Delivery | None:
+    def _build(self, op_install: dict[str, Any]) -> BuiltOps | None:
         options = self._options
         if options.arch is not None:
             others = {name: value for name, value in self._env.items() if name != "DS_ACCELERATOR"}
-            self._env = others | choosing("cuda", self._deepspeed_version())
+            self._env = others | accelerator_env("cuda", self._deepspeed_version())
         request = {
             **self._stack_request(),
             "keeps_all": not (self._job.ops or self._job.all_ops),
@@ -96,7 +96,7 @@ class Building(_PackageWork):
             "cache_dir": locations.cache_dir() if self._settings.use_cache else "",
         }
         probe = self._start_stack(request, "build_ops.main")
-        from dsdoctor.commands.build_ops.install import Delivery
+        from dsdoctor.commands.build_ops.install import BuiltOps
 
         self._finish(probe)
         self._retry_without_loader_variables()
@@ -106,8 +106,8 @@ class Building(_PackageWork):
         if made is None:
             return None
         if any(op["build"].get("failed_for_real") or op["build"].get("fell_back_at") for op in self._facts["ops"]):
-            handover["log"] = _keep_log(self._redactor.text(made["log"]))
-        return Delivery({**made["record"], "torch": self._facts["torch"]["version"]}, made["libraries"], made["notes"])
+            op_install["log"] = _keep_log(self._redactor.text(made["log"]))
+        return BuiltOps({**made["record"], "torch": self._facts["torch"]["version"]}, made["libraries"], made["notes"])
 
     def _jobs_for_this_machine(self) -> int:
         from dsdoctor._util.records import from_json
@@ -119,17 +119,19 @@ class Building(_PackageWork):
         usable = from_json(Memory, memory).usable if memory else None
         return default_jobs(machine.get("cores", 1), usable, self._env)
 
-    def _hand_over(self, deepspeed: Distribution, delivery: Delivery, handover: dict[str, Any]) -> None:
+    def _hand_over(self, deepspeed: Distribution, built_ops: BuiltOps, op_install: dict[str, Any]) -> None:
         from dsdoctor.commands.build_ops.install import install
 
         if not self._options.wheel:
-            handover.update(dropped=install(deepspeed, delivery), ops=list(delivery.libraries))
+            op_install.update(dropped=install(deepspeed, built_ops), ops=list(built_ops.libraries))
         # A wheel that lacks an op that was asked for would be shipped all the same.
         elif not any(op["failures"] for op in self._facts["ops"] if op["build"]["reason"] == "asked"):
             from dsdoctor.commands.build_ops.wheel import write_wheel
 
-            wheel = write_wheel(deepspeed, delivery, self._facts["destination"]["wheel_tag"], Path(self._options.wheel))
-            handover.update(wheel=str(wheel), ops=list(delivery.libraries))
+            wheel = write_wheel(
+                deepspeed, built_ops, self._facts["destination"]["wheel_tag"], Path(self._options.wheel)
+            )
+            op_install.update(wheel=str(wheel), ops=list(built_ops.libraries))
 
 
 def _keep_log(text: str) -> str:

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dsdoctor.changes.distribution import Distribution, HandoverError
+from dsdoctor.changes.distribution import Distribution, OpInstallError
 from dsdoctor.changes.receipt import Receipt
 from dsdoctor.changes.version_record import VersionRecord
+from dsdoctor.facts.building import InstallObstacle
 from dsdoctor.probes import op_notes
 
 
 @dataclass(frozen=True)
-class Delivery:
+class BuiltOps:
     """Verified ops, all for one torch and accelerator."""
 
     built_for: dict[str, Any]  # `accelerator_name` and `torch_info` for DeepSpeed's record, and torch's version.
@@ -29,26 +30,26 @@ class Delivery:
         return {self.notes[op]["library"]: Path(path).read_bytes() for op, path in self.libraries.items()}
 
 
-def install(deepspeed: Distribution, delivery: Delivery) -> list[str]:
+def install(deepspeed: Distribution, built_ops: BuiltOps) -> list[str]:
     """Returns the ops that were prebuilt for something else, and so are no longer marked."""
     with _locked(deepspeed):
         receipt = _current_receipt(deepspeed)
         record = VersionRecord(deepspeed.version_record.read_bytes())
         old_notes = op_notes.read(str(deepspeed.package))
         outdated = [
-            op for op in record.prebuilt if not op_notes.fits(record.values, old_notes.get(op), delivery.built_for)
+            op for op in record.prebuilt if not op_notes.fits(record.values, old_notes.get(op), built_ops.built_for)
         ]
         staying = [op for op in record.prebuilt if op not in outdated]
-        notes = {op: old_notes[op] for op in staying if op in old_notes} | dict(delivery.notes)
-        files = {deepspeed.package / name: content for name, content in delivery.files().items()}
+        notes = {op: old_notes[op] for op in staying if op in old_notes} | dict(built_ops.notes)
+        files = {deepspeed.package / name: content for name, content in built_ops.files().items()}
         files[deepspeed.package / op_notes.FILE_NAME] = op_notes.encode(notes)
-        files[deepspeed.version_record] = record.with_ops([*staying, *delivery.libraries], delivery.built_for)
+        files[deepspeed.version_record] = record.with_ops([*staying, *built_ops.libraries], built_ops.built_for)
         changes = [(path, content) for path, content in files.items() if not _holds(path, content)]
         if changes:
             # Under a record that changes, the old libraries must be unmarked before the new ones replace them.
             unmarking = [(deepspeed.version_record, record.with_ops(staying))] if outdated else []
             _change(deepspeed, receipt, [*unmarking, *changes])
-        return [op for op in outdated if op not in delivery.libraries]
+        return [op for op in outdated if op not in built_ops.libraries]
 
 
 def remove(deepspeed: Distribution) -> list[str]:
@@ -59,7 +60,7 @@ def remove(deepspeed: Distribution) -> list[str]:
         if not files:
             return []
         for path in filter(receipt.cannot_be_restored, files):
-            raise HandoverError("changed", path)
+            raise OpInstallError(InstallObstacle.CHANGED, path)
         notes = op_notes.read(str(deepspeed.package))
         ours = [op for op, note in notes.items() if deepspeed.package / note["library"] in files]
         record, listing = deepspeed.version_record, deepspeed.listing

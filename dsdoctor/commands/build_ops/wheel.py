@@ -11,25 +11,25 @@ from dsdoctor import __version__
 from dsdoctor.changes import receipt
 from dsdoctor.changes.distribution import Distribution, encode_record, record_row
 from dsdoctor.changes.version_record import FILE_NAME, VersionRecord
-from dsdoctor.commands.build_ops.install import Delivery
+from dsdoctor.commands.build_ops.install import BuiltOps
 from dsdoctor.probes import op_notes
 
 LEFT_OUT = re.compile(rf"__pycache__|{re.escape(receipt.FOLDER_NAME)}|\.git|.*\.cpython-.*\.so")
 
 
-def write_wheel(deepspeed: Distribution, delivery: Delivery, tag: str, folder: Path) -> Path:
+def write_wheel(deepspeed: Distribution, built_ops: BuiltOps, tag: str, folder: Path) -> Path:
     installed = importlib.metadata.PathDistribution(deepspeed.metadata)
-    version = local_version(installed.version, delivery)
+    version = local_version(installed.version, built_ops)
     info, record = f"deepspeed-{version}.dist-info", VersionRecord(deepspeed.version_record.read_bytes())
     in_package = {
-        **delivery.files(),
-        FILE_NAME: record.with_ops(delivery.libraries, delivery.built_for, version=version),
-        op_notes.FILE_NAME: op_notes.encode(dict(delivery.notes)),
+        **built_ops.files(),
+        FILE_NAME: record.with_ops(built_ops.libraries, built_ops.built_for, version=version),
+        op_notes.FILE_NAME: op_notes.encode(dict(built_ops.notes)),
     }
     files = {f"deepspeed/{name}": content for name, content in (dict(_package(deepspeed)) | in_package).items()}
     files |= {f"deepspeed-{version}.data/scripts/{name}": content for name, content in _scripts(deepspeed, installed)}
     files |= {f"{info}/{name}": content for name, content in _other_metadata(deepspeed.metadata)}
-    files[f"{info}/METADATA"] = _metadata(installed, version, delivery.built_for["torch"].partition("+")[0])
+    files[f"{info}/METADATA"] = _metadata(installed, version, built_ops.built_for["torch"].partition("+")[0])
     files[f"{info}/WHEEL"] = (
         f"Wheel-Version: 1.0\nGenerator: dsdoctor ({__version__})\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
     )
@@ -40,12 +40,12 @@ def write_wheel(deepspeed: Distribution, delivery: Delivery, tag: str, folder: P
     return path
 
 
-def local_version(version: str, delivery: Delivery) -> str:
+def local_version(version: str, built_ops: BuiltOps) -> str:
     """Such as 0.20.4+torch2.14.1.cu130.cuda.sm90.avx2: the torch, the accelerator, the GPUs and the processor."""
     public, _, label = version.partition("+")
-    notes = delivery.notes.values()
+    notes = built_ops.notes.values()
     gpus = sorted({code.replace("_", "") for note in notes for code in note["gpu_code"] if code.startswith("sm")})
-    built_for = [f"torch{delivery.built_for['torch']}", delivery.built_for["accelerator_name"], *gpus]
+    built_for = [f"torch{built_ops.built_for['torch']}", built_ops.built_for["accelerator_name"], *gpus]
     words = [re.sub(r"(^|\.)torch\d.*", "", label), *built_for, *sorted({note["cpu"] for note in notes})]
     parts = re.findall(r"[a-z0-9]+", ".".join(words).replace("cpu.cpu", "cpu").lower())
     return f"{public}+{'.'.join(str(int(part)) if part.isdigit() else part for part in parts)}"

@@ -14,12 +14,11 @@ from dsdoctor.job import env_file
 from dsdoctor.job.plan import JobOptions, Plan, StrPath, job_for, make_plans, names_in
 from dsdoctor.job.target import working_folder
 from dsdoctor.probing.collect import Collection, Settings
+from dsdoctor.probing.observe import observe
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from dsdoctor.facts import Facts
-    from dsdoctor.plugins import Registry
     from dsdoctor.report import Report
 
 LONGEST_TIMEOUT = 86_400
@@ -83,19 +82,6 @@ def check_here(plan: Plan, settings: Settings, selection: Selection, strict: boo
     from dsdoctor.engine.verdict import judge
 
     return judge(facts, registry, plan.redactor, selection, strict)
-
-
-def observe(collection: Collection, selection: Selection | None = None) -> tuple[Facts, Registry]:
-    with collection:
-        # The checks are imported while the first probes run.
-        from dsdoctor._util.records import from_json
-        from dsdoctor.facts import Facts
-        from dsdoctor.plugins import load_plugins
-
-        registry = load_plugins()
-        if selection:
-            selection.validate(registry)
-        return from_json(Facts, collection.finish()), registry
 
 
 def validate_timeout(timeout: float) -> None:

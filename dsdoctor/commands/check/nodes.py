@@ -19,6 +19,7 @@ def check_nodes(
     route = route_of(plan, slurm)
     if route is None:
         return None
-    registry, survey = load_plugins(), Survey(plan, route, settings)
+    registry = load_plugins()
+    survey = Survey(plan, route, settings, registry.probes)
     selection.validate(registry)
     return judge_cluster(survey, survey.run(), registry, selection, strict)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from dsdoctor.engine.advice import fixes_of
 from dsdoctor.findings import Fix
 from dsdoctor.logs.clues import situation_in
 from dsdoctor.plugins import Registry
@@ -28,7 +29,7 @@ def page_of(id: str, registry: Registry) -> Page:
     recipe, symptoms = registry.recipes.get(id), [each for each in registry.symptoms if each.id == id]
     fixes: dict[str, Fix] = {}
     for values in [each.values for each in symptoms] or [{}]:
-        for fix in filter(None, recipe.function(situation_in({}, values)) if recipe else ()):
+        for fix in fixes_of(recipe, situation_in({}, values)) if recipe else ():
             fixes.setdefault(fix.title, fix)
     return Page(
         id,

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from shlex import quote
 from typing import Any
 
+from dsdoctor._util.phrases import plural
 from dsdoctor._util.records import to_json
 from dsdoctor.commands.fix.session import Session
-from dsdoctor.commands.fix.steps import Step
+from dsdoctor.commands.fix.steps import Outcome, Step
+from dsdoctor.findings import Finding
 from dsdoctor.job import env_file
 from dsdoctor.report import Report, Table
 
@@ -42,27 +44,28 @@ class RepairReport(Report):
 
     @property
     def headline(self) -> str:
-        done = sum(step.outcome == "done" for step in self.steps)
-        is_waiting = any(step.outcome == "planned" for step in self.steps)
-        left = (
-            ""
-            if not self.cause
-            else " The plan was not applied."
-            if is_waiting
-            else " No step that dsdoctor may take is left."
-        )
-        lead = f"After {done} step{'s' * (done > 1)}: " if done else ""
-        return lead + self.says + left + (f" That holds with {env_file.NAME} loaded." if self.env_file else "")
+        done = sum(step.outcome is Outcome.DONE for step in self.steps)
+        is_waiting = any(step.outcome is Outcome.PLANNED for step in self.steps)
+        sentences = [f"After {plural(done, 'step')}: {self.says}" if done else self.says]
+        if self.cause:
+            sentences.append("The plan was not applied." if is_waiting else "Only manual fixes remain.")
+        if self.env_file:
+            sentences.append(f"Source {env_file.NAME} first.")
+        return " ".join(sentences)
+
+    def fix_command(self, finding: Finding) -> str:
+        """`fix` has just run, so the report shows the steps by hand."""
+        return ""
 
     @property
     def tables(self) -> list[Table]:
-        rows = [(step.outcome, step.title + (f": {step.reason}" if step.reason else "")) for step in self.steps]
+        rows = [(step.outcome.value, step.title + (f": {step.reason}" if step.reason else "")) for step in self.steps]
         return [*self.more_tables, *([Table("Steps", ("Outcome", "Step"), rows)] if rows else [])]
 
     @property
     def footnotes(self) -> dict[str, str]:
         notes = dict(super().footnotes)
-        if any(step.outcome == "done" for step in self.steps):
+        if any(step.outcome is Outcome.DONE for step in self.steps):
             notes["To undo"] = f"dsdoctor fix --undo --python {quote(self.facts.target.python)}"
         if self.moved_aside:
             notes["Files that may be yours were moved to"] = os.path.commonpath(self.moved_aside)

@@ -13,10 +13,10 @@ from dsdoctor.changes.errors import Obstacle, explained
 from dsdoctor.changes.installed import Environment
 from dsdoctor.changes.journal import Journal
 from dsdoctor.changes.processes import Runner
-from dsdoctor.commands.fix.steps import Prepared, Step, Workplace, prepare
+from dsdoctor.commands.fix.steps import Outcome, Prepared, Step, Workplace, prepare
 from dsdoctor.errors import UsageError
 from dsdoctor.facts import Facts
-from dsdoctor.findings import Finding, Status
+from dsdoctor.findings import Finding, Safety, Status
 from dsdoctor.job import env_file
 from dsdoctor.knowledge.places import may_change_python
 from dsdoctor.report import Report
@@ -74,9 +74,13 @@ class Session(ExitStack):
         why = f"A run was stopped during “{latest.interrupted}”. `dsdoctor fix --undo` takes it all back."
         stands = latest.is_better_left or works_now()
         if stands:
-            step = Step("Keep what is installed now, and then finish", why, "confirm", ["remove what pip left behind"])
+            step = Step(
+                "Keep what is installed now, and then finish", why, Safety.CONFIRM, ["remove what pip left behind"]
+            )
         else:
-            step = Step("Roll back that step, and then finish", why, "confirm", ["restore its files from the copies"])
+            step = Step(
+                "Roll back that step, and then finish", why, Safety.CONFIRM, ["restore its files from the copies"]
+            )
         if not self.ask([step]):
             return False
         try:
@@ -92,7 +96,7 @@ class Session(ExitStack):
             self._note_moved(record)
         except OSError as error:
             raise UsageError(f"cannot roll back “{latest.interrupted}”: {explained(error)}") from None
-        step.outcome = "done"
+        step.outcome = Outcome.DONE
         return True
 
     def _note_moved(self, record: Journal) -> None:
@@ -111,7 +115,7 @@ class Session(ExitStack):
                 if verify:
                     verify()
         except (Obstacle, OSError) as error:
-            step.stop("rolled back", error, Redactor(self.runner.env))
+            step.stop(Outcome.ROLLED_BACK, error, Redactor(self.runner.env))
             if record.interrupted:
                 raise UsageError(
                     f"“{step.title}” failed, and could not be rolled back: {step.reason}. Mend that, and run this again"
@@ -121,7 +125,7 @@ class Session(ExitStack):
         finally:
             with suppress(OSError):  # The terminal may be gone.
                 self._note_moved(record)
-        step.outcome = "done"
+        step.outcome = Outcome.DONE
         return True
 
     def cure(self, examine: Examine, report: Report | None = None) -> Report:
@@ -150,7 +154,7 @@ class Session(ExitStack):
         else:
             return reports[-1]
         if not plan:
-            self.steps[earlier:] = [step for step in self.steps[earlier:] if step.outcome != "planned"]
+            self.steps[earlier:] = [step for step in self.steps[earlier:] if step.outcome is not Outcome.PLANNED]
         return reports[-1]
 
     def _plan(
@@ -167,11 +171,11 @@ class Session(ExitStack):
                 if not wanted or wanted in spent:
                     continue
                 if wanted not in planned:
-                    step = Step(fix.title, finding.summary, fix.safety.value)
+                    step = Step(fix.title, finding.summary, fix.safety)
                     try:
                         yield wanted, (finding, agreed.get(wanted) or prepare(step, wanted, place))
                     except (Obstacle, OSError) as error:
-                        step.stop("refused", error, Redactor(self.runner.env))
+                        step.stop(Outcome.REFUSED, error, Redactor(self.runner.env))
                         self.steps.append(step)
                         spent.add(wanted)
                         continue
@@ -184,15 +188,7 @@ def _changes_packages(wanted: tuple[Action, ...]) -> bool:
 
 
 def _curable(report: Report) -> list[Finding]:
-    """Failures, faults in ops that the job may need, and variables that its other nodes lack."""
-    possible = report.facts.job.possible_ops
-    return [
-        each
-        for each in report.findings
-        if each.status is Status.FAIL
-        or each.id == "cluster.variables-not-forwarded"
-        or (each.is_softened and set(each.ops) & set(possible) and not report.facts.job.unseen_changes)
-    ]
+    return [finding for finding in report.findings if finding.status is Status.FAIL or finding.is_worth_fixing]
 
 
 def workplace_of(facts: Facts, runner: Runner) -> Workplace:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from dsdoctor import actions
+from dsdoctor._util.kinds import Kind
 from dsdoctor._util.phrases import listing
 from dsdoctor._util.redact import Redactor
 from dsdoctor.actions import Action
@@ -18,6 +19,7 @@ from dsdoctor.changes.errors import Obstacle, explained
 from dsdoctor.changes.installed import Environment
 from dsdoctor.changes.journal import CACHE, DOWNLOAD, Journal
 from dsdoctor.changes.processes import Runner
+from dsdoctor.findings import Safety
 from dsdoctor.job import env_file
 from dsdoctor.knowledge.launchers import forwarding_file
 from dsdoctor.probes import procfs
@@ -25,18 +27,25 @@ from dsdoctor.probes import procfs
 Work = Callable[[Runner, Journal], None]
 
 
+class Outcome(Kind):
+    PLANNED = "planned"
+    DONE = "done"
+    ROLLED_BACK = "rolled back"
+    REFUSED = "refused"  # The step cannot be taken.
+
+
 @dataclass
 class Step:
     title: str
     why: str
-    safety: str
+    safety: Safety
     changes: list[str] = field(default_factory=list)
     download: int | None = 0  # In bytes; None is not known.
-    outcome: str = "planned"  # Then "done", or "rolled back". One that cannot be taken is "refused".
-    reason: str = ""  # For those two.
+    outcome: Outcome = Outcome.PLANNED
+    reason: str = ""  # Why it was rolled back or refused.
     output: str = ""  # Of the program that failed.
 
-    def stop(self, outcome: str, error: OSError | Obstacle, redactor: Redactor) -> None:
+    def stop(self, outcome: Outcome, error: OSError | Obstacle, redactor: Redactor) -> None:
         self.outcome, self.reason = outcome, redactor.text(explained(error))
         self.output = error.output[-20_000:] if isinstance(error, Obstacle) else ""
 
@@ -91,13 +100,9 @@ def _prepare(prepared: Prepared, action: Action, place: Workplace) -> None:
         case actions.AddToPath(name, folder, last):
             _add_line(prepared, env_file.addition(name, folder, last))
         case actions.DropFromPath(name, folders):
-            unwanted = set(map(os.path.normpath, folders))
-            kept = [
-                each
-                for each in place.runner.env.get(name, "").split(":")
-                if each and os.path.normpath(each) not in unwanted
-            ]
-            _add_line(prepared, env_file.setting(name, ":".join(kept) or None))
+            _add_line(prepared, env_file.without_folders(name, place.runner.env.get(name, ""), folders))
+        case actions.Preload(compiler, library):
+            _add_line(prepared, env_file.addition("LD_PRELOAD", _library_of(compiler, library, place.runner)))
         case actions.Forward(name, value):
             file = forwarding_file(place.runner.env)
             prepared.add(
@@ -110,8 +115,12 @@ def _prepare(prepared: Prepared, action: Action, place: Workplace) -> None:
             )
         case actions.Remove(path):
             prepared.add(lambda _, journal: _remove(path, journal), f"remove {path}")
-        case actions.Link(path, targets):
-            prepared.add(lambda _, journal: _link(path, targets, journal))
+        case actions.RemoveUnused(paths):
+            prepared.add(lambda *_: _remove_unused(paths), f"remove {listing(paths)}, which cannot be undone")
+        case actions.Link(path, target_path):
+            prepared.add(lambda _, journal: _link(path, target_path, journal))
+        case actions.LinkLibrary(path, folders):
+            prepared.add(lambda _, journal: _link(path, _find_library(os.path.basename(path), folders), journal))
         case actions.Packages():
             change_of_packages = _resolved(action, place)
             prepared.add(change_of_packages.make, *change_of_packages.lines, download=change_of_packages.download)
@@ -181,13 +190,32 @@ def _remove(path: str, journal: Journal) -> None:
     trees.delete(path)
 
 
-def _link(path: str, patterns: Sequence[str], journal: Journal) -> None:
-    found = (
-        each for pattern in patterns for each in sorted(glob.iglob(pattern, recursive=True)) if "/stubs/" not in each
-    )
-    target = next(found, None)
-    if target is None:
-        raise Obstacle(f"there is no {os.path.basename(path)} to link to")
+def _remove_unused(paths: Sequence[str]) -> None:
+    """No copy is kept: they are the shared memory of processes that have ended."""
+    for path in filter(os.path.lexists, paths):
+        if procfs.is_open(path) is not False:
+            raise Obstacle(f"a process may now be using {path}")
+        os.unlink(path)
+
+
+def _library_of(compiler: str, library: str, runner: Runner) -> str:
+    path = runner.run([compiler, f"-print-file-name={library}"], quiet=True)[0].strip()
+    if not os.path.isabs(path):
+        raise Obstacle(f"{compiler} has no {library}")
+    return os.path.realpath(path)
+
+
+def _find_library(name: str, folders: Sequence[str]) -> str:
+    for folder in folders:
+        for path in sorted(glob.iglob(f"{glob.escape(folder)}/**/{name}*", recursive=True)):
+            if "/stubs/" not in path:
+                return path
+    raise Obstacle(f"there is no {name} to link to")
+
+
+def _link(path: str, target: str, journal: Journal) -> None:
+    if not os.path.exists(target):
+        raise Obstacle(f"{target} does not exist")
     journal.guard([path], DOWNLOAD)
     trees.delete(path)
     os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -15,7 +15,7 @@ from dsdoctor.commands.fix import refuse_other_systems
 from dsdoctor.commands.fix.result import RepairReport
 from dsdoctor.commands.fix.session import Agree, Session
 from dsdoctor.commands.install import emit
-from dsdoctor.commands.install.choice import Host, Wishes, choose
+from dsdoctor.commands.install.choice import Host, InstallRequest, choose
 from dsdoctor.commands.install.survey import find_python, has_gpus, host_of, survey
 from dsdoctor.commands.install.work import Installation, fetch_python, not_installed
 from dsdoctor.errors import UsageError
@@ -51,7 +51,7 @@ def install(
     """
     refuse_other_systems("install")
     validate_timeout(timeout)
-    wishes, names = Wishes(torch, deepspeed, accelerator, cuda), _op_names(ops)
+    wishes, names = InstallRequest(torch, deepspeed, accelerator, cuda), _op_names(ops)
     runner = Runner(dict(os.environ if env is None else env), working_folder(cwd), on_output)
     folder = None if venv is None else os.path.abspath(os.path.join(runner.cwd, os.path.expanduser(venv)))
     base = choose_target(None if python is None else os.fspath(python), runner.env, runner.cwd)
@@ -102,7 +102,7 @@ def emit_install(
     if kind not in ("sh", "dockerfile", "requirements"):
         raise UsageError(f"--emit is sh, dockerfile or requirements, not {kind!r}")
     wishes, names, architectures = (
-        Wishes(torch, deepspeed, accelerator, cuda),
+        InstallRequest(torch, deepspeed, accelerator, cuda),
         _op_names(ops),
         "" if arch is None else parse_arch(arch),
     )
@@ -135,7 +135,7 @@ def _is_yet_to_be_made(folder: str) -> bool:
     return True
 
 
-def _needs_another_python(wishes: Wishes, host: Host) -> bool:
+def _needs_another_python(wishes: InstallRequest, host: Host) -> bool:
     try:
         choose(wishes, host)
     except UsageError:

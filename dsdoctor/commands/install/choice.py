@@ -13,7 +13,7 @@ from dsdoctor.knowledge import cuda, deepspeed, pytorch
 
 
 @dataclass(frozen=True)
-class Wishes:
+class InstallRequest:
     torch: str | None = None
     deepspeed: str | None = None
     accelerator: str | None = None
@@ -62,14 +62,14 @@ class Choice:
     def accelerator_variable(self, uses_gpus: bool) -> dict[str, str]:
         """Empty where this DeepSpeed must not be told, or has no CPU accelerator to name."""
         has_cpu = between(self.deepspeed, deepspeed.HAS_CPU_FALLBACK_FROM)
-        return deepspeed.choosing("cuda" if uses_gpus else "cpu" * has_cpu, self.deepspeed)
+        return deepspeed.accelerator_env("cuda" if uses_gpus else "cpu" * has_cpu, self.deepspeed)
 
 
-def choose(wishes: Wishes, host: Host) -> Choice:
+def choose(request: InstallRequest, host: Host) -> Choice:
     """Raises `UsageError` for what cannot work, naming the nearest that does."""
-    torch, build, keeps_torch, why_torch = _choose_torch(wishes, host)
+    torch, build, keeps_torch, why_torch = _choose_torch(request, host)
     release = pytorch.RELEASES.get(major_minor(torch))
-    version, keeps_deepspeed, why_deepspeed = _choose_deepspeed(wishes, host, torch)
+    version, keeps_deepspeed, why_deepspeed = _choose_deepspeed(request, host, torch)
     pythons = [each for each in pytorch.pythons_for(torch) if not deepspeed.incompatibilities(version, "python", each)]
     reasons = [why_torch, why_deepspeed]
     companions = [name for name in pytorch.FAMILY[1:] if name in host.installed and not keeps_torch]
@@ -91,28 +91,28 @@ def choose(wishes: Wishes, host: Host) -> Choice:
     )
 
 
-def _build_for(release: str, wishes: Wishes, host: Host) -> str | None:
+def _build_for(release: str, request: InstallRequest, host: Host) -> str | None:
     """The CUDA version, empty for the CPU, or None if no build suits."""
     if not host.uses_gpus:
         return ""
     builds = cuda.suitable_builds(release, host.driver_cuda, host.gpus)
     on_pypi = pytorch.RELEASES[release].on_pypi
-    if wishes.cuda and major_minor(wishes.cuda) in builds:
-        return major_minor(wishes.cuda)
+    if request.cuda and major_minor(request.cuda) in builds:
+        return major_minor(request.cuda)
     # PyPI's is on every mirror, and a driver runs any build of its own major version.
     return on_pypi if on_pypi in builds else cuda.best_build(builds, host.driver_cuda) or None
 
 
-def _obstacle(release: str, wishes: Wishes, host: Host) -> str:
+def _obstacle(release: str, request: InstallRequest, host: Host) -> str:
     known = pytorch.RELEASES[release]
     if host.python and major_minor(host.python) not in pytorch.pythons_for(release):
         return f"runs on Python {known.oldest_python} to {known.newest_python}, not {major_minor(host.python)}"
     if host.glibc and not between(host.glibc, known.glibc):
         return f"needs glibc {known.glibc}, and this is {host.glibc}"
-    if _build_for(release, wishes, host) is None:
+    if _build_for(release, request, host) is None:
         return f"has builds for CUDA {listing(cuda.TORCH_BUILDS[release])}, and none suits {_hardware(host)}"
-    if wishes.deepspeed and _breaks(wishes.deepspeed, known.latest, host):
-        return f"does not work with DeepSpeed {wishes.deepspeed}"
+    if request.deepspeed and _breaks(request.deepspeed, known.latest, host):
+        return f"does not work with DeepSpeed {request.deepspeed}"
     return ""
 
 
@@ -127,10 +127,10 @@ def _breaks(version: str, torch: str, host: Host) -> bool:
     )
 
 
-def _choose_torch(wishes: Wishes, host: Host) -> tuple[str, str, bool, str]:
+def _choose_torch(request: InstallRequest, host: Host) -> tuple[str, str, bool, str]:
     installed = host.installed.get("torch", "")
-    wanted = wishes.torch or ""
-    workable = [release for release in reversed(pytorch.RELEASES) if not _obstacle(release, wishes, host)]
+    wanted = request.torch or ""
+    workable = [release for release in reversed(pytorch.RELEASES) if not _obstacle(release, request, host)]
     if installed and numbers(installed)[: len(numbers(wanted))] == numbers(wanted):
         build = host.torch_build if numbers(host.torch_build) else ""
         suits = (
@@ -150,9 +150,9 @@ def _choose_torch(wishes: Wishes, host: Host) -> tuple[str, str, bool, str]:
         raise UsageError(f"dsdoctor does not install torch for ROCm: install {wanted} yourself, or leave out --torch")
     if not wanted and not workable:
         newest = list(pytorch.RELEASES)[-1]
-        free = [each for each in reversed(pytorch.RELEASES) if not _obstacle(each, wishes, replace(host, python=""))]
+        free = [each for each in reversed(pytorch.RELEASES) if not _obstacle(each, request, replace(host, python=""))]
         way_out = f" On another Python: {_nearest(newest, free)}" if free else ""
-        raise UsageError(f"no torch fits: the newest, {newest}, {_obstacle(newest, wishes, host)}.{way_out}")
+        raise UsageError(f"no torch fits: the newest, {newest}, {_obstacle(newest, request, host)}.{way_out}")
     if wanted and major_minor(wanted) not in pytorch.RELEASES:
         if numbers(wanted) < numbers(list(pytorch.RELEASES)[-1]):
             raise UsageError(f"dsdoctor knows no torch {wanted}. {_nearest(wanted, workable)}")
@@ -163,17 +163,19 @@ def _choose_torch(wishes: Wishes, host: Host) -> tuple[str, str, bool, str]:
             False,
             f"torch {pytorch.exact(wanted)}: as asked. It is newer than dsdoctor's tables.",
         )
-    if wanted and (obstacle := _obstacle(major_minor(wanted), wishes, host)):
+    if wanted and (obstacle := _obstacle(major_minor(wanted), request, host)):
         other = f" Or leave out --deepspeed, for {_deepspeed_for(pytorch.exact(wanted), host)}." * (
             "DeepSpeed" in obstacle
         )
         raise UsageError(f"torch {wanted} {obstacle}. {_nearest(wanted, workable)}{other}")
-    exactly = [each for each in workable if wishes.cuda and _build_for(each, wishes, host) == major_minor(wishes.cuda)]
+    exactly = [
+        each for each in workable if request.cuda and _build_for(each, request, host) == major_minor(request.cuda)
+    ]
     torch = pytorch.exact(wanted or (exactly or workable)[0])
-    build = _build_for(major_minor(torch), wishes, host) or ""
+    build = _build_for(major_minor(torch), request, host) or ""
     why = "as asked" if wanted else "the newest with a build for that CUDA" if exactly else "the newest that fits"
     for_what = f"for CUDA {build}, which suits {_hardware(host)}" if build else "for the CPU"
-    no_gpu = ", as no NVIDIA GPU was found" * (not build and wishes.accelerator is None)
+    no_gpu = ", as no NVIDIA GPU was found" * (not build and request.accelerator is None)
     return torch, build, False, f"torch {torch}: {why}; {for_what}{no_gpu}."
 
 
@@ -193,8 +195,8 @@ def _deepspeed_for(torch: str, host: Host) -> str:
     return next((each for each in deepspeed.LATEST_PATCHES if not _breaks(each, torch, host)), "")
 
 
-def _choose_deepspeed(wishes: Wishes, host: Host, torch: str) -> tuple[str, bool, str]:
-    installed, wanted = host.installed.get("deepspeed", ""), wishes.deepspeed or ""
+def _choose_deepspeed(request: InstallRequest, host: Host, torch: str) -> tuple[str, bool, str]:
+    installed, wanted = host.installed.get("deepspeed", ""), request.deepspeed or ""
     if len(numbers(wanted)) == 2:
         wanted = next((each for each in deepspeed.LATEST_PATCHES if major_minor(each) == wanted), f"{wanted}.0")
     is_unfit = not between(wanted or installed, deepspeed.OLDEST_SUPPORTED) or _breaks(wanted or installed, torch, host)

@@ -23,16 +23,18 @@ from dsdoctor.changes.processes import Runner
 from dsdoctor.commands.check import check_here
 from dsdoctor.commands.fix.result import RepairReport
 from dsdoctor.commands.fix.session import Session, workplace_of
-from dsdoctor.commands.fix.steps import Prepared, Step, Workplace, build_ops, prepare
+from dsdoctor.commands.fix.steps import Outcome, Prepared, Step, Workplace, build_ops, prepare
 from dsdoctor.commands.install.choice import Choice
 from dsdoctor.commands.install.survey import has_gpus
 from dsdoctor.commands.smoke import smoke
 from dsdoctor.commands.smoke.trial_config import SMALL_ZERO_2
 from dsdoctor.engine.advice import with_fixes
+from dsdoctor.engine.recognition import Recogniser
 from dsdoctor.engine.selection import Selection
 from dsdoctor.engine.verdict import with_causes_in_output
 from dsdoctor.facts import Facts
-from dsdoctor.findings import fail, unexplained
+from dsdoctor.facts.job import Elsewhere
+from dsdoctor.findings import Safety, fail, unexplained
 from dsdoctor.job import env_file
 from dsdoctor.job.plan import job_for, make_plans
 from dsdoctor.knowledge import pytorch
@@ -48,7 +50,7 @@ IMPORTED_BY_A_FIRST_STEP = "torch._dynamo, torch._inductor.compile_fx, networkx"
 
 def fetch_python(version: str, session: Session) -> str | None:
     prefix = os.path.join(locations.data_dir(), f"python-{version}")
-    step = Step(f"Get Python {version} from conda-forge", "This torch runs on no Python that is on PATH.", "safe")
+    step = Step(f"Get Python {version} from conda-forge", "This torch runs on no Python that is on PATH.", Safety.SAFE)
     prepared = prepare(
         step, [actions.CondaPrefix(prefix, (f"python={version}",), PYTHON_DOWNLOAD)], Workplace(None, session.runner)
     )
@@ -69,7 +71,7 @@ def not_installed(facts: Facts, session: Session) -> RepairReport:
     situation = replace(situation_of(facts, locations.data_dir()), python=session.python)
     findings = [
         advised
-        for each in with_causes_in_output([finding], registry, redactor)
+        for each in with_causes_in_output([finding], Recogniser(registry))
         for advised in (with_fixes(each, registry, situation, redactor) if failed else [each])
     ]
     return RepairReport.of(Report(Verdict.BLOCKED, tuple(findings), (), facts).masked(redactor), session)
@@ -99,11 +101,11 @@ class Installation:
     def run(self) -> RepairReport:
         session = self.session
         title = f"Install torch {self.choice.torch} and DeepSpeed {self.choice.deepspeed}"
-        step = Step(title, "\n".join(self.choice.reasons), "confirm")
+        step = Step(title, "\n".join(self.choice.reasons), Safety.CONFIRM)
         try:
             plan = [each for each in (self._packages(step), self._variables()) if each.work]
         except (Obstacle, OSError) as error:
-            step.stop("refused", error, Redactor(session.runner.env))
+            step.stop(Outcome.REFUSED, error, Redactor(session.runner.env))
             session.steps.append(step)
             session.say(f"{step.title}\n{step.why}\n")
             return not_installed(self.facts, session)
@@ -196,7 +198,7 @@ class Installation:
         step = Step(
             f"Keep the job's variables in {env_file.NAME}",
             "The job must find this environment's programs and accelerator.",
-            "safe",
+            Safety.SAFE,
         )
         return prepare(step, wanted, Workplace(None, self.session.runner))
 
@@ -208,7 +210,7 @@ class Installation:
         )
         can_name_cpu = not self.uses_gpus and self._can_train_here
         action = actions.BuildOps(tuple(dict.fromkeys(ops)), self.arch, "cpu" * can_name_cpu)
-        prepared = Prepared(Step("Build the ops", "--ops asks for them, so that jobs never compile.", "confirm"))
+        prepared = Prepared(Step("Build the ops", "--ops asks for them, so that jobs never compile.", Safety.CONFIRM))
         prepared.add(
             lambda runner, journal: build_ops(action, self._target(), runner, journal), f"build {', '.join(action.ops)}"
         )
@@ -220,7 +222,7 @@ class Installation:
         # Some releases compare nvcc with torch only for cpu_adam, unless the op is built ahead of time.
         job = job_for((*names, "cpu_adam") if names and self.uses_gpus else names)
         if self.uses_gpus and not self._can_train_here:
-            job = replace(job, elsewhere="on a machine with GPUs")
+            job = replace(job, elsewhere=Elsewhere.GPU_MACHINE)
         (plan,) = make_plans(job, {}, self._python, dict(env), self.session.runner.cwd)
         return check_here(plan, Settings(self.timeout), Selection())
 

@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from dsdoctor._util.defaults import DEFAULT_PATIENCE, DEFAULT_TIMEOUT
-from dsdoctor.commands.check import observe, validate_timeout
+from dsdoctor.commands.check import validate_timeout
 from dsdoctor.commands.smoke.running import Smoke
 from dsdoctor.errors import UsageError
-from dsdoctor.facts.job import Job
+from dsdoctor.facts.job import Elsewhere, Job, NoteKind
 from dsdoctor.job.plan import JobOptions, Plan, StrPath, make_plans
 from dsdoctor.job.target import working_folder
 from dsdoctor.probing.collect import Settings
+from dsdoctor.probing.observe import observe
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -60,9 +61,13 @@ def _uses_our_allocation(plan: Plan) -> bool:
 
 def _refuse_unless_it_runs_here(plan: Plan) -> None:
     job = plan.job
-    hidden = next((f"`{gap.text}` cannot be followed" for gap in job.gaps if gap.kind == "environment"), "")
-    is_in_reach = "hostfile" in job.elsewhere or ("Slurm" in job.elsewhere and _uses_our_allocation(plan))
-    reason = f"the job runs {job.elsewhere}" if job.elsewhere and not is_in_reach else hidden
+    hidden = next(
+        (f"`{note.text}` cannot be followed" for note in job.script_notes if note.kind is NoteKind.ENVIRONMENT), ""
+    )
+    is_in_reach = job.elsewhere is Elsewhere.HOSTFILE or (
+        job.elsewhere is Elsewhere.SLURM and _uses_our_allocation(plan)
+    )
+    reason = f"the job runs {job.elsewhere.phrase}" if job.elsewhere and not is_in_reach else hidden
     if reason and job.launch:
         advice = f"Put this inside the job, just before its launch:\n  dsdoctor smoke -- {job.launch.written}"
         raise UsageError(plan.redactor.text(f"smoke cannot start it from here: {reason}. {advice}"))

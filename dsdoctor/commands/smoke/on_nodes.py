@@ -18,6 +18,8 @@ from dsdoctor.commands.smoke.trial_command import Spread
 from dsdoctor.engine.selection import Selection
 from dsdoctor.engine.verdict import ordered
 from dsdoctor.facts import Facts
+from dsdoctor.facts.cluster import Transport
+from dsdoctor.facts.job import Launcher
 from dsdoctor.findings import Status
 from dsdoctor.job.plan import Plan
 from dsdoctor.plugins import load_plugins
@@ -30,7 +32,7 @@ def smoke_on_nodes(plan: Plan, slurm: bool, settings: Settings, patience: float)
     route = route_of(plan, slurm)
     if route is None or (len(route.slots) == 1 and not slurm):
         return None
-    plan = replace(plan, job=replace(plan.job, elsewhere=""))
+    plan = replace(plan, job=replace(plan.job, elsewhere=None))
     survey, registry, hosts = Survey(plan, route, settings), load_plugins(), list(route.slots)
 
     absent: dict[str, Observed] = {}
@@ -58,7 +60,7 @@ def smoke_on_nodes(plan: Plan, slurm: bool, settings: Settings, patience: float)
         return checked
     tried = observed["smoke"]
     tried["hosts"] = hosts_of(tried, route.slots)
-    can_narrow = route.by == "ssh" and (not plan.job.launch or plan.job.launch.launcher == "deepspeed")
+    can_narrow = route.by is Transport.SSH and (not plan.job.launch or plan.job.launch.launcher is Launcher.DEEPSPEED)
     if can_narrow and not checked.cause and len(tried["hosts"]) > 1 and tried["outcome"] == "hung":
         tried["hosts"] = narrowed(hosts, lambda some: (run(some) or {}).get("smoke", {}).get("outcome") == "passed")
     own = judge_smoke(

@@ -10,22 +10,9 @@ from dsdoctor._util.redact import Redactor
 from dsdoctor.engine.selection import Selection
 from dsdoctor.engine.verdict import judge
 from dsdoctor.facts import Facts
-from dsdoctor.plugins import Registry
+from dsdoctor.facts.training import SmokeOutcome
+from dsdoctor.plugins import Registry, Tag
 from dsdoctor.report import Report, Table, Verdict
-
-# When the tiny job has passed, these still speak of what it could not try: the real script, and its arguments.
-AFTER_A_PASS = (
-    "smoke.",
-    "launch.command",
-    "launch.arguments",
-    "launch.hosts",
-    "launch.selection",
-    "config.agreement",
-    "config.auto",
-    "config.file",
-    "config.batch",
-    "job.script",
-)
 
 
 @dataclass(frozen=True)
@@ -49,8 +36,8 @@ class SmokeReport(Report):
 
 
 def judge_smoke(facts: Facts, registry: Registry, redactor: Redactor) -> SmokeReport:
-    if facts.smoke and facts.smoke.outcome == "passed":
-        registry = registry.with_checks(lambda check: check.name.startswith(AFTER_A_PASS))
+    if facts.smoke and facts.smoke.outcome is SmokeOutcome.PASSED:
+        registry = registry.with_checks(lambda check: Tag.AFTER_SMOKE in check.tags)
     report = judge(facts, registry, redactor, Selection(), strict=False)
     # What is only a warning to `check` can keep the tiny job from starting, and then nothing is proved.
     verdict = Verdict.UNKNOWN if facts.smoke is None and report.verdict is Verdict.READY else report.verdict

@@ -9,12 +9,19 @@ from typing import Any
 from dsdoctor.commands.check import LONGEST_TIMEOUT
 from dsdoctor.commands.smoke.trial_command import Spread
 from dsdoctor.commands.smoke.trial_job import make_trial_job
+from dsdoctor.facts.job import ConfigFaultKind, ConfigReader, Launcher
 from dsdoctor.job.plan import Plan
 from dsdoctor.probing.collect import Collection, Settings
 
 
 def new_folder(parent: str) -> str:
     return os.path.abspath(os.path.join(parent, f"dsdoctor-smoke-{os.urandom(6).hex()}"))
+
+
+REFUSED_BY_THEIR_READER = (
+    (ConfigFaultKind.NOT_JSON, ConfigReader.STRICT_JSON),
+    (ConfigFaultKind.DUPLICATE_KEY, ConfigReader.HJSON),
+)
 
 
 class Smoke(Collection):
@@ -34,10 +41,9 @@ class Smoke(Collection):
         """The job's own readers would refuse these, and our script is not read by them."""
         config, launch = self._job.config, self._job.launch
         is_refused = config and any(
-            config.written is None or (each.kind, config.reader) in (("not-json", "json"), ("duplicate", "deepspeed"))
-            for each in config.remarks
+            config.written is None or (each.kind, config.reader) in REFUSED_BY_THEIR_READER for each in config.faults
         )
-        has_launcher = not launch or launch.launcher == "other" or (launch.found and not launch.refusals)
+        has_launcher = not launch or launch.launcher is Launcher.OTHER or (launch.found and not launch.refusals)
         return bool(has_launcher and not is_refused and self._is_genuine("torch") and self._is_genuine("deepspeed"))
 
     def _run(self) -> None:

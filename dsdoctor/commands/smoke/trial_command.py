@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from dsdoctor._util.unknowns import CLOSE, OPEN, is_known, unknown
 from dsdoctor.cluster import allocation
 from dsdoctor.errors import UsageError
-from dsdoctor.facts.job import Launch, slots_on
+from dsdoctor.facts.job import Launch, Launcher, slots_on
 from dsdoctor.job.launchers import parse_command
 from dsdoctor.job.options import normalized
 from dsdoctor.job.plan import Plan
@@ -55,7 +55,7 @@ def make_trial_command(
 
 def _launcher(plan: Plan) -> tuple[list[str], dict[str, str]]:
     job, started = plan.job, plan.started
-    if started and started.launch.launcher != "other":
+    if started and started.launch.launcher is not Launcher.OTHER:
         command = started.command
         starts_own_ranks = job.entry and job.entry.starts_own_ranks and not started.launch.sets_rank_variables
         alone = variables_of_a_lone_rank(_free_port()) if starts_own_ranks else {}
@@ -64,10 +64,10 @@ def _launcher(plan: Plan) -> tuple[list[str], dict[str, str]]:
     if not job.hostfile and (given := plan.env.get("CUDA_VISIBLE_DEVICES")):
         # The deepspeed launcher refuses UUIDs, and with --num_gpus takes devices from 0, whichever we were given.
         ranks = job.ranks or len(given.strip(",").split(","))
-        torchrun = [plan.target.python, "-m", MAIN_MODULES["torchrun"], "--nproc_per_node", str(ranks)]
+        torchrun = [plan.target.python, "-m", MAIN_MODULES[Launcher.TORCHRUN], "--nproc_per_node", str(ranks)]
         return [*torchrun, "--master_port", _free_port()], plan.env
     beside = os.path.join(os.path.dirname(plan.target.python), "deepspeed")
-    start = [plan.target.python, *([beside] if os.path.isfile(beside) else ["-m", MAIN_MODULES["deepspeed"]])]
+    start = [plan.target.python, *([beside] if os.path.isfile(beside) else ["-m", MAIN_MODULES[Launcher.DEEPSPEED]])]
     if job.hostfile:
         start += ["--hostfile", job.hostfile.path]
     elif job.ranks:
@@ -96,7 +96,15 @@ def _over_the_allocation(plan: Plan, spread: Spread) -> tuple[tuple[str, ...], l
     )
     master = next(iter(spread.slots))
     meeting = ["--master_addr", master, "--master_port", _free_port(), "--node_rank", unknown("SLURM_NODEID")]
-    torchrun = [plan.target.python, "-m", MAIN_MODULES["torchrun"], "--nnodes", str(nodes), "--nproc_per_node", each]
+    torchrun = [
+        plan.target.python,
+        "-m",
+        MAIN_MODULES[Launcher.TORCHRUN],
+        "--nnodes",
+        str(nodes),
+        "--nproc_per_node",
+        each,
+    ]
     return tasks, [*torchrun, *meeting]
 
 

@@ -47,14 +47,14 @@ def _batch_is_not_ours(job: Job) -> bool:
     """It rests on the real job's data-parallel size, or on a value that the real job computes."""
     written = job.config.written if job.config and job.config.written is not None else {BATCH_KEYS[1]: "auto"}
     is_computed = not is_known([*written, *map(written.get, BATCH_KEYS)]) or bool(job.config and job.config.doubt)
-    is_filled = job.framework != "script" and "auto" in map(written.get, BATCH_KEYS)
+    is_filled = not job.framework.script_initializes and "auto" in map(written.get, BATCH_KEYS)
     return job.splits_model or is_computed or is_filled
 
 
 def _optimizer(job: Job, data: dict[str, Any]) -> str:
     """The class that the rank makes itself, if the config names none or the script passes its own."""
     made = [each.name for each in job.entry.optimizers if each.is_certain] if job.entry else []
-    if made and job.framework == "script":
+    if made and job.framework.script_initializes:
         return made[0]
     if "optimizer" in data:
         return ""

@@ -11,7 +11,8 @@ from dsdoctor._util.unknowns import is_known
 from dsdoctor.commands.vscode.one_node import Local
 from dsdoctor.commands.vscode.portable import Portable
 from dsdoctor.errors import UsageError
-from dsdoctor.job.launch import Started
+from dsdoctor.facts.job import Launcher
+from dsdoctor.job.launch import ResolvedLaunch
 from dsdoctor.job.launchers import find_program
 from dsdoctor.job.plan import Plan
 from dsdoctor.knowledge.launchers import MODULES, RANK_VARIABLES
@@ -59,9 +60,9 @@ def is_written_by_us(configuration: Mapping[str, Any]) -> bool:
     return has_our_path and configuration.keys() >= {"python", "cwd", "args", "subProcess"}
 
 
-def _start(started: Started, local: Local, cwd: str) -> tuple[dict[str, str], list[str]]:
+def _start(started: ResolvedLaunch, local: Local, cwd: str) -> tuple[dict[str, str], list[str]]:
     command = started.command
-    if local.launcher == "other":
+    if local.launcher is Launcher.OTHER:
         program = find_program(command.start[0], started.env.get("PATH"), cwd)
         if not (program and started.python):
             raise UsageError(
@@ -70,22 +71,22 @@ def _start(started: Started, local: Local, cwd: str) -> tuple[dict[str, str], li
         return {"program": program}, command.arguments
     if command.script in ("", "-", "-c"):
         raise UsageError(f"the command starts no script{': ' + command.refusal if command.refusal else ''}")
-    if local.launcher == "python":
+    if local.launcher is Launcher.PYTHON:
         start = {"module": command.script} if command.is_module else {"program": os.path.join(cwd, command.script)}
         return start, command.arguments
     module = next(module for module, launcher in MODULES.items() if launcher == local.launcher)
-    as_module = ["--module"] * (command.is_module and command.launcher == "python")
+    as_module = ["--module"] * (command.is_module and command.launcher is Launcher.PYTHON)
     own = [word for words in local.flags for word in words]
     return {"module": module}, [*own, *as_module, command.script, *command.arguments]
 
 
-def _python_flags(started: Started) -> list[str]:
-    words = started.command.start[1:] if started.launch.launcher != "other" else []
-    words = words[: words.index("-m")] if "-m" in words else words if started.launch.launcher == "python" else []
+def _python_flags(started: ResolvedLaunch) -> list[str]:
+    words = started.command.start[1:] if started.launch.launcher is not Launcher.OTHER else []
+    words = words[: words.index("-m")] if "-m" in words else words if started.launch.launcher is Launcher.PYTHON else []
     return [word for word in words if word != "-u"]
 
 
-def _path_folders(plan: Plan, started: Started, shell: Mapping[str, str]) -> list[str]:
+def _path_folders(plan: Plan, started: ResolvedLaunch, shell: Mapping[str, str]) -> list[str]:
     """The editor activates nothing, so the job gets the folders that its tools are in, in the job's own order."""
     path, own = started.env.get("PATH", ""), os.path.dirname(plan.target.python)
     tools = (find_program(name, path, plan.target.workdir) for name in TOOLS)
@@ -100,7 +101,7 @@ def _path_folders(plan: Plan, started: Started, shell: Mapping[str, str]) -> lis
 
 
 def _variables(
-    plan: Plan, started: Started, local: Local, portable: Portable, shell: Mapping[str, str]
+    plan: Plan, started: ResolvedLaunch, local: Local, portable: Portable, shell: Mapping[str, str]
 ) -> dict[str, str | None]:
     given = started.variables | local.variables
     wanted = {

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from dsdoctor._util.unknowns import is_known
-from dsdoctor.facts.job import Launch
-from dsdoctor.job.launch import Started
+from dsdoctor.facts.job import Launch, Launcher, SlotSource
+from dsdoctor.job.launch import ResolvedLaunch
 from dsdoctor.job.launchers import full_flag
 from dsdoctor.knowledge.launchers import ABOUT_NODES, ABOUT_RANKS, DEFAULT_PORT, FLAGS, port_flag, ranks_flag
 
 
 @dataclass
 class Local:
-    launcher: str
+    launcher: Launcher
     flags: list[list[str]]  # Each as written, with its value.
     port: int | None = None
     variables: dict[str, str] = field(default_factory=dict)
@@ -32,11 +32,11 @@ class Local:
         self.flags.append([flag, str(value)])
 
 
-def localized(started: Started, ranks: int | None, taken_ports: Collection[int | None]) -> Local:
+def localized(started: ResolvedLaunch, ranks: int | None, taken_ports: Collection[int | None]) -> Local:
     launch = started.launch
     local = Local(launch.launcher, list(started.command.own))
-    if launch.launcher == "python" and (launch.wrappers or (ranks or 1) > 1):
-        local.launcher = "torchrun"
+    if launch.launcher is Launcher.PYTHON and (launch.wrappers or (ranks or 1) > 1):
+        local.launcher = Launcher.TORCHRUN
         local.notes.append("It had no launcher of its own, so torchrun starts its ranks.")
         ranks = ranks or (launch.tasks and launch.nodes and launch.tasks // launch.nodes) or 1
     if local.launcher not in FLAGS:
@@ -61,19 +61,19 @@ def _to_this_machine(local: Local, launch: Launch) -> None:
         is_known(include := launch.flags.get("include", "")) and include.startswith("localhost:") and "@" not in include
     )
     local.drop(*(name for name in ABOUT_NODES if name != "include" or not is_local_choice))
-    if local.launcher == "accelerate":  # These overrule its YAML.
+    if local.launcher is Launcher.ACCELERATE:  # These overrule its YAML.
         local.set("--num_machines", 1)
     if local.flags != before or launch.wrappers:
         local.notes.append("It runs on this machine alone, without the job's other nodes.")
 
 
-def _scale(local: Local, started: Started, ranks: int) -> None:
+def _scale(local: Local, started: ResolvedLaunch, ranks: int) -> None:
     local.drop(*ABOUT_RANKS, *["multi_gpu"] * (ranks == 1))
     launch = started.launch
-    if local.launcher == "deepspeed":
+    if local.launcher is Launcher.DEEPSPEED:
         # --num_gpus takes devices from 0, whichever the job was given.
-        chosen = launch.slots if launch.slots_from in ("--include", "CUDA_VISIBLE_DEVICES") else ()
-        if len(chosen) >= ranks and launch.slots_from == "CUDA_VISIBLE_DEVICES":
+        chosen = launch.slots if launch.slots_from in (SlotSource.INCLUDE, SlotSource.CUDA_VISIBLE_DEVICES) else ()
+        if len(chosen) >= ranks and launch.slots_from is SlotSource.CUDA_VISIBLE_DEVICES:
             local.variables["CUDA_VISIBLE_DEVICES"] = ",".join(started.env["CUDA_VISIBLE_DEVICES"].split(",")[:ranks])
             return
         local.drop("include", "exclude")
@@ -89,7 +89,7 @@ def _choose_port(local: Local, launch: Launch, taken: Collection[int | None]) ->
         return  # It finds a free port, or shares a store.
     local.port = launch.port if is_known(launch.flags.get(flag[2:])) else None
     if (
-        launch.launcher == "accelerate"
+        launch.launcher is Launcher.ACCELERATE
         and launch.ranks == 1
         and not launch.sets_rank_variables
         and "num_processes" not in names

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from dsdoctor.engine.selection import Selection
@@ -15,10 +15,8 @@ from dsdoctor.job.debug_configuration import Editor
 from dsdoctor.job.jobs import port_of_configuration, read_configurations
 from dsdoctor.job.plan import Plan, plan_of
 from dsdoctor.knowledge.coverage import Part
-from dsdoctor.plugins import load_plugins
+from dsdoctor.plugins import Tag, load_plugins
 from dsdoctor.report import Report, Verdict
-
-REVIEWED = ("launch.debugger", "launch.command", "launch.flags", "launch.arguments")
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,8 @@ class Review(Report):
         return {"To judge one as a job": "dsdoctor check --launch-json FILE --name NAME"}
 
 
-def problems_of(plans: Iterable[Plan], checks: Sequence[str]) -> list[Finding]:
-    registry = load_plugins().with_checks(lambda check: check.name in checks)
+def problems_of(plans: Iterable[Plan], tag: Tag) -> list[Finding]:
+    registry = load_plugins().with_checks(lambda check: tag in check.tags)
     reports = (
         judge(Facts(plan.job, plan.target), registry, plan.redactor, Selection(), strict=False) for plan in plans
     )
@@ -62,6 +60,6 @@ def review(editor: Editor, name: str | None) -> Review:
         if job.launch.port and (first := first_users[job.launch.port]) is not entry:
             job = replace(job, debugging=replace(job.debugging, shares_port_with=str(first.value.get("name", ""))))
         plans.append(plan_of(replace(reading, job=job), None, editor.env))
-    findings = sorted(problems_of(plans, REVIEWED), key=lambda each: each.status.rank)
+    findings = sorted(problems_of(plans, Tag.DEBUG_CONFIGURATION), key=lambda each: each.status.rank)
     verdict = Verdict.of(each.status for each in findings)
     return Review(verdict, tuple(findings), (), Facts(Job(), Target("", "", file.workspace)), file.name, names)

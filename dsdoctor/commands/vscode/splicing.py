@@ -132,7 +132,7 @@ def _appended(text: str, container: Node, items: Sequence[tuple[str | None, Any]
     rows = [("" if key is None else f"{_plain(key)}: ") + style.written(value, indent) for key, value in items]
     addition = ",".join(style.newline + indent + row for row in rows) + "," * bool(last and last.comma)
     closing = container.end - 1
-    gap = re.search(r"\r?\n[ \t]*\Z", text[container.start : closing])
-    place = container.start + gap.start() if gap else closing
-    text = text[:place] + addition + ("" if gap else style.newline + outer) + text[place:]
+    note = re.search(r"\r?\n[ \t]*\Z", text[container.start : closing])
+    place = container.start + note.start() if note else closing
+    text = text[:place] + addition + ("" if note else style.newline + outer) + text[place:]
     return text[: last.end] + "," + text[last.end :] if last and last.comma is None else text

@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, field
 from typing import Any
 
-from dsdoctor.facts.job import Location
+from dsdoctor.facts.job import Location, ParserKind
 from dsdoctor.job.options import Options, normalized
 from dsdoctor.job.python.mirror import Declared, copy_of, refusal_of
 from dsdoctor.job.python.module import Call, Module
@@ -15,7 +15,7 @@ from dsdoctor.knowledge.deepspeed import ADDED_BY_DEEPSPEED
 
 GROUPS = ("add_argument_group", "add_mutually_exclusive_group")
 METHODS = ("add_argument", "parse_args", "error", "exit", "print_help", "print_usage", "set_defaults", *GROUPS)
-OTHER_KINDS = {"hydra.main": "hydra", "click.command": "click"}
+OTHER_KINDS = {"hydra.main": ParserKind.HYDRA, "click.command": ParserKind.CLICK}
 PLAIN_KEYWORDS = {
     "prog", "usage", "description", "epilog", "formatter_class", "add_help", "allow_abbrev", "conflict_handler",
 }  # fmt: skip
@@ -23,7 +23,7 @@ PLAIN_KEYWORDS = {
 
 @dataclass
 class Parser:
-    kind: str = ""
+    kind: ParserKind | None = None
     location: Location | None = None
     accepts: list[str] = field(default_factory=list)
     abbreviates: bool = True
@@ -48,7 +48,7 @@ def read_parser(module: Module, options: Options) -> Parser:
             _add_deepspeeds(parser, options)
         elif is_closed and (kind := OTHER_KINDS.get(resolver.callee(call))):
             is_lenient = module.mentions("local[_-]rank|ignore_unknown")
-            parser.kind, parser.location = "" if is_lenient else kind, module.location(call.node)
+            parser.kind, parser.location = None if is_lenient else kind, module.location(call.node)
     for call in module.calls_like("set_defaults"):
         for keyword in call.node.keywords:
             parser.parsed.update({keyword.arg: UNKNOWN} if keyword.arg else dict.fromkeys(parser.parsed, UNKNOWN))
@@ -57,7 +57,7 @@ def read_parser(module: Module, options: Options) -> Parser:
     if not reads_the_command or module.mentions(r"setattr\(|vars\(\w+\)[.\[]|__dict__|delattr\("):
         parser.parsed.clear()
     if reads_the_command and is_closed and module.surely_runs(parses[0]) and _is_plain_argparse(made[0], resolver):
-        parser.kind, parser.location = "argparse", module.location(parses[0].node)
+        parser.kind, parser.location = ParserKind.ARGPARSE, module.location(parses[0].node)
         parser.abbreviates = resolver.argument(made[0], "allow_abbrev") is not False
         if parser.declared is not None and options.is_complete and not module.mentions("set_defaults"):
             parser.refusal = refusal_of(parser.declared, options.words, parser.abbreviates)

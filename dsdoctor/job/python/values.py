@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dsdoctor._util.unknowns import is_known, unknown
-from dsdoctor.facts.job import Location
+from dsdoctor.facts.job import ConfigReader, Location
 from dsdoctor.job.python.changes import changes_to
 from dsdoctor.job.python.module import FUNCTIONS, Call, Module, Scope
 
@@ -46,7 +46,7 @@ class Loaded:
     """The content of a file."""
 
     path: str
-    reader: str
+    reader: ConfigReader | None
 
 
 class Literal(dict[str, Any]):
@@ -186,8 +186,8 @@ class Resolver:
             if isinstance(opened, Made) and opened.by == "open":
                 path = self._of(opened.call.argument("file", 0), opened.call.scope)
                 skips_bom = "sig" in str(self._of(opened.call.argument("encoding"), opened.call.scope))
-                reader = "" if skips_bom else "json" if name == "json.load" else "deepspeed"
-                return Loaded(path, reader) if isinstance(path, str) else UNKNOWN
+                reader = ConfigReader.STRICT_JSON if name == "json.load" else ConfigReader.HJSON
+                return Loaded(path, None if skips_bom else reader) if isinstance(path, str) else UNKNOWN
         definition = self.module.definition(name[1:]) if name.startswith(".") else None
         if isinstance(definition, FUNCTIONS) and len((inner := self.module.scopes[definition]).returns) == 1:
             return self._of(inner.returns[0], inner)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from dsdoctor._util.redact import is_secret_name
 from dsdoctor._util.unknowns import is_known, unknown, whole_number
+from dsdoctor.facts.job import NoteKind
 from dsdoctor.job.shell import lexer
 from dsdoctor.job.shell.state import State
 from dsdoctor.job.shell.words import Expander
@@ -60,7 +61,7 @@ class Assignments:
                 if is_known(name):
                     self._declare_one(builtin, flags, name, each)
                 else:
-                    self._state.note("environment", f"{builtin} {word}")
+                    self._state.note(NoteKind.ENVIRONMENT, f"{builtin} {word}")
 
     def _declare_one(self, builtin: str, flags: str, name: str, word: str) -> None:
         state, export = self._state, (builtin == "export" and "n" not in flags) or "x" in flags

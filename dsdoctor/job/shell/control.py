@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from dsdoctor.facts.job import NoteKind
 from dsdoctor.job.shell.conditions import Truth
 from dsdoctor.job.shell.state import State
 from dsdoctor.job.shell.streams import Streams
@@ -36,14 +37,14 @@ class Control:
         finally:
             self._is_tested = outer
 
-    def stop(self, kind: str, why: str) -> None:
+    def stop(self, kind: NoteKind, why: str) -> None:
         """The shell ends here, if it surely gets here. We read on, to find the launch that it never reaches."""
         if not (self.doubts or self._left_early):
             self._state.note(kind, why)
 
     def fail(self, what: str) -> None:
         if "e" in self._state.options and not (self._is_tested or self._state.is_open):
-            self.stop("stops", f"{what}, and `set -e` is in force")
+            self.stop(NoteKind.STOPS, f"{what}, and `set -e` is in force")
 
     def subshell(self, action: Action) -> Truth:
         before = self._state.copy()

@@ -7,7 +7,7 @@ import re
 from itertools import takewhile
 
 from dsdoctor._util.unknowns import OPEN, is_known
-from dsdoctor.facts.job import ANY_PACKAGE
+from dsdoctor.facts.job import ANY_PACKAGE, NoteKind
 from dsdoctor.job.shell.state import State
 
 _INSTALLS = re.compile(
@@ -38,7 +38,7 @@ def note_installation(words: list[str], state: State) -> bool:
         elif not _HARMLESS_OPTION.fullmatch(word):
             names.append(word if re.match(r"\w[\w.+-]*($|[=<>~!\[])", word) and is_known(word) else ANY_PACKAGE)
     about = tuple(f"{name}>0" if replaces and name != ANY_PACKAGE else name for name in names)
-    state.note_command("installs", words, about or (ANY_PACKAGE,))
+    state.note_command(NoteKind.INSTALLS, words, about or (ANY_PACKAGE,))
     return True
 
 
@@ -53,9 +53,9 @@ def note_cures(words: list[str], state: State) -> None:
     """Of a lock, a busy port or GPU, or a limit. The first word is the program's bare name."""
     name, operands = words[0], [word for word in words[1:] if not word.startswith("-")]
     if name in ("kill", "pkill", "killall") or (name in ("fuser", "xargs") and {"-k", "kill"} & set(words)):
-        state.note("kills", name)
+        state.note(NoteKind.KILLS, name)
     elif name == "ulimit" and operands:
-        state.note("limits", " ".join(words))
+        state.note(NoteKind.LIMITS, " ".join(words))
     elif name == "rm":
         is_recursive = any(re.match(r"-[a-z]*[rR]|--recursive", word) for word in words)
         for path in operands:
@@ -70,4 +70,4 @@ def _note_removal(name: str, state: State) -> None:
     """Of a path that is partly known, anything in the known folder may go."""
     known = name if is_known(name) else os.path.dirname(name.partition(OPEN)[0]) or "/"
     if name and os.path.lexists(state.path(known)):
-        state.note("removes", state.path(known).rstrip("/"))
+        state.note(NoteKind.REMOVES, state.path(known).rstrip("/"))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from dsdoctor._util.phrases import first_line
 from dsdoctor._util.unknowns import is_known
-from dsdoctor.facts.job import Location
+from dsdoctor.facts.job import Location, NoteKind
 from dsdoctor.job.shell import conditions, faults, lexer
 from dsdoctor.job.shell.conditions import Truth
 from dsdoctor.job.shell.control import Action, Control
@@ -50,7 +50,7 @@ class Flow:
         self._run_all(nodes[:count])
         if self._script.file:
             self._state.location = Location(self._script.file, fault.line)
-        self._control.stop("stops", f"{shell} cannot read this: {fault.message}")
+        self._control.stop(NoteKind.STOPS, f"{shell} cannot read this: {fault.message}")
         return self._run_all(nodes[count:])
 
     def _run_all(self, nodes: Sequence[Node]) -> Truth:
@@ -90,7 +90,7 @@ class Flow:
             return _STATEMENTS.get(node.type, Flow._not_understood)(self, node)
 
     def _not_understood(self, node: Node) -> Truth:
-        self._state.note("syntax", first_line(self._script.text(node), 60))
+        self._state.note(NoteKind.SYNTAX, first_line(self._script.text(node), 60))
         self._state.is_open = True
         self._run_all([each for each in node.children if each.type in SIMPLE or "statement" in each.type])
         return None

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import groupby, takewhile
 
 from dsdoctor._util.unknowns import is_known, unknown
-from dsdoctor.facts.job import Location
+from dsdoctor.facts.job import Location, NoteKind
 from dsdoctor.job.files import Files, why_unreadable
 from dsdoctor.job.shell import effects, environments, lexer, rewrites, slurm, utilities, wrappers
 from dsdoctor.job.shell.assignments import DECLARATIONS, Assignments
@@ -49,7 +49,7 @@ class Invocation:
         """With a state of its own, since the shell goes on to change the one that it reports."""
         state = self.state.copy()
         if not self.is_certain:
-            state.note("branch", "whether the script reaches this command")
+            state.note(NoteKind.BRANCH, "whether the script reaches this command")
         return replace(self, state=state)
 
 
@@ -71,7 +71,7 @@ class Shell:
         self.state, self._on_program, self._stops_at_exit = state, on_program, stops_at_exit
         self._streams, self._line_end = Streams(state), line_end
         self._control = Control(state, self._streams)
-        self._expand = Expander(state, self._output_of, partial(self._control.stop, "unset"))
+        self._expand = Expander(state, self._output_of, partial(self._control.stop, NoteKind.UNSET))
         self.assignments = Assignments(state, self._expand)
         self._wrapping = wrappers.Wrapping(slurm.current_allocation(state))
         self._start, self._written = state.cwd, ""
@@ -101,7 +101,7 @@ class Shell:
         if "\r\n" in text:
             line = text.count("\n", 0, text.index("\r\n")) + 1
             is_refused = submitted is not None or (shell == BY_ITS_FIRST_LINE and line == 1 and text.startswith("#!"))
-            self.state.note("fatal-line-ends" if is_refused else "line-ends", file, Location(file, line))
+            self.state.note(NoteKind.FATAL_LINE_ENDS if is_refused else NoteKind.LINE_ENDS, file, Location(file, line))
             text = text.replace("\r\n", self._line_end)
         if shell == BY_ITS_FIRST_LINE:
             shell = shell_named_in(text)
@@ -158,7 +158,7 @@ class Shell:
         if words[0] in self.state.functions:
             return self._function(words)
         if words[0] == "exit" and not (self._stops_at_exit or self._control.doubts or self._substitutions):
-            self.state.note_command("exit", words)
+            self.state.note_command(NoteKind.EXIT, words)
             return True
         if words[0] in BUILTINS:
             return BUILTINS[words[0]](words, self.state, self._streams)
@@ -169,7 +169,7 @@ class Shell:
         if name in environments.CONDAS and words[1:2] == ["activate"]:
             return self._activate_conda(words, "")
         if environments.is_changed_by([name, *words[1:]]):
-            self.state.note_command("environment", words)
+            self.state.note_command(NoteKind.ENVIRONMENT, words)
             return None
         if effects.note_installation([name, *words[1:]], self.state):
             return None
@@ -201,7 +201,7 @@ class Shell:
             self._on_program(Invocation(words, self.state, self._wrapping, self._written, not self._control.doubts))
         only_prints = self._substitutions and not any(word.endswith(".py") for word in words[1:3])
         if not only_prints and effects.may_make_files(words):
-            self.state.note("files", os.path.basename(words[0]))
+            self.state.note(NoteKind.FILES, os.path.basename(words[0]))
         for name in rewrites.files_at_risk(words, self._files):
             self.state.write(name, unknown("text"))
 
@@ -228,7 +228,7 @@ class Shell:
         self._wrapping = inner.wrapping
         self.state.is_elsewhere |= bool(inner.wrapping.allocation and not inner.wrapping.allocation.is_here)
         if inner.hides_environment:
-            self.state.note("environment", inner.hides_environment)
+            self.state.note(NoteKind.ENVIRONMENT, inner.hides_environment)
         return self._run(inner.words)
 
     def _is_shell_script(self, name: str) -> bool:
@@ -258,14 +258,14 @@ class Shell:
             return self.run_text(rest[0])
         self.state.arguments = rest
         return self._run_file(
-            rest[0], "files", submitted, shell if shell in SHELLS and submitted is None else BY_ITS_FIRST_LINE
+            rest[0], NoteKind.FILES, submitted, shell if shell in SHELLS and submitted is None else BY_ITS_FIRST_LINE
         )
 
-    def _run_file(self, name: str, gap: str, submitted: dict[str, str] | None = None, shell: str = "") -> Truth:
+    def _run_file(self, name: str, note: NoteKind, submitted: dict[str, str] | None = None, shell: str = "") -> Truth:
         try:
             text = self._files.script(name)
         except OSError as error:
-            self.state.note(gap, f"{name} ({why_unreadable(error)})")
+            self.state.note(note, f"{name} ({why_unreadable(error)})")
             return None
         return self.run_script(name, text, submitted, shell)
 
@@ -276,18 +276,18 @@ class Shell:
             return True
         on_path = [] if "/" in name else [f"{folder}/{name}" for folder in self.state.value("PATH").split(":")]
         if all(map(self.state.surely_lacks, [name, *on_path])) and name != "activate":
-            self.state.note_command("fails", words)
+            self.state.note_command(NoteKind.FAILS, words)
             return False
         if os.path.basename(name) == "activate":
             return self._activate_conda(words, os.path.dirname(os.path.dirname(path)) if "/" in name else "")
         if not is_known(name) or not self._files.exists(name) or path.startswith("/etc/"):
-            self.state.note_command("environment", words)
+            self.state.note_command(NoteKind.ENVIRONMENT, words)
             return None
         if not words[2:]:
-            return self._run_file(name, "environment")
+            return self._run_file(name, NoteKind.ENVIRONMENT)
         outer, self.state.arguments = self.state.arguments, [self.state.arguments[0], *words[2:]]
         try:
-            return self._run_file(name, "environment")
+            return self._run_file(name, NoteKind.ENVIRONMENT)
         finally:
             self.state.arguments = outer
 
@@ -295,7 +295,7 @@ class Shell:
         # The name follows `conda activate` and `source activate` alike.
         name = next((word for word in words[2:] if not word.startswith("-")), "base")
         if not environments.activate_conda(name, root, self.state):
-            self.state.note_command("environment", words)
+            self.state.note_command(NoteKind.ENVIRONMENT, words)
         return True
 
     def _eval(self, words: list[str]) -> Truth:
@@ -303,6 +303,6 @@ class Shell:
         if environments.is_shell_hook(text):
             return True
         if not is_known(text.split()[:1]):
-            self.state.note_command("environment", words)
+            self.state.note_command(NoteKind.ENVIRONMENT, words)
             return None
         return self.run_text(text)

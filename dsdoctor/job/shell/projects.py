@@ -6,7 +6,7 @@ import glob
 import os
 import re
 
-from dsdoctor.facts.job import ANY_PACKAGE
+from dsdoctor.facts.job import ANY_PACKAGE, NoteKind
 from dsdoctor.job.shell import environments
 from dsdoctor.job.shell.state import State
 from dsdoctor.probes import procfs
@@ -39,9 +39,9 @@ def enter(words: list[str], state: State) -> list[str] | None:
     start = state.path(options.get("--project") or options.get("-P") or options.get("--manifest-path") or ".")
     project = project_around(start, ("pyproject.toml", "pixi.toml"))
     if CHOOSE_ANOTHER_ENVIRONMENT & options.keys() or not _activate(tool, project, options, state):
-        state.note("environment", f"{tool} run")
+        state.note(NoteKind.ENVIRONMENT, f"{tool} run")
     elif tool == "uv" and project and (missing := _to_be_installed(project, options, state)):
-        state.note("installs", "uv run", about=missing)
+        state.note(NoteKind.INSTALLS, "uv run", about=missing)
     if tool == "uv" and {"-m", "--module"} & options.keys():
         return ["python", "-m", *rest]
     return ["python", *rest] if tool == "uv" and rest[0].endswith(".py") else rest

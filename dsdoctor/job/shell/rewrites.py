@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 
 from dsdoctor.errors import UsageError
+from dsdoctor.facts.job import Launcher
 from dsdoctor.job.files import Files
 from dsdoctor.job.launchers import parse_command
 
@@ -24,7 +25,7 @@ def files_at_risk(words: list[str], files: Files) -> Iterator[str]:
     elif name in ("sed", "perl", "jq", "yq"):
         edits_in_place = any(re.match(r"-[a-z]*i|--in-place", word) for word in words)
         yield from (word for word in words[1:] if edits_in_place and os.path.isfile(files.path(word)))
-    elif command.launcher == "python" and not any(word.startswith(("--deepspeed", "--ds_")) for word in words):
+    elif command.launcher is Launcher.PYTHON and not any(word.startswith(("--deepspeed", "--ds_")) for word in words):
         try:
             writes, named = _writes_and_names(files.read(command.script, "Python file"))
         except (OSError, UsageError):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from dsdoctor._util.unknowns import MARK, is_known, unknown
 from dsdoctor.errors import UsageError
-from dsdoctor.facts.job import Location, Remark
+from dsdoctor.facts.job import Location, NoteKind, ScriptNote
 from dsdoctor.job.files import joined
 
 LONGEST_VALUE = 1 << 20
@@ -22,7 +22,7 @@ SET_BY_OTHERS = re.compile(
     r"IFS|PS4|OPT(IND|ERR|ARG)|SHELL(OPTS)?|SHLVL|(HOST|MACH)TYPE|GROUPS|FUNCNAME|TERM|PATH|DIRSTACK|REPLY|MAPFILE"
     r"|(SLURMD?|OMPI|PMIX?|CONDA|VIRTUAL)_\w+"
 )
-ENDS_THE_SHELL = ("stops", "unset")
+ENDS_THE_SHELL = (NoteKind.STOPS, NoteKind.UNSET)
 # People add to these whether or not they are set.
 OFTEN_UNSET = re.compile(r"\w*(PATH|FLAGS|PRELOAD)")
 
@@ -48,7 +48,7 @@ class State:
     functions: dict[str, Callable[[], bool | None]] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # Written so far, by path.
     integers: frozenset[str] = frozenset()  # Variables of `declare -i`.
-    gaps: tuple[Remark, ...] = ()
+    script_notes: tuple[ScriptNote, ...] = ()
     exports_all: bool = False
     is_open: bool = False  # The job may get variables that we have not seen.
     is_elsewhere: bool = False  # The shell runs on another machine.
@@ -79,9 +79,9 @@ class State:
     def return_to(self, parent: State) -> None:
         """At the end of a subshell, of which only its files and what was not followed remain."""
         parent.files = self.files
-        for gap in self.gaps if self.gaps is not parent.gaps else ():
-            if gap.kind not in ("environment", *ENDS_THE_SHELL):
-                parent.note(gap.kind, gap.text, gap.location, gap.about)
+        for note in self.script_notes if self.script_notes is not parent.script_notes else ():
+            if note.kind not in (NoteKind.ENVIRONMENT, *ENDS_THE_SHELL):
+                parent.note(note.kind, note.text, note.location, note.about)
         self.become(parent)
 
     def merge(self, other: State) -> None:
@@ -95,33 +95,33 @@ class State:
                 self.files[path] = unknown("text")
         self.exported |= other.exported
         self.functions = other.functions | self.functions
-        if self.gaps is not other.gaps:
-            self.gaps = tuple(dict.fromkeys(self.gaps + other.gaps))
+        if self.script_notes is not other.script_notes:
+            self.script_notes = tuple(dict.fromkeys(self.script_notes + other.script_notes))
         self.is_open |= other.is_open
         self.options &= other.options
         if self.arguments != other.arguments:
             self.arguments = [self.arguments[0], unknown("arguments")]
         if self.cwd != other.cwd:
-            self.note("folder", other.cwd)
+            self.note(NoteKind.FOLDER, other.cwd)
 
-    def note(self, kind: str, text: str, location: Location | None = None, about: tuple[str, ...] = ()) -> None:
-        alike = [each for each in self.gaps if each.kind == kind]
-        gap = Remark(kind, text, location or self.location, about)
-        if len(alike) < MOST_GAPS_OF_A_KIND and gap not in alike:
-            self.gaps += (gap,)
-        self.is_open |= kind == "environment"
+    def note(self, kind: NoteKind, text: str, location: Location | None = None, about: tuple[str, ...] = ()) -> None:
+        alike = [each for each in self.script_notes if each.kind == kind]
+        note = ScriptNote(kind, text, location or self.location, about)
+        if len(alike) < MOST_GAPS_OF_A_KIND and note not in alike:
+            self.script_notes += (note,)
+        self.is_open |= kind is NoteKind.ENVIRONMENT
 
-    def note_command(self, kind: str, words: Sequence[str], about: tuple[str, ...] = ()) -> None:
+    def note_command(self, kind: NoteKind, words: Sequence[str], about: tuple[str, ...] = ()) -> None:
         self.note(kind, " ".join(words[:4]) + " ..." * (len(words) > 4), about=about)
 
     @property
     def has_installed(self) -> bool:
-        return any(gap.kind == "installs" for gap in self.gaps)
+        return any(note.kind is NoteKind.INSTALLS for note in self.script_notes)
 
     @property
     def may_have_other_files(self) -> bool:
         """Than those that we see, since a program has run or the folder is not known."""
-        return any(gap.kind in ("files", "folder") for gap in self.gaps)
+        return any(note.kind in (NoteKind.FILES, NoteKind.FOLDER) for note in self.script_notes)
 
     def surely_lacks(self, name: str) -> bool:
         """That file or folder."""
@@ -206,9 +206,9 @@ class State:
                 self.variables["OLDPWD"], self.cwd = [self.cwd], path
                 return True
         if self.surely_lacks(name) and not self.value("CDPATH"):
-            self.note("fails", f"cd {name}")
+            self.note(NoteKind.FAILS, f"cd {name}")
             return False
-        self.note("folder", name)
+        self.note(NoteKind.FOLDER, name)
         return None
 
     def environment(self) -> dict[str, str]:

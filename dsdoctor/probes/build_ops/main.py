@@ -37,8 +37,8 @@ def run(request: dict[str, Any]) -> None:
         return
     stack.remember_cpu_info(cpu_info)
     with destination.seen_by_builders(meant["cpu"]):
-        delivery = _Workshop(request, classes, meant, verifier).run()
-    channel.send(facts={"delivery": delivery}, done=True, holds=True)
+        built_ops = _Workshop(request, classes, meant, verifier).run()
+    channel.send(facts={"delivery": built_ops}, done=True, holds=True)
     signal.pause()  # The libraries go with the scratch folder, when dsdoctor has taken them and ends us.
 
 

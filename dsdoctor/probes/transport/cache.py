@@ -52,7 +52,7 @@ class ProbeCache:
 
     def is_current(self, entry: dict[str, Any]) -> bool:
         unchanged = _fingerprint(entry["paths"])[0] == entry["fingerprint"]
-        return unchanged and all(self._answers(*witness) for witness in entry["witnesses"].items())
+        return unchanged and all(self._answers(*witness) for witness in entry["tool_versions"].items())
 
     def store(self, entry: dict[str, Any]) -> None:
         """`entry` has the `paths` and `witnesses` that the probe noted, and whatever else is to be kept."""

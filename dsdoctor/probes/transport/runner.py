@@ -91,7 +91,9 @@ class RunningProbe:
             cause, detail, output = "broke", state["broke"]["message"], state["broke"]["output"]
         else:
             cause, detail = "crash" if "started" in state else "start", state["ended"]
-        known: dict[str, Any] = {key: state[key] for key in ("stage", "op", "on_gpu", "running") if key in state}
+        known: dict[str, Any] = {
+            key: state[key] for key in ("stage", "module", "op", "on_gpu", "running") if key in state
+        }
         return {"probe": self._name, "cause": cause, "detail": detail, "output": channel.clip(output), **known}
 
     def _read_messages(self, process: subprocess.Popen[bytes], request: Mapping[str, Any]) -> None:

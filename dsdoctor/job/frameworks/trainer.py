@@ -1,17 +1,57 @@
-"""The Hugging Face Trainer's arguments, from the script or from the command line."""
+"""The Hugging Face Trainer, with its arguments from the script or from the command line."""
 
 from __future__ import annotations
 
 import ast
 import os
+from dataclasses import replace
 from typing import Any
 
+from dsdoctor.facts.job import ConfigReader, Framework
 from dsdoctor.job.options import TRUTHS, Options, as_number
 from dsdoctor.job.python.module import Call, Module
+from dsdoctor.job.python.uses import FoundCall, Signs, Uses
 from dsdoctor.job.python.values import Imported, Resolver, is_plain
 from dsdoctor.knowledge.huggingface import DEFAULTS
 
 PARSERS = ("HfArgumentParser", "TrlParser", "H4ArgumentParser")
+FRAMEWORK = Framework(
+    "trainer",
+    "the Trainer",
+    packages=("transformers", "accelerate"),
+    config_reader=ConfigReader.STRICT_JSON,
+    uses_accelerate=True,
+    has_trainer_arguments=True,
+)
+
+
+def find(resolvers: list[Resolver]) -> Signs:
+    """Scripts that do not use the Trainer use its argument parser too."""
+    calls = [
+        (resolver, call)
+        for resolver in resolvers
+        for call in resolver.module.calls_like("[A-Z].*")
+        if call.name in PARSERS or _belongs_to_the_trainer(resolver.callee(call))
+    ]
+    return Signs(calls, is_certain=any(call.name not in PARSERS for _, call in calls))
+
+
+def read(uses: Uses, calls: list[FoundCall], options: Options) -> None:
+    found = []
+    for resolver, call in calls:
+        if call.name in PARSERS:
+            found.append(from_parser(call, resolver, options))
+        elif makes_arguments(resolver.callee(call)):
+            found.append(from_call(call, resolver))
+            uses.take_config(resolver, call, call.argument("deepspeed"))
+    uses.trainer_arguments = found[0] if len(found) == 1 else None
+    passes = any(resolver.module.mentions(r"optimizers\s*=|optimizer_cls") for resolver, _ in calls)
+    uses.entry = replace(uses.entry, passes_optimizer=passes)
+
+
+def _belongs_to_the_trainer(name: str) -> bool:
+    is_trainer = name.endswith("Trainer") and name.startswith(("transformers.", "trl."))
+    return is_trainer or makes_arguments(name)
 
 
 def makes_arguments(name: str) -> bool:

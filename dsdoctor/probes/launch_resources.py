@@ -25,7 +25,7 @@ def run(request: dict[str, Any]) -> None:
     if port and port.get("holder") and request["is_a_rank"]:
         port["is_the_jobs_own"] = _is_of_our_launch(port["holder"])
     channel.emit(
-        premises={
+        launch_resources={
             "port": port,
             "finds_a_port": bool(FINDS_A_PORT.search(source)),
             "launcher_flags": sorted(set(re.findall(r"""["'](--?[A-Za-z][\w-]*)["']""", source))),

@@ -1,0 +1,1 @@
+"""How much of the job could be read, and what follows from that."""
