@@ -181,10 +181,10 @@ class Report:
             read = [name for name, was_read in (("the config", has_config), ("the command", job.launch)) if was_read]
             return f"Nothing in {' or '.join(read) or 'what was given'} stops the job."
         if job.elsewhere or job.unseen_changes:
-            return "Nothing that can be judged from here stops the job."
+            return "Nothing that can be checked from here stops the job."
         hides_a_fault = not job.all_ops and not all(op.works or op.name in job.possible_ops for op in self.ops)
         if hides_a_fault or not self.facts.deepspeed:
-            return "Nothing that was selected fails; other findings were left out."
+            return "Nothing that was selected fails. Other findings were left out."
         accelerator = self.facts.deepspeed.accelerator
         if job.launch and not has_config:
             return f"This environment can train on the {accelerator} accelerator, and nothing in the command stops it."

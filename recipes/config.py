@@ -213,7 +213,8 @@ def nvme_path(situation: Situation) -> Fixes:
     DeepSpeed swaps state to that folder at every step. The folder must be writable, have enough space, and be on a
     local disk.
     """
-    yield manual(f"In {_place(situation)}, set nvme_path to a folder on a local disk. To list the disks", "df -hl")
+    title = f"In {_place(situation)}, name a folder on a local disk, which `df -hl` lists. For example"
+    yield manual(title, '"nvme_path": "/local/nvme"')
 
 
 @recipe("config.offload-client-optimizer")

@@ -6,6 +6,7 @@ from dsdoctor._util.phrases import listing
 from dsdoctor.facts import Facts, Job
 from dsdoctor.facts.details import Details
 from dsdoctor.facts.job import NoteKind
+from dsdoctor.facts.kinds import OpSource
 from dsdoctor.findings import Finding, Status, fail_if, ok, problem, warn
 from dsdoctor.plugins import Tag, check
 
@@ -81,7 +82,7 @@ def ops(facts: Facts, job: Job) -> Iterator[Finding]:
         return
     if (job.config and job.config.written is None) or (job.launch and job.launch.refusals):
         return  # What is wrong with them is the thing to say.
-    if facts.ops is not None and not any(op.failures for op in facts.ops):
+    if facts.ops is not None and not any(op.failures or op.source is OpSource.ABSENT for op in facts.ops):
         yield ok(f"may need {listing(job.possible_ops)}")  # Each of them works, so it does not matter which.
         return
     entry = job.entry

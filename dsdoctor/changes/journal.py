@@ -11,15 +11,26 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from dsdoctor._util import locations
+from dsdoctor._util.kinds import Kind
 from dsdoctor._util.saving import is_root_in_anothers, replace_text
 from dsdoctor.changes import added_lines, installed, recovery, signals, trees
 from dsdoctor.changes.errors import explained
 from dsdoctor.errors import Changed, UsageError
 
 FORMAT = 2
-# What undo does with a path that has changed since: "own" refuses, "cache" leaves it. A "download" always stays,
-# because other projects' dsdoctor.env may name it. A "bystander" is ours only if one of the step's packages claims it.
-OWN, CACHE, DOWNLOAD, BYSTANDER = "own", "cache", "download", "bystander"
+
+
+class PathKind(Kind):
+    """What an undo does with a path."""
+
+    OWN = "own"  # It is restored. If it has changed since, the undo stops.
+    CACHE = "cache"  # It is restored, unless it has changed since.
+    DOWNLOAD = "download"  # It stays, because another project's dsdoctor.env may name it.
+    BYSTANDER = "bystander"  # It is restored only if one of the step's packages lists it.
+
+
+# A journal holds their values, so they are compared with ==.
+OWN, CACHE, DOWNLOAD, BYSTANDER = PathKind
 
 
 @contextlib.contextmanager
@@ -30,7 +41,7 @@ def exclusive() -> Iterator[int]:
         descriptor = os.open(os.path.join(locations.data_dir(), "lock"), os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise UsageError(
-            f"cannot keep a journal: {explained(error)}. Set DSDOCTOR_DATA_DIR to a folder of yours"
+            f"cannot write the undo journal: {explained(error)}. Set DSDOCTOR_DATA_DIR to a folder that you own"
         ) from None
     try:
         try:
@@ -81,7 +92,7 @@ class Journal:
                 continue
             except (OSError, json.JSONDecodeError, UnicodeError, LookupError, TypeError) as error:
                 raise UsageError(
-                    f"the journal {path} cannot be read ({error}); move its folder away to go on"
+                    f"the journal {path} cannot be read ({error}). Move its folder away to continue"
                 ) from None
         return None
 
@@ -136,7 +147,7 @@ class Journal:
     def _copy_of(self, entry: dict[str, Any]) -> str:
         return os.path.join(self.folder, entry["copy"]) if entry["copy"] else ""
 
-    def guard(self, paths: Iterable[str], kind: str = OWN) -> None:
+    def guard(self, paths: Iterable[str], kind: PathKind = OWN) -> None:
         """Call it before changing, removing or making them."""
         guarded = self.steps[-1]["paths"]
         for path in (path for path in paths if path not in guarded):

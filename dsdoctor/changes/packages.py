@@ -37,16 +37,17 @@ class Change:
 
     @property
     def lines(self) -> list[str]:
-        lines = []
-        for name, version in sorted(self.resolution.versions.items()):
-            old = self.before.get(name)
-            what = f"remove {name} {old or ''}" if version is None else f"install {name} {version}"
-            lines.append(
-                what.strip()
-                + (" again" if old and old == version else f", in place of {old}" if old and version else "")
-            )
+        lines = [self._describe(name, version) for name, version in sorted(self.resolution.versions.items())]
         broken = self.environment.broken_by(self.resolution.versions)
         return [*lines, *(f"this breaks: {requirement}" for _, requirement in broken)]
+
+    def _describe(self, name: str, version: str | None) -> str:
+        old = self.before.get(name)
+        if version is None:
+            return f"remove {name} {old or ''}".strip()
+        if old == version:
+            return f"install {name} {version} again"
+        return f"install {name} {version}, in place of {old}" if old else f"install {name} {version}"
 
     @property
     def download(self) -> int | None:
@@ -86,7 +87,7 @@ class Change:
         """
         present = self.environment.versions()
         can_build = between(present.get("setuptools", ""), "70.1") or {"setuptools", "wheel"} <= present.keys()
-        flags = ["--no-cache-dir", *["--no-build-isolation"] * can_build]
+        flags = ["--no-cache-dir", "--no-build-isolation"] if can_build else ["--no-cache-dir"]
         with tempfile.TemporaryDirectory() as first:
             Path(first, "triton.py").write_text("raise ImportError")
             path = os.pathsep.join(filter(None, [first, runner.env.get("PYTHONPATH")]))
@@ -148,7 +149,8 @@ def _queries(wanted: Packages, before: dict[str, str], kind: InstallerKind) -> I
     """The ways to meet it, the one that changes least first."""
     names = list(map(_name, wanted.install))
     keeps_torch = "torch" in before and "torch" not in names and kind is not InstallerKind.CONDA and not wanted.no_deps
-    query = Query([*wanted.install, *[f"torch==={before.get('torch')}"] * keeps_torch], no_deps=wanted.no_deps)
+    held = [f"torch==={before['torch']}"] if keeps_torch else []
+    query = Query([*wanted.install, *held], no_deps=wanted.no_deps)
     if wanted.torch_build:
         sources = pytorch.sources(query.requirements, wanted.torch_build, before.get("torch", ""), platform.machine())
         for requirements, index in sources:

@@ -24,8 +24,8 @@ class Selection:
         if not (self.only or self.skip):
             return
         known = _names([*registry.recipes, *(name for each in registry.checks for name in (each.name, *each.problems))])
-        for name in sorted((self.only | self.skip) - known):
-            raise UsageError.unknown("id", name, known)
+        if unknown := (self.only | self.skip) - known:
+            raise UsageError.unknown("id", min(unknown), known)
 
     def skips(self, finding: Finding) -> bool:
         return bool(self.skip & _names([finding.id, finding.check]))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from dsdoctor._util import locations
 from dsdoctor._util.phrases import listing
+from dsdoctor._util.records import from_json, to_json
 from dsdoctor._util.redact import Redactor
 from dsdoctor.engine.advice import broken, broken_plugins, checked_fix, with_fixes
 from dsdoctor.engine.recognition import Recogniser
@@ -16,7 +17,7 @@ from dsdoctor.facts.details import Details
 from dsdoctor.facts.job import Location
 from dsdoctor.facts.kinds import OpSource
 from dsdoctor.findings import Finding, Status
-from dsdoctor.plugins import JOB_AREAS, Check, Registry, area_rank
+from dsdoctor.plugins import JOB_AREAS, Check, Registry, area_rank, printing_to_stderr
 from dsdoctor.report import OpState, Report, Verdict
 from dsdoctor.situation import situation_of
 
@@ -45,7 +46,8 @@ def assess(facts: Facts, registry: Registry, redactor: Redactor, selection: Sele
         try:
             findings += _run(check, annotated)
         except (Exception, SystemExit) as error:
-            findings.append(broken(f"The check {check.name}", check.function.__module__, error, redactor))
+            warning = broken(f"The check {check.name}", check.function.__module__, error, redactor)
+            findings.append(replace(warning, check=check.name))  # So that `--only` with this check shows it.
 
     if strict and job.launch and not (job.config and job.config.is_read) and _judges_the_config(registry, selection):
         findings += _config_not_judged(job, findings)
@@ -101,12 +103,15 @@ def _skipped(check: Check, summary: str) -> Finding:
 
 def _run(check: Check, facts: Facts) -> list[Finding]:
     arguments = {name: getattr(facts, name, facts) for name in check.takes}
-    found = map(_validated, check.function(**arguments) or ())
+    with printing_to_stderr(check.function.__module__):
+        found = [_validated(finding) for finding in check.function(**arguments) or ()]
     return [replace(each, id=each.id or check.name, area=each.area or check.area, check=check.name) for each in found]
 
 
 def _validated(finding: Finding) -> Finding:
     """Here, where a plugin can still be blamed, and not while the report is written."""
+    if not isinstance(finding, Finding):
+        raise TypeError(f"it gave {finding!r}, not a Finding")
     lists = (finding.evidence, finding.ops, finding.hosts, finding.follows)
     texts = (finding.id, finding.summary, finding.area, *(text for each in lists for text in each), *finding.values)
     is_valid = (
@@ -114,21 +119,28 @@ def _validated(finding: Finding) -> Finding:
         and all(isinstance(each, tuple) for each in lists)
         and all(isinstance(text, str) for text in texts)
         and isinstance(finding.values, Mapping)
-        and isinstance(finding.location, Location | None)
+        and (finding.location is None or _is_location(finding.location))
         and isinstance(finding.details, Details | None)
     )
     if not is_valid:
         raise TypeError(f"a field of {finding!r} has the wrong type")
+    if finding.details:
+        from_json(Details, to_json(finding.details))  # Masking does the same later, where an error would end the run.
     return replace(finding, fixes=tuple(map(checked_fix, finding.fixes)))
+
+
+def _is_location(location: object) -> bool:
+    return isinstance(location, Location) and isinstance(location.file, str) and isinstance(location.line, int)
 
 
 def _softened(findings: list[Finding], facts: Facts, registry: Registry, redactor: Redactor) -> list[Finding]:
     for softener in registry.softeners:
         try:
-            findings = [
-                _validated(softener.function(each, facts)) if each.is_problem and each.area != "plugins" else each
-                for each in findings
-            ]
+            with printing_to_stderr(softener.function.__module__):
+                findings = [
+                    _validated(softener.function(each, facts)) if each.is_problem and each.area != "plugins" else each
+                    for each in findings
+                ]
         except (Exception, SystemExit) as error:
             findings = [*findings, broken("A softener", softener.function.__module__, error, redactor)]
     return findings
@@ -151,7 +163,7 @@ def _judges_the_config(registry: Registry, selection: Selection) -> bool:
 def _config_not_judged(job: Job, findings: list[Finding]) -> list[Finding]:
     if any(each.status is Status.FAIL and each.area in JOB_AREAS for each in findings):
         return []
-    why = job.config.doubt if job.config and job.config.doubt else "reading the job does not show all of it"
+    why = job.config.doubt if job.config and job.config.doubt else "part of it cannot be determined by reading the job"
     summary = f"--strict needs the job's config to be judged, but {why}. Give it with --config."
     return [
         Finding(NOT_JUDGED, Status.UNKNOWN, summary, details=Details(flag="--config"), area="config", check=NOT_JUDGED)
@@ -193,7 +205,7 @@ def _blocked_ops(ops: Iterable[OpState]) -> Iterator[Finding]:
 
 def _not_judged(check: Check, causes: list[Finding], selection: Selection) -> Finding:
     if not causes:
-        status, summary = Status.UNKNOWN, f"{check.name} was not judged: the facts that it needs were not observed."
+        status, summary = Status.UNKNOWN, f"{check.name} was not judged: dsdoctor could not collect the facts that it needs."
     else:
         # When --only or --skip hides the cause, the answer to what was asked is still not a pass.
         is_shown = any(selection.wants(each) and not selection.skips(each) for each in causes)

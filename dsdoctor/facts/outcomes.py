@@ -1,7 +1,7 @@
 """How a step of a probe went wrong."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dsdoctor._util.kinds import Kind
 from dsdoctor.facts.details import Details
@@ -61,7 +61,9 @@ class Failure:
     origin: str = ""  # The file in which an exception was raised.
     signal: str = ""
     module: str = ""  # That an ImportError or an AttributeError is about.
-    causes: tuple[Recognised, ...] = ()  # The most likely first. The engine fills them in for the checks.
+    causes: tuple[Recognised, ...] = field(
+        default=(), compare=False
+    )  # The most likely first. The engine fills them in for the checks.
 
     @property
     def error_type(self) -> str:

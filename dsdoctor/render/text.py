@@ -148,7 +148,9 @@ class Sheet:
         width = max(len(op.name) for op in report.ops) + 2
         self.paragraph(Text(f"{'':{INDENT}}{'Op':{width}}{'From':12}", "bold"), "State", "bold")
         for op in report.ops:
-            status = Status.PASS if op.works else Status.FAIL if op.blocked_by else Status.SKIP
+            status = Status.FAIL if op.blocked_by else Status.SKIP
+            if op.works:
+                status = Status.PASS
             self.paragraph(Text.assemble(_mark(status), f"{op.name:{width}}{op.source:12}"), op.state)
 
     def table(self, table: Table) -> None:

@@ -126,6 +126,8 @@ def python_headers_missing(situation: Situation) -> Fixes:
         download = conda_prefix(situation, f"python-{version}", f"python={version}")
         headers = AddToPath("CPATH", f"{download.prefix}/include/python{version}")
         yield safe(f"Download the headers of Python {version} from conda-forge, without root", download, headers)
+    else:
+        yield manual("On that machine, let dsdoctor download the headers", again(situation, command="fix"))
     if situation.python_kind is EnvironmentKind.CONDA and version:
         conda = [situation.conda or "conda", "install", "-y", "-p", situation.prefix, "--force-reinstall"]
         yield manual("Reinstall the environment's Python", join([*conda, f"python={situation.version('python')}"]))

@@ -115,11 +115,12 @@ def test_bf16_fails_only_where_it_is_asked_for(project):
     assert problems(report) == {"config.bf16-unsupported": "fail"}
 
 
-def test_the_default_clipping_is_a_warning_where_it_changed(project):
+def test_the_default_clipping_is_stated_and_is_no_warning(project):
     project.write("ds.json", {name: value for name, value in CONFIG.items() if name != "gradient_clipping"})
     newer = {"packages": {"installed": {"deepspeed": {"version": "0.20.4"}}}}
     assert problems(project.judged(TRAIN)) == {}
-    assert problems(project.judged(TRAIN, facts=newer)) == {"config.default-clipping": "warn"}
+    report = project.judged(TRAIN, facts=newer)
+    assert problems(report) == {} and "clips at 1 by default" in [finding.summary for finding in report.findings]
 
 
 @pytest.mark.parametrize("start", ['{"gradient_clipping": 1.0,\n', "{]"])

@@ -28,8 +28,8 @@ def test_parameters_are_counted_from_the_headers(project):
     ("damage", "said"),
     [
         (lambda shard: shard.unlink(), "is missing"),
-        (lambda shard: os.truncate(shard, shard.stat().st_size - 1), "is cut short"),
-        (lambda shard: os.truncate(shard, 0), "is cut short"),
+        (lambda shard: os.truncate(shard, shard.stat().st_size - 1), "is truncated"),
+        (lambda shard: os.truncate(shard, 0), "is truncated"),
         (lambda shard: shard.write_text(POINTER), "is only a Git LFS pointer"),
         (lambda shard: shard.write_text("<html>Too many requests</html>"), "is damaged"),
         (lambda shard: (shard.unlink(), shard.with_name("model.safetensors.index.json").unlink()), "is missing"),

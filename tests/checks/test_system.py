@@ -9,9 +9,9 @@ NEW_NCCL = {"devices": {"nccl": "2.27.7"}}
 @pytest.mark.parametrize(
     ("places", "expected"),
     [
-        (["docker"], "docker run --shm-size"),
+        (["docker"], "--shm-size=8g"),
         (["docker"], "shm_size:"),
-        (["podman"], "podman run --shm-size"),
+        (["podman"], "--shm-size=8g"),
         (["kubernetes", "docker"], "emptyDir"),
         (["apptainer", "slurm"], "--bind /dev/shm"),
         ([], "sudo mount -o remount"),

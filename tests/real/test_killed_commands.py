@@ -71,7 +71,8 @@ def changes_in_a_run(shared_folder, shared, command, installer):
         done = Round(Lab("cpu", folder), shared, command, installer).run(0)
         assert done.returncode == 0, done.stdout + done.stderr
 
-    return (shared_folder(f"kills-{command}-{installer}", run_to_the_end) / "work/counter").read_text()
+    changes = (shared_folder(f"kills-{command}-{installer}", run_to_the_end) / "work/counter").read_text()
+    return changes[: changes.rindex("j") + 1]  # What follows only checks, and differs from run to run.
 
 
 def rounds():

@@ -1,4 +1,3 @@
-import collections
 import re
 import shlex
 import subprocess
@@ -12,13 +11,16 @@ from packaging.requirements import Requirement
 
 from dsdoctor.actions import Packages
 from dsdoctor.commands.explain.page import page_of
+from dsdoctor.engine.advice import fixes_of
+from dsdoctor.facts.details import Details
+from dsdoctor.facts.hardware import Place
+from dsdoctor.facts.software import EnvironmentKind
 from dsdoctor.knowledge.deepspeed import LATEST_PATCHES, incompatibilities
 from dsdoctor.logs.clues import situation_in
 from dsdoctor.situation import Situation, situation_of
 
 RECIPES = builtin_registry().recipes
 HOSTILE = "/a b/$(touch pwned)'\"`touch pwned`;touch pwned"
-PATH_VALUES = ("path", "folder", "folders", "lock", "home", "library", "tool", "files", "requirement", "working")
 NOT_SHELL = re.compile(r"(resources|volumes|volumeMounts|securityContext|shm_size):|\"|parser\.add_argument|torch\.")
 WRONG_ADVICE = re.compile(
     r"allow-unsupported-compiler|DS_SKIP_CUDA_CHECK|chmod|NCCL_(SHM|IB)_DISABLE|CUDA_HOME=\S*\$CUDA_HOME|DS_BUILD_OPS=0"
@@ -26,16 +28,22 @@ WRONG_ADVICE = re.compile(
 )
 
 
+def fixes(id, situation):
+    return fixes_of(RECIPES[id], situation)
+
+
 def situations():
-    usual = situation_of(report_on().facts, "/data")
-    values = collections.defaultdict(str, variable="TORCH_EXTENSIONS_DIR", package="torchvision", module="torch")
-    usual = replace(usual, values=values, ops=("fused_adam",))
+    details = Details(variable="TORCH_EXTENSIONS_DIR", package="torchvision", module="torch", lock="/cache/lock")
+    usual = replace(situation_of(report_on().facts, "/data"), details=details, ops=("fused_adam",))
     yield usual
-    yield Situation(values=values, ops=("cpu_adam",), versions={"torch": "2.6.0"})
-    for place in ("docker", "kubernetes", "apptainer", "slurm", "wsl"):
-        yield replace(usual, places=(place,), package_manager="dnf", conda="/opt/conda/bin/conda", python_kind="conda")
+    yield Situation(details=details, ops=("cpu_adam",), versions={"torch": "2.6.0"})
+    for place in Place:
+        conda = {"conda": "/opt/conda/bin/conda", "python_kind": EnvironmentKind.CONDA}
+        yield replace(usual, places=(place,), package_manager="dnf", **conda)
+    texts = ("path", "file", "folder", "lock", "home", "library", "tool", "root", "host", "script", "add_folder")
+    details = replace(details, files=(HOSTILE,), drop_folders=(HOSTILE,), **dict.fromkeys(texts, HOSTILE))
     paths = dict.fromkeys(("python", "prefix", "site_packages", "data_dir", "conda"), HOSTILE)
-    yield replace(usual, values={**values, **dict.fromkeys(PATH_VALUES, HOSTILE)}, **paths)
+    yield replace(usual, details=details, job_options=("--script", HOSTILE), **paths)
 
 
 def test_every_problem_has_a_recipe_and_a_check_or_symptom_that_declares_it():
@@ -52,10 +60,11 @@ def test_fixes_are_commands_ready_to_paste(id):
     assert RECIPES[id].explanation.endswith(".")
     commands = set()
     for situation in situations():
-        fixes = [fix for fix in RECIPES[id].function(situation) if fix]
-        assert fixes and all(fix.title and fix.commands for fix in fixes)
-        assert all(fix.safety == "manual" for fix in fixes if "sudo " in " ".join(fix.commands))
-        commands.update(command for fix in fixes for command in fix.commands if not NOT_SHELL.match(command))
+        given = fixes(id, situation)
+        assert given and all(fix.title and fix.commands for fix in given)
+        assert all(fix.actions for fix in given if fix.safety != "manual"), "`dsdoctor fix` could not apply it"
+        assert all(fix.safety == "manual" for fix in given if "sudo " in " ".join(fix.commands))
+        commands.update(command for fix in given for command in fix.commands if not NOT_SHELL.match(command))
     script = "\n".join(commands)
     assert not WRONG_ADVICE.search(script)
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
@@ -67,17 +76,14 @@ def test_fixes_are_commands_ready_to_paste(id):
 
 
 def test_a_uv_environment_without_pip_gets_uv_commands():
-    (fix,) = RECIPES["deps.deepspeed-missing"].function(
-        Situation(python="/e/python", uv="/bin/uv", versions={"torch": "1.13.1"})
-    )
+    (fix,) = fixes("deps.deepspeed-missing", Situation(python="/e/python", uv="/bin/uv", versions={"torch": "1.13.1"}))
     assert fix.commands == ("/bin/uv pip install --python /e/python 'deepspeed>=0.9.2'",)
 
 
 def test_a_system_python_is_never_ours_to_change_outside_a_container():
-    system = Situation(python_kind="system", versions={"pip": "25"})
+    system = Situation(python_kind=EnvironmentKind.SYSTEM, versions={"pip": "25"})
     safeties = [
-        next(iter(RECIPES["deps.deepspeed-missing"].function(replace(system, places=places)))).safety
-        for places in ((), ("docker",))
+        fixes("deps.deepspeed-missing", replace(system, places=places))[0].safety for places in ((), (Place.DOCKER,))
     ]
     assert safeties == ["manual", "confirm"]
     assert list(package_changes(replace(system, torch_cuda="12.4"))) == []
@@ -86,17 +92,17 @@ def test_a_system_python_is_never_ours_to_change_outside_a_container():
 @pytest.mark.parametrize("id", RECIPES)
 def test_a_value_that_a_log_lacks_leaves_no_hole(id):
     for values in [each.values for each in builtin_registry().symptoms if each.id == id] or [{}]:
-        fixes = [fix for fix in RECIPES[id].function(situation_in({}, values)) if fix]
-        said = "\n".join(line for fix in fixes for line in (fix.title, *fix.commands))
-        assert fixes and not re.search(
-            r"''(\s|$)|\S  \S|[=<-]$|==[.']|export =| $", said.replace(" --\n", "\n"), re.M
+        given = fixes(id, situation_in({}, values))
+        said = "\n".join(line for fix in given for line in (fix.title, *fix.commands))
+        assert given and not re.search(
+            r"''(\s|$)|\S  \S|[=<-]$|==[.']|export =| $", re.sub(" --$", "", said, flags=re.M), re.M
         ), said
 
 
 def package_changes(situation):
     """Each problem id, with each change to Python packages that `dsdoctor fix` would make for it."""
-    for id, recipe in RECIPES.items():
-        for fix in filter(None, recipe.function(situation)):
+    for id in RECIPES:
+        for fix in fixes(id, situation):
             yield from ((id, action) for action in fix.actions if isinstance(action, Packages))
 
 
@@ -109,7 +115,7 @@ def package_changes(situation):
     ],
 )
 def test_a_deepspeed_that_is_advised_exists_and_runs_here(versions):
-    situation = Situation(values={"at_import": "yes"}, versions={"pip": "25", **versions})
+    situation = Situation(details=Details(at_import=True), versions={"pip": "25", **versions})
     advised = {
         (id, text) for id, change in package_changes(situation) for text in change.install if "deepspeed>" in text
     }
@@ -124,9 +130,9 @@ def test_a_deepspeed_that_is_advised_exists_and_runs_here(versions):
     ("id", "said"),
     [
         ("deps.triton-cache-on-nfs", "export TRITON_CACHE_DIR="),
-        ("ops.build-in-progress", "--pid=PID"),
-        ("launch.flag-after-script", "--FLAG VALUE SCRIPT"),
+        ("ops.stale-lock", "-name lock -delete"),
+        ("launch.flag-after-script", "--master_port 29501 train.py"),
     ],
 )
 def test_a_page_has_a_true_fix_without_a_findings_values(id, said):
-    assert said in page_of(id, builtin_registry()).fixes[0].commands[0]
+    assert said in page_of(id, builtin_registry()).fixes[0].commands[-1]

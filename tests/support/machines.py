@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 
 from dsdoctor._util.records import from_json
@@ -14,6 +15,10 @@ from dsdoctor.plugins import load_plugins
 
 MACHINES = json.loads((Path(__file__).parents[1] / "data/machines.json").read_text())
 BASE = MACHINES.pop("base")
+PLACEHOLDER = re.compile(
+    r"(?<![\w$-])(COMMAND|DIR|FILE|HOST|IMAGE|KEY|MODEL|NAME|PACKAGE|PID|REQUIREMENT|SCRIPT|VALUE|VARIABLE|VERSION)\b(?!_)"
+    r"|=''|/path/to"
+)
 builtin_registry = functools.cache(load_plugins)
 
 
@@ -26,7 +31,16 @@ def merged(base, changes):
 def report_on(name="a100", /, *, registry=None, only=(), skip=(), strict=False, **changes):
     facts = from_json(Facts, merged(merged(BASE, MACHINES[name]), changes))
     selection = Selection(frozenset(only), frozenset(skip))
-    return judge(facts, registry or builtin_registry(), Redactor({}), selection, strict)
+    report = judge(facts, registry or builtin_registry(), Redactor({}), selection, strict)
+    assert_no_placeholder(report.to_json()["findings"])
+    return report
+
+
+def assert_no_placeholder(findings):
+    """`check` knows the real values, so its first advice never leaves one for the user to fill in."""
+    for finding in findings:
+        for command in finding["fixes"][0]["commands"] if finding["fixes"] else ():
+            assert not PLACEHOLDER.search(command), (finding["id"], command)
 
 
 def problems(report):
