@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
 import os
 import pkgutil
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum, auto
@@ -86,6 +88,7 @@ def check(
     check is skipped, naming the fault that is to blame. With `on_node`, it is about the machine that the job runs on,
     and is skipped when that is another.
     """
+    _require_text("a check's name and problem ids", name, *problems)
 
     def declare(function: CheckFunction) -> Check:
         parameters = inspect.signature(function).parameters
@@ -99,11 +102,13 @@ def check(
 
 def recipe(id: str) -> Callable[[RecipeFunction], Recipe]:
     """Declare the fixes for a problem, best first; None is left out. The docstring explains the problem."""
+    _require_text("a recipe's problem id", id)
     return lambda function: Recipe(id, _summary(function), function)
 
 
 def probe(name: str, path: str | os.PathLike[str]) -> Probe:
     """Declare a Python file to run in the job's interpreter. What its `run()` returns becomes `facts.probes[name]`."""
+    _require_text("a probe's name", name)
     with open(path, encoding="utf-8-sig") as stream:
         return Probe(name, os.fspath(path), stream.read())
 
@@ -111,6 +116,18 @@ def probe(name: str, path: str | os.PathLike[str]) -> Probe:
 def softener(function: SoftenFunction) -> Softener:
     """Declare a function that sees every problem that a check reports, and may return a milder one in its place."""
     return Softener(function)
+
+
+def _require_text(what: str, *values: object) -> None:
+    if not all(isinstance(value, str) for value in values):
+        raise TypeError(f"{what} must be text, not {values!r}")
+
+
+def printing_to_stderr(module_name: str) -> contextlib.AbstractContextManager[object]:
+    """Use it around a third party's code, whose print() would otherwise corrupt the report on stdout."""
+    if is_builtin(module_name):
+        return contextlib.nullcontext()
+    return contextlib.redirect_stdout(sys.stderr)
 
 
 def _summary(function: object) -> str:
@@ -151,7 +168,8 @@ class Registry:
         A package that sets `HOLDS` to "recipes" or "symptoms" has its modules imported only when those are needed.
         """
         try:
-            module = importlib.import_module(module_name)
+            with printing_to_stderr(module_name):
+                module = importlib.import_module(module_name)
         except (Exception, SystemExit) as error:
             self.broken[module_name] = error
             return
@@ -185,7 +203,8 @@ class Registry:
         def guarded(condition: Condition) -> Condition:
             def safely(context: Context) -> Values | None:
                 try:
-                    values = condition(context)
+                    with printing_to_stderr(module_name):
+                        values = condition(context)
                     return None if values is None else {name: str(value) for name, value in values.items()}
                 except (Exception, SystemExit) as error:
                     self.broken[module_name] = error

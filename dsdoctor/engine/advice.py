@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from dsdoctor._util.phrases import first_line
 from dsdoctor._util.redact import Redactor
+from dsdoctor.actions import Action, Command
 from dsdoctor.facts.details import Details
 from dsdoctor.findings import Finding, Fix, Proposal, Safety, Status, problem
-from dsdoctor.plugins import Recipe, Registry, is_builtin
+from dsdoctor.plugins import Recipe, Registry, is_builtin, printing_to_stderr
 from dsdoctor.situation import Situation
 
 BROKEN_PLUGIN = "dsdoctor.plugin-broken"
@@ -38,7 +39,8 @@ def with_fixes(finding: Finding, registry: Registry, situation: Situation, redac
 def fixes_of(recipe: Recipe, situation: Situation) -> tuple[Fix, ...]:
     from dsdoctor.engine.shell import rendered
 
-    given = filter(None, recipe.function(situation))
+    with printing_to_stderr(recipe.function.__module__):
+        given = list(filter(None, recipe.function(situation)))
     return tuple(checked_fix(rendered(each, situation) if isinstance(each, Proposal) else each) for each in given)
 
 
@@ -46,9 +48,13 @@ def checked_fix(fix: Fix) -> Fix:
     """Here, where a plugin can still be blamed, and not while the report is written."""
     if not isinstance(fix, Fix) or isinstance(fix.commands, str):
         raise TypeError(f"it gave {fix!r}, not a Fix with a tuple of commands")
-    if not all(isinstance(text, str) for text in (fix.title, *fix.commands)):
+    commands = tuple(fix.commands)
+    if not all(isinstance(text, str) for text in (fix.title, *commands)):
         raise TypeError(f"the title and the commands of {fix!r} are not all text")
-    return replace(fix, safety=Safety(fix.safety))
+    actions = [action for command in commands if isinstance(command, Command) for action in command.actions]
+    if not all(isinstance(action, Action) for action in actions):
+        raise TypeError(f"{actions!r} are not all from dsdoctor.actions")
+    return replace(fix, commands=commands, safety=Safety(fix.safety))
 
 
 def broken_plugins(registry: Registry, redactor: Redactor) -> list[Finding]:
