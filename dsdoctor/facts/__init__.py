@@ -97,36 +97,36 @@ __all__ = [
 
 @dataclass(frozen=True)
 class Facts:
-    """None stands for "not observed": the thing is absent, or an earlier fault hid it."""
+    """All that dsdoctor observed. None means "not observed": the thing is absent, or an earlier fault hid it."""
 
-    job: Job
-    target: Target
+    job: Job  # What dsdoctor read from the launch command, the scripts and the config.
+    target: Target  # The interpreter that was examined.
     variables: Mapping[str, str] = field(default_factory=dict)  # All of the job's environment variables.
-    interruptions: tuple[Interruption, ...] = ()
-    machine: Machine | None = None
-    nvidia: Nvidia | None = None
-    python: Python | None = None
-    packages: Packages | None = None
-    unmet_requirements: tuple[UnmetRequirement, ...] = ()
-    shadows_used: tuple[Shadow, ...] = ()
-    import_failure: Failure | None = None
-    loader_conflict: LoaderConflict | None = None
-    torch: Torch | None = None
-    deepspeed: DeepSpeed | None = None
-    memory_query: MemoryQuery | None = None
-    companions: Mapping[str, Companion] | None = None
-    devices: Devices | None = None
-    ops: tuple[Op, ...] | None = None
-    toolchain: Toolchain | None = None
-    alternatives: Alternatives | None = None
+    interruptions: tuple[Interruption, ...] = ()  # The probes that did not finish.
+    machine: Machine | None = None  # The CPU, memory, limits and container.
+    nvidia: Nvidia | None = None  # The NVIDIA driver and its GPUs.
+    python: Python | None = None  # The target's Python.
+    packages: Packages | None = None  # The target's installed packages.
+    unmet_requirements: tuple[UnmetRequirement, ...] = ()  # Conflicts between installed packages.
+    shadows_used: tuple[Shadow, ...] = ()  # The job's files that were imported in place of a library.
+    import_failure: Failure | None = None  # The error from `import torch` or `import deepspeed`.
+    loader_conflict: LoaderConflict | None = None  # Set if the loader's variables break `import torch`.
+    torch: Torch | None = None  # Set if torch was imported.
+    deepspeed: DeepSpeed | None = None  # Set if DeepSpeed was imported.
+    memory_query: MemoryQuery | None = None  # Set if DeepSpeed cannot ask NVML about GPU memory.
+    companions: Mapping[str, Companion] | None = None  # By package name.
+    devices: Devices | None = None  # The GPUs that torch sees.
+    ops: tuple[Op, ...] | None = None  # The DeepSpeed ops that were examined.
+    toolchain: Toolchain | None = None  # The tools that build those ops.
+    alternatives: Alternatives | None = None  # Other compilers and CUDA toolkits on this machine.
     triton_cache: str = ""  # The folder that DeepSpeed creates for triton.
-    folders: Mapping[str, Folder] | None = None
-    destination: Destination | None = None
-    op_install: OpInstallResult | None = None
-    config_trial: ConfigTrial | None = None
-    syntax_fault: SyntaxFault | None = None
-    launch_resources: LaunchResources | None = None
-    model: Model | None = None
-    smoke: SmokeRun | None = None
-    cluster: Cluster | None = None
+    folders: Mapping[str, Folder] | None = None  # The ops' JIT cache folders and triton's cache, by path.
+    destination: Destination | None = None  # Only from `build-ops`.
+    op_install: OpInstallResult | None = None  # Only from `build-ops`.
+    config_trial: ConfigTrial | None = None  # What the installed DeepSpeed says about the config.
+    syntax_fault: SyntaxFault | None = None  # A syntax error in the entry script.
+    launch_resources: LaunchResources | None = None  # The port, folders and files that the launch needs.
+    model: Model | None = None  # The model's weight files.
+    smoke: SmokeRun | None = None  # Only from `smoke`.
+    cluster: Cluster | None = None  # Only for a job with several nodes.
     probes: Mapping[str, Any] = field(default_factory=dict)  # What each plugin's probe returned, by its name.

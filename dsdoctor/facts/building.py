@@ -10,12 +10,16 @@ from dsdoctor.facts.outcomes import Failure
 
 
 class CompilerFamily(Kind):
+    """The kind of a C++ compiler."""
+
     GCC = "gcc"
     CLANG = "clang"
 
 
 @dataclass(frozen=True)
 class Tool:
+    """A program that is used to build ops, such as g++, ninja or nvcc."""
+
     name: str
     path: str = ""  # Empty if it was not found.
     version: str = ""  # Empty if it does not run.
@@ -38,6 +42,8 @@ class ToolkitSource(Kind):
 
 @dataclass(frozen=True)
 class Toolkit:
+    """The CUDA toolkit that torch would use."""
+
     home: str = ""
     chosen_by: ToolkitSource = ToolkitSource.DEFAULT
     nvcc: Tool = Tool("nvcc")
@@ -46,49 +52,55 @@ class Toolkit:
 
 @dataclass(frozen=True)
 class Toolchain:
+    """The tools that a JIT build would use."""
+
     compiler: Tool
     ninja: Tool
     linker: Tool | None = None
-    libstdcxx: str = ""  # The one that Python has loaded.
-    toolkit: Toolkit | None = None  # Only if a needed op uses it.
+    libstdcxx: str = ""  # The C++ library that Python has loaded.
+    toolkit: Toolkit | None = None  # Set only if a needed op uses CUDA.
 
 
 @dataclass(frozen=True)
 class Alternatives:
-    """Looked for only when a build fails."""
+    """Other build tools on this machine. dsdoctor looks for them only when a build fails."""
 
     compilers: tuple[Tool, ...] = ()
-    toolkits: tuple[Tool, ...] = ()  # Each one's nvcc.
+    toolkits: tuple[Tool, ...] = ()  # The nvcc of each toolkit.
     modules: tuple[str, ...] = ()
     proved: Mapping[str, str] = field(default_factory=dict)  # Variables with which every failing trial passed.
 
 
 @dataclass(frozen=True)
 class PrebuiltRecord:
-    """What DeepSpeed's record says, and for an op that dsdoctor built, its own note."""
+    """What a prebuilt op was built for, from DeepSpeed's record and from the note that `build-ops` leaves."""
 
     accelerator: str | None
     torch: str
     cuda: str = ""
-    torch_release: str = ""  # The whole version.
+    torch_release: str = ""  # The full version of torch.
     cpu: str = ""
-    lacking_features: tuple[str, ...] = ()  # That its code may use, and this processor lacks.
+    lacking_features: tuple[str, ...] = ()  # CPU features that the op may use and this CPU does not have.
 
 
 class BuildReason(Kind):
+    """Why `build-ops` builds an op."""
+
     ASKED = "asked"
     ALL = "all"  # It is part of `--ops all`.
-    KEPT = "kept"  # It is already prebuilt, and DeepSpeed's record of it changes.
+    KEPT = "kept"  # The op is already prebuilt, and DeepSpeed's record of it changes.
 
 
 class BuildOrigin(Kind):
+    """Where `build-ops` got an op's library from."""
+
     COMPILED = "compiled"
     CACHE = "cache"
 
 
 @dataclass(frozen=True)
 class Build:
-    """What `build-ops` did about an op."""
+    """What `build-ops` did for one op."""
 
     reason: BuildReason
     origin: BuildOrigin | None = None  # Set once the op is verified.
@@ -110,12 +122,16 @@ class Destination:
 
 
 class InstallAction(Kind):
+    """What `build-ops` was asked to do with the ops."""
+
     INSTALL = "install"
     WHEEL = "wheel"
     REMOVE = "remove"
 
 
 class InstallObstacle(Kind):
+    """Why `build-ops` could not install, pack or remove the ops."""
+
     READ_ONLY = "read-only"
     EDITABLE = "editable"
     CHANGED = "changed"
@@ -125,11 +141,11 @@ class InstallObstacle(Kind):
 
 @dataclass(frozen=True)
 class OpInstallResult:
-    """What became of the built ops."""
+    """The result of installing, packing or removing built ops."""
 
     action: InstallAction
-    ops: tuple[str, ...] = ()  # Those that it was done for.
-    dropped: tuple[str, ...] = ()  # Prebuilt before, and no longer.
+    ops: tuple[str, ...] = ()  # The ops for which the action was done.
+    dropped: tuple[str, ...] = ()  # Ops that were prebuilt before, and are not now.
     wheel: str = ""
     log: str = ""
     obstacle: InstallObstacle | None = None
@@ -146,12 +162,14 @@ class Proof(Kind):
 
 @dataclass(frozen=True)
 class Op:
+    """One DeepSpeed op, such as cpu_adam, and the result of trying it."""
+
     name: str
     source: OpSource
     failures: tuple[Failure, ...] = ()
     proof: Proof | None = None
-    needs: tuple[str, ...] = ()
-    build_variable: str = ""
+    needs: tuple[str, ...] = ()  # Other ops that this op needs.
+    build_variable: str = ""  # For example, DS_BUILD_CPU_ADAM.
     prebuilt: PrebuiltRecord | None = None
     jit_folder: str = ""
     uses_flock: bool = False
@@ -161,5 +179,5 @@ class Op:
     gpu_code: tuple[str, ...] = ()
     sources: int = 0
     debug_info: bool = False
-    untranslated: bool = False  # On ROCm: its sources were not tried.
+    untranslated: bool = False  # On ROCm, the op's sources were not tried.
     build: Build | None = None

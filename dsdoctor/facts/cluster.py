@@ -1,4 +1,4 @@
-"""The nodes of a job, side by side."""
+"""The nodes of a job."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,31 +19,37 @@ class NodeObstacle(Kind):
 
 @dataclass(frozen=True)
 class Node:
+    """One node of the job."""
+
     name: str
     obstacle: NodeObstacle | None = None
-    said: str = ""
+    said: str = ""  # The error text, if there is an obstacle.
     slots: int | None = None
     gpus: int = 0
-    missing: tuple[str, ...] = ()  # Of the job's interpreter, folder and files.
-    digests: Mapping[str, str] = field(default_factory=dict)  # Of the "script" and the "config".
-    resolves_to: str = ""  # Its own name.
+    missing: tuple[str, ...] = ()  # The job's interpreter, folder or files, if this node does not have them.
+    digests: Mapping[str, str] = field(default_factory=dict)  # Hashes of the "script" and the "config".
+    resolves_to: str = ""  # The address that the node's own name has on that node.
     cannot_reach_master: str = ""
-    lacks_variables: Mapping[str, str] = field(default_factory=dict)  # That the launcher has, with their values.
+    lacks_variables: Mapping[str, str] = field(default_factory=dict)  # The launcher has these; the node does not.
     names_gloo_interface: bool = False
-    traits: Mapping[str, str] = field(default_factory=dict)  # See `dsdoctor.traits`.
-    shared_ops: tuple[str, ...] = ()  # Places of CPU code that other nodes may have built.
+    traits: Mapping[str, str] = field(default_factory=dict)  # See dsdoctor/knowledge/traits.py.
+    shared_ops: tuple[str, ...] = ()  # Folders with CPU code that other nodes may have built.
 
 
 class Transport(Kind):
+    """How dsdoctor reaches the nodes."""
+
     SSH = "ssh"
     SLURM = "slurm"
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """All nodes of the job."""
+
     by: Transport
     nodes: tuple[Node, ...]  # In the order of the ranks.
-    address: str = ""  # Of the first, as the others tried it.
+    address: str = ""  # The address of the first node, which the other nodes tried.
     port: int = 0
     has_pdsh: bool = True
-    bad_line: Location | None = None  # In .deepspeed_env.
+    bad_line: Location | None = None  # An invalid line in .deepspeed_env.

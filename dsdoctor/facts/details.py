@@ -23,19 +23,19 @@ class Details:
     has_byte_order_mark: bool = False
 
     # A correction to the config, or to launch.json.
-    key: str = ""  # Dotted.
+    key: str = ""  # A dotted key, such as zero_optimization.stage.
     current: str = ""  # The key's present value, as JSON.
-    value: str = ""  # The value that it should have, as JSON.
-    rename: str = ""  # The name that it should have.
-    block: str | None = None  # The block that it belongs in. "" is the top level.
+    value: str = ""  # The correct value, as JSON.
+    rename: str = ""  # The correct name of the key.
+    block: str | None = None  # The block that the key belongs in. "" is the top level.
     remove: bool = False
-    flag: str = ""  # To add to the script's arguments.
+    flag: str = ""  # A flag to add to the script's arguments.
 
     # Environment variables.
     variable: str = ""
     variables: tuple[str, ...] = ()
     settings: Mapping[str, str] = field(default_factory=dict)  # Variables, with the values that they need.
-    drop_folders: tuple[str, ...] = ()  # To take out of the variable.
+    drop_folders: tuple[str, ...] = ()  # Folders to remove from `variable`.
     add_folder: str = ""
 
     # Python packages.
@@ -44,46 +44,46 @@ class Details:
     required_by: str = ""
     floor: str = ""  # The oldest version of DeepSpeed that would work.
     module: str = ""
-    name: str = ""  # That Python could not find or load.
+    name: str = ""  # The name that Python could not find or load.
     moved: bool = False  # The module is now somewhere else in its package.
     too_new: bool = False
     asks_torch: bool = False  # DeepSpeed asked torch for a GPU, before triton did.
-    killed: bool = False  # By SIGKILL.
+    killed: bool = False  # The process got SIGKILL.
 
     # Ops, and the tools that build them.
     source: OpSource | None = None
-    root: str = ""  # Of the JIT cache.
+    root: str = ""  # The top folder of the JIT cache.
     lock: str = ""
     holder: int | None = None  # The process that holds the lock.
-    in_doubt: bool = False  # A process that cannot be seen may hold it.
+    in_doubt: bool = False  # A process that dsdoctor cannot see may hold the lock.
     library: str = ""
     header: str = ""
     at_load: bool = False  # The library is needed to load the op, not to link it.
     at_import: bool = False  # The fault stops `import deepspeed`.
     of_an_op: bool = False  # An op needs the GPU, whether or not the job trains.
-    nodes_differ: bool = False  # In their CPU features.
+    nodes_differ: bool = False  # The nodes have different CPU features.
     tool: str = ""
-    home: str = ""  # Of the CUDA toolkit.
-    oldest: int | None = None  # The range of gcc versions that work.
-    newest: int | None = None
+    home: str = ""  # The folder of the CUDA toolkit.
+    oldest: int | None = None  # The oldest gcc version that works.
+    newest: int | None = None  # The newest gcc version that works.
     jobs: int | None = None  # How many compilers fit in memory.
     architecture: int | None = None  # A compute capability, times ten.
     garbled: bool = False  # DeepSpeed misread the architecture.
-    listed: bool = False  # TORCH_CUDA_ARCH_LIST named it.
+    listed: bool = False  # TORCH_CUDA_ARCH_LIST names the architecture.
 
     # GPUs.
     working: str = ""  # The GPUs that are left, as CUDA_VISIBLE_DEVICES lists them.
     visible: str = ""  # The GPUs that the user meant, in the same form.
     chosen_by_flags: bool = False  # The deepspeed launcher would ignore CUDA_VISIBLE_DEVICES.
     torch_works: bool = False
-    service: str = ""  # Of the driver, that is not running.
-    kernel_module: str = ""  # Of the driver, that must be loaded again.
+    service: str = ""  # A service of the driver that is not running.
+    kernel_module: str = ""  # A module of the driver that must be loaded again.
 
     # The launch.
     launcher: Launcher | None = None
     program: str = ""
     script: str = ""
-    command: str = ""  # As the user wrote it.
+    command: str = ""  # The command as the user wrote it.
     words: tuple[str, ...] = ()  # The flags or arguments at fault.
     ranks: int | None = None
     nodes: int | None = None
@@ -99,10 +99,10 @@ class Details:
     is_on_hub: bool = False
     pointers: bool = False  # Git LFS pointers are in place of the weights.
     saved: int | None = None  # The number of ranks that saved a checkpoint.
-    stage: int | None = None  # The ZeRO stage, and the offload blocks, with which the model would fit.
-    offload: tuple[str, ...] = ()
+    stage: int | None = None  # The ZeRO stage with which the model would fit.
+    offload: tuple[str, ...] = ()  # The offload blocks with which the model would fit.
     needed_bytes: int | None = None
-    checkpoints: bool = False  # They are what fills the disk.
+    checkpoints: bool = False  # Checkpoints are what fills the disk.
     hard_limit: int | None = None  # None is unlimited.
 
     @classmethod

@@ -9,6 +9,8 @@ from dsdoctor.facts.outcomes import Failure, Step
 
 @dataclass(frozen=True)
 class Memory:
+    """The machine's RAM, in bytes."""
+
     total: int
     available: int
     swap: int = 0
@@ -21,22 +23,24 @@ class Memory:
 
 @dataclass(frozen=True)
 class SharedMemory:
+    """/dev/shm. Sizes are in bytes."""
+
     size: int
     free: int
     writable: bool = True
-    leftovers: Mapping[str, int] = field(default_factory=dict)  # Files of jobs that no process holds, with sizes.
+    leftovers: Mapping[str, int] = field(default_factory=dict)  # Files left by ended jobs, with their sizes.
 
 
 @dataclass(frozen=True)
 class Limit:
-    """None is unlimited."""
+    """A process limit, as `ulimit` shows it. None is unlimited."""
 
     soft: int | None = None
     hard: int | None = None
 
 
 class Place(Kind):
-    """What the job runs inside, most specific first."""
+    """The container, scheduler or subsystem that the job runs in, most specific first."""
 
     KUBERNETES = "kubernetes"
     APPTAINER = "apptainer"
@@ -47,13 +51,15 @@ class Place(Kind):
 
 
 class GpuVendor(Kind):
+    """The maker of a GPU."""
+
     NVIDIA = "nvidia"
     AMD = "amd"
 
 
 @dataclass(frozen=True)
 class GpuSign:
-    """A GPU that shows without any driver library: as a device file, or on the PCI bus."""
+    """A GPU that is visible without a driver library: as a device file, or on the PCI bus."""
 
     vendor: GpuVendor
     path: str
@@ -61,12 +67,14 @@ class GpuSign:
 
 @dataclass(frozen=True)
 class Machine:
+    """The machine on which the probes ran."""
+
     host: str
     os: str = "linux"
     arch: str = "x86_64"
     is_root: bool = False
     cores: int = 1
-    cpu_features: tuple[str, ...] = ()  # Those that a compiler may use.
+    cpu_features: tuple[str, ...] = ()  # The features that a compiler may use.
     places: tuple[Place, ...] = ()
     package_manager: str = ""
     conda: str = ""
@@ -85,7 +93,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Gpu:
-    """As NVML sees it."""
+    """One GPU, as NVML reports it."""
 
     index: int
     name: str
@@ -97,17 +105,19 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Nvidia:
+    """The NVIDIA driver, as NVML reports it."""
+
     driver: str = ""
-    cuda: str = ""  # The newest CUDA that the driver supports; no toolkit.
+    cuda: str = ""  # The newest CUDA that the driver supports. This is not the toolkit's version.
     gpus: tuple[Gpu, ...] = ()
     error: str = ""
     library_mismatch: bool = False
-    folder: str = ""  # Of the driver's libraries.
+    folder: str = ""  # The folder of the driver's libraries.
 
 
 @dataclass(frozen=True)
 class Device:
-    """As the target's torch sees it, after running a kernel on it if the job uses it."""
+    """One GPU, as the target's torch sees it. If the job uses this GPU, a kernel was run on it."""
 
     index: int
     name: str
@@ -121,17 +131,19 @@ class Device:
 
 @dataclass(frozen=True)
 class Library:
+    """A shared library that a GPU trial loaded."""
+
     path: str
     folder: str = ""  # The entry of LD_LIBRARY_PATH that leads to it.
 
 
 @dataclass(frozen=True)
 class VariableChange:
-    """A change to the job's variables with which the step that failed on the GPUs has passed."""
+    """A change to the job's variables that made a failed GPU trial pass."""
 
     unset: tuple[str, ...] = ()
-    drop_folder: str = ""  # From LD_LIBRARY_PATH.
-    add_folder: str = ""  # At its end.
+    drop_folder: str = ""  # A folder to remove from LD_LIBRARY_PATH.
+    add_folder: str = ""  # A folder to add at the end of LD_LIBRARY_PATH.
 
 
 @dataclass(frozen=True)
@@ -139,26 +151,30 @@ class Devices:
     """The GPUs as the target's torch sees them, and the result of trying them."""
 
     visible: tuple[Device, ...] = ()
-    failure: Failure | None = None  # Of starting CUDA.
-    driver_status: int | None = None  # What cuInit then returns, if there is a driver to ask.
+    failure: Failure | None = None  # The error from starting CUDA.
+    driver_status: int | None = None  # What cuInit returns after that error, if there is a driver.
     driver_cuda: str = ""  # The newest CUDA that this driver library supports.
-    library_failure: Failure | None = None  # Of cuBLAS or NCCL, on a GPU that runs kernels.
-    libraries: Mapping[Step, tuple[Library, ...]] = field(default_factory=dict)  # By the step that rests on them.
+    library_failure: Failure | None = None  # An error from cuBLAS or NCCL, on a GPU that runs kernels.
+    libraries: Mapping[Step, tuple[Library, ...]] = field(default_factory=dict)  # By the step that uses them.
     nccl: str = ""
     cure: VariableChange | None = None
 
 
 @dataclass(frozen=True)
 class Lock:
+    """The lock file of a JIT build."""
+
     path: str
-    age: int
-    holder: int | None = None
+    age: int  # In seconds.
+    holder: int | None = None  # The id of the process that holds the lock.
     holder_stopped: bool = False
-    is_open: bool | None = False  # In any process of this machine, seen or not. None if that cannot be told.
+    is_open: bool | None = False  # Whether any process on this machine has it open. None if not known.
     writable: bool = True
 
 
 class FolderObstacle(Kind):
+    """Why a folder cannot be written to."""
+
     NOT_A_FOLDER = "not-a-folder"
     READ_ONLY = "read-only"
     NOT_WRITABLE = "not-writable"
@@ -174,11 +190,13 @@ class FolderObstacle(Kind):
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder that the job writes to. It may not exist yet."""
+
     path: str
     existing: str  # The folder itself, or its nearest parent that exists.
     obstacle: FolderObstacle | None = None  # Why nothing can be written in `existing`.
-    foreign_files: tuple[str, ...] = ()
-    free: int | None = None
+    foreign_files: tuple[str, ...] = ()  # Files that a build rewrites, and this user cannot write.
+    free: int | None = None  # In bytes.
     file_system: str = ""
     is_network: bool = False
     noexec: bool = False

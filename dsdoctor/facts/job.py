@@ -1,6 +1,6 @@
-"""The job model: all that was learnt by reading a job, and none of it by running the job.
+"""The job, as dsdoctor read it without running it.
 
-A value that cannot be known is None, or text with a mark from `dsdoctor.unknowns`.
+A value that cannot be known is None, or text with a mark from dsdoctor/_util/unknowns.py.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,9 @@ ANY_PACKAGE = "*"
 
 @dataclass(frozen=True)
 class Location:
-    file: str  # Relative to where dsdoctor runs, if it is under there.
+    """A line in one of the user's files."""
+
+    file: str  # Relative to dsdoctor's working folder, if the file is inside that folder.
     line: int = 0
 
     def __str__(self) -> str:
@@ -22,6 +24,8 @@ class Location:
 
 
 class NoteKind(Kind):
+    """What a `ScriptNote` is about."""
+
     ENVIRONMENT = "environment"  # A change of the Python environment or the toolchain that was not followed.
     FILES = "files"  # A command that may create files.
     FOLDER = "folder"  # A change of folder that was not followed.
@@ -43,7 +47,7 @@ class NoteKind(Kind):
 
 @dataclass(frozen=True)
 class ScriptNote:
-    """Something that the launch script does before the launch, or that could not be followed."""
+    """Something that the launch script does before the launch, or that dsdoctor could not follow."""
 
     kind: NoteKind
     text: str
@@ -52,6 +56,8 @@ class ScriptNote:
 
 
 class HostfileFaultKind(Kind):
+    """What is wrong with a hostfile."""
+
     UNREADABLE = "unreadable"
     BYTE_ORDER_MARK = "bom"
     BAD_ENTRY = "entry"
@@ -69,14 +75,18 @@ class HostfileFault:
 
 @dataclass(frozen=True)
 class Hostfile:
+    """The hostfile of the deepspeed launcher."""
+
     path: str
     location: Location
     exists: bool = True
-    hosts: Mapping[str, int] = field(default_factory=dict)  # With their slots.
+    hosts: Mapping[str, int] = field(default_factory=dict)  # Each host, with its number of slots.
     fault: HostfileFault | None = None
 
 
 class Launcher(Kind):
+    """The program that starts the ranks."""
+
     DEEPSPEED = "deepspeed"
     TORCHRUN = "torchrun"
     TORCH_LAUNCH = "torch.distributed.launch"
@@ -95,6 +105,8 @@ class SlotSource(Kind):
 
 
 class RefusalKind(Kind):
+    """Which part of its input the launcher rejects."""
+
     ARGUMENTS = "arguments"
     FILTER = "filter"  # --include or --exclude.
     ACCELERATE_CONFIG = "accelerate"
@@ -112,32 +124,34 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Launch:
+    """The launch command."""
+
     launcher: Launcher
     program: str = ""
     found: bool | None = True  # Whether the shell finds `program`.
     written: str = ""  # The command as the user wrote it.
     location: Location | None = None
-    flags: Mapping[str, str] = field(default_factory=dict)  # The launcher's, by full name with underscores.
-    spellings: tuple[str, ...] = ()  # The same, as written.
+    flags: Mapping[str, str] = field(default_factory=dict)  # The launcher's flags, by full name with underscores.
+    spellings: tuple[str, ...] = ()  # The same flags, as the user wrote them.
     script: str = ""
     is_module: bool = False
-    arguments: tuple[str, ...] = ()  # The script's.
+    arguments: tuple[str, ...] = ()  # The script's arguments.
     nodes: int | None = 1
-    ranks_per_node: int | None = None  # On the fullest node.
+    ranks_per_node: int | None = None  # On the node with the most ranks.
     ranks: int | None = None
-    one_per_device: bool = False  # The launcher counts the devices, less `excluded_slots`.
+    one_per_device: bool = False  # The launcher starts a rank on each device, except `excluded_slots`.
     excluded_slots: tuple[int, ...] = ()
-    hosts: tuple[str, ...] = ()  # Those of a hostfile that it uses.
+    hosts: tuple[str, ...] = ()  # The hosts of the hostfile that the launcher uses.
     slots: tuple[int, ...] = ()  # The devices that the deepspeed launcher gives this node's ranks.
     named_slots: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # By host, where a filter picks them.
     slots_from: SlotSource | None = None
     discards_visible_devices: str = ""  # The value of CUDA_VISIBLE_DEVICES that the launcher overrules.
-    port: int | None = None  # That it listens on here.
-    rank_flag: bool = False  # It adds one to the script's arguments.
+    port: int | None = None  # The port that the launcher listens on, on this machine.
+    rank_flag: bool = False  # The launcher adds a rank flag to the script's arguments.
     sets_rank_variables: bool = True
-    wrappers: tuple[str, ...] = ()  # "srun", "mpirun".
-    tasks: int | None = 1  # Copies of the launcher that those start.
-    allocated_nodes: int | None = None  # By Slurm.
+    wrappers: tuple[str, ...] = ()  # For example, "srun" or "mpirun".
+    tasks: int | None = 1  # How many copies of the launcher the wrappers start.
+    allocated_nodes: int | None = None  # The number of nodes that Slurm gives.
     refusals: tuple[Refusal, ...] = ()
 
 
@@ -149,15 +163,17 @@ def slots_on(launch: Launch | None, host: str, count: int) -> str:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """One that the entry script makes."""
+    """An optimizer that the entry script creates."""
 
     name: str  # As imported: "deepspeed.ops.adam.FusedAdam".
     location: Location
     keywords: tuple[str, ...] = ()
-    is_certain: bool = False  # It is the one that the job uses.
+    is_certain: bool = False  # The job certainly uses this optimizer.
 
 
 class ParserKind(Kind):
+    """The library with which the entry script parses its arguments."""
+
     ARGPARSE = "argparse"  # Only if `Entry.accepts` is certain to be complete.
     HYDRA = "hydra"
     CLICK = "click"
@@ -169,26 +185,26 @@ class Entry:
 
     path: str
     found: bool | None = True
-    unread: str = ""  # Why its source says nothing.
-    is_rewritten: bool = False  # By the launch script.
-    sets_variables: tuple[str, ...] = ()  # In os.environ.
-    chooses_a_cache: bool = False  # Of models.
-    parser: Location | None = None  # Where it parses its arguments.
+    unread: str = ""  # Why dsdoctor could not read the script.
+    is_rewritten: bool = False  # The launch script changes this file.
+    sets_variables: tuple[str, ...] = ()  # The names that the script sets in os.environ.
+    chooses_a_cache: bool = False  # The script chooses its own cache folder for models.
+    parser: Location | None = None  # Where the script parses its arguments.
     parser_kind: ParserKind | None = None
-    accepts: tuple[str, ...] = ()
+    accepts: tuple[str, ...] = ()  # The flags that the parser accepts.
     abbreviates: bool = True
-    refusal: str = ""  # What that parser says of the values of the flags that it takes.
+    refusal: str = ""  # The parser's error for the value of a flag.
     optimizers: tuple[Optimizer, ...] = ()
-    passes_optimizer: bool | None = None  # To deepspeed.initialize or the Trainer.
+    passes_optimizer: bool | None = None  # The script passes an optimizer to deepspeed.initialize or the Trainer.
     passes_scheduler: bool | None = None
-    starts_own_ranks: bool = False  # Or sets up its own process group.
-    may_spawn: bool = False  # More ranks than its launcher starts.
-    may_do_without: bool = False  # It calls DeepSpeed under a condition that is not known.
+    starts_own_ranks: bool = False  # The script starts ranks, or sets up its own process group.
+    may_spawn: bool = False  # The script may start more ranks than its launcher does.
+    may_do_without: bool = False  # The script calls DeepSpeed under a condition that is not known.
 
 
 @dataclass(frozen=True)
 class Argument:
-    """A value of the Trainer's or accelerate's that a key of the config must agree with."""
+    """An argument of the Trainer or of accelerate. A key of the config must agree with it."""
 
     name: str
     value: Any
@@ -196,12 +212,16 @@ class Argument:
 
 
 class ConfigReader(Kind):
+    """How the job reads its config."""
+
     HJSON = "deepspeed"  # DeepSpeed's own reader.
     STRICT_JSON = "json"
     PYTHON = "python"  # The config is a dict in the script.
 
 
 class ConfigFaultKind(Kind):
+    """What is wrong with a config file, or with the way that it is given."""
+
     MISSING = "missing"
     UNREADABLE = "unreadable"
     SYNTAX = "syntax"  # No reader accepts it.
@@ -224,15 +244,17 @@ class ConfigFault:
 
 @dataclass(frozen=True)
 class Config:
+    """The job's DeepSpeed config."""
+
     location: Location
     reader: ConfigReader | None = None
     faults: tuple[ConfigFault, ...] = ()
-    written: Mapping[str, Any] | None = None
-    filled: Mapping[str, Any] | None = None  # As DeepSpeed gets it. Where "auto" is not known, a stand-in.
+    written: Mapping[str, Any] | None = None  # The config as the user wrote it.
+    filled: Mapping[str, Any] | None = None  # As DeepSpeed gets it. An unknown "auto" has an assumed value.
     lines: Mapping[str, int] = field(default_factory=dict)  # By dotted key.
     arguments: Mapping[str, Argument] = field(default_factory=dict)  # By dotted key.
     doubt: str = ""  # Why DeepSpeed may get another config.
-    assumed: tuple[str, ...] = ()  # Dotted keys and blocks that `filled` has a stand-in for, or lacks. "" is any key.
+    assumed: tuple[str, ...] = ()  # Dotted keys and blocks that are assumed or missing in `filled`. "" is any key.
 
     @property
     def is_read(self) -> bool:
@@ -260,7 +282,7 @@ def lookup(data: Any, key: str, default: Any = None) -> Any:
 
 @dataclass(frozen=True)
 class Debugging:
-    """The debugger configuration that a job came from."""
+    """The configuration in launch.json that the job came from."""
 
     name: str
     location: Location
@@ -270,10 +292,10 @@ class Debugging:
     program: str
     python: str
     names_python: bool
-    programs_python: str  # Of the environment that `program` is in.
+    programs_python: str  # The Python of the environment that `program` is in.
     missing: Mapping[str, str]  # By key, the paths that do not exist.
     tildes: Mapping[str, str]  # By key.
-    joined: tuple[tuple[str, ...], ...]  # Each was written as one argument.
+    joined: tuple[tuple[str, ...], ...]  # Groups of words that were written as one argument.
     follows_children: bool
     shares_port_with: str = ""
 
@@ -288,11 +310,11 @@ class Reference:
 
 @dataclass(frozen=True)
 class Framework:
-    """What calls deepspeed.initialize. Each is declared in dsdoctor/job/frameworks. The defaults mean unknown."""
+    """What calls deepspeed.initialize. Each one is declared in dsdoctor/job/frameworks. No name means unknown."""
 
     name: str = ""
-    title: str = ""  # As it is named in a sentence.
-    packages: tuple[str, ...] = ()  # That it needs, beside DeepSpeed.
+    title: str = ""  # Its name in a sentence.
+    packages: tuple[str, ...] = ()  # The packages that it needs, besides DeepSpeed.
     config_reader: ConfigReader | None = None
     script_initializes: bool = False  # The script calls deepspeed.initialize itself, so nothing fills in "auto".
     uses_accelerate: bool = False  # accelerate starts the process group, and completes the config.
@@ -326,15 +348,15 @@ class Elsewhere(Kind):
 
 @dataclass(frozen=True)
 class Job:
-    """What is to be judged. With nothing given, the question is "can I train here"."""
+    """The job to judge. If the user gave no job, the question is "can I train here?"."""
 
-    ops: tuple[str, ...] = ()  # Named by the user.
+    ops: tuple[str, ...] = ()  # The ops that the user named.
     all_ops: bool = False
-    is_described: bool = False  # By a config, a launch command, a model or a hostfile.
+    is_described: bool = False  # The user gave a config, a launch command, a model or a hostfile.
     is_static: bool = False
-    options: tuple[str, ...] = ()  # That give this same job to another dsdoctor command.
+    options: tuple[str, ...] = ()  # The options that give the same job to another dsdoctor command.
     min_gpus: int = 0
-    ranks: int | None = None  # Given by the user.
+    ranks: int | None = None  # The number of ranks that the user gave.
     launch: Launch | None = None
     hostfile: Hostfile | None = None
     debugging: Debugging | None = None
@@ -343,19 +365,19 @@ class Job:
     config: Config | None = None
     needed_ops: tuple[str, ...] = ()
     possible_ops: tuple[str, ...] = ()
-    splits_model: bool = False  # Fewer ranks than all may be data-parallel.
+    splits_model: bool = False  # The model is split, so not all ranks may be data-parallel.
     trains_part: bool = False  # There are signs of LoRA, or of frozen weights.
     quantizes: bool = False
     loader_workers: int = 0
     trainer_uses_cpu: bool | None = None
     asks_for_tf32: bool = False
-    warmup_steps: int | None = None  # Of the Trainer's arguments.
+    warmup_steps: int | None = None  # From the Trainer's arguments.
     model: Reference | None = None
     data: tuple[Reference, ...] = ()
     output: Reference | None = None
     elsewhere: Elsewhere | None = None
     lacks_env_file: bool = False  # There is a dsdoctor.env, and the job would not get its variables.
-    wants_gpus: bool = False  # Of its scheduler.
+    wants_gpus: bool = False  # The job asks its scheduler for GPUs.
     script_notes: tuple[ScriptNote, ...] = ()
 
     @property
@@ -369,16 +391,16 @@ class Job:
 
     @property
     def location(self) -> Location | None:
-        """Of the launch command."""
+        """Where the launch command is written."""
         return self.launch.location if self.launch else None
 
     @property
     def unseen_changes(self) -> list[ScriptNote]:
-        """To its environment."""
+        """Changes that the script makes to its environment, and that dsdoctor could not follow."""
         return [note for note in self.script_notes if note.kind in (NoteKind.ENVIRONMENT, NoteKind.INSTALLS)]
 
     def removes(self, path: str) -> bool:
-        """The script does, before the launch."""
+        """Whether the script removes this path before the launch."""
         return any(
             f"{path}/".startswith(f"{note.text}/") for note in self.script_notes if note.kind is NoteKind.REMOVES
         )

@@ -1,4 +1,4 @@
-"""Kinds that both facts and details use."""
+"""Enums that both facts and details use."""
 
 from dsdoctor._util.kinds import Kind
 

@@ -47,12 +47,12 @@ class Recognised:
     id: str
     summary: str
     details: Details
-    values: Mapping[str, str]  # All that the symptom captured.
+    values: Mapping[str, str]  # All values that the symptom captured.
 
 
 @dataclass(frozen=True)
 class Failure:
-    """Something of the target's raised, crashed or exited non-zero."""
+    """Something in the target raised an exception, crashed, or exited with an error."""
 
     step: Step
     message: str
@@ -60,7 +60,7 @@ class Failure:
     command: str = ""
     origin: str = ""  # The file in which an exception was raised.
     signal: str = ""
-    module: str = ""  # That an ImportError or an AttributeError is about.
+    module: str = ""  # The module that an ImportError or an AttributeError is about.
     causes: tuple[Recognised, ...] = field(
         default=(), compare=False
     )  # The most likely first. The engine fills them in for the checks.
@@ -83,6 +83,8 @@ class Failure:
 
 
 class Ending(Kind):
+    """Why a probe did not finish."""
+
     TIMEOUT = "timeout"
     CRASH = "crash"
     NOT_STARTED = "start"  # The interpreter did not run the probe.
@@ -91,12 +93,12 @@ class Ending(Kind):
 
 @dataclass(frozen=True)
 class Interruption:
-    """A probe did not reach its end."""
+    """A probe that did not finish."""
 
     probe: str
     cause: Ending
-    stage: str = ""  # For people to read.
-    module: str = ""  # That it was importing.
+    stage: str = ""  # What the probe was doing, as text for people.
+    module: str = ""  # The module that the probe was importing.
     op: str = ""
     detail: str = ""  # The deadline, the signal or the error.
     output: str = ""

@@ -8,12 +8,16 @@ from dsdoctor.facts.outcomes import Failure
 
 
 class EnvironmentKind(Kind):
+    """The kind of a Python environment."""
+
     VENV = "venv"
     CONDA = "conda"
     SYSTEM = "system"
 
 
 class LockTool(Kind):
+    """A tool that manages an environment with a lock file."""
+
     UV = "uv"
     POETRY = "poetry"
     PIXI = "pixi"
@@ -21,6 +25,8 @@ class LockTool(Kind):
 
 @dataclass(frozen=True)
 class Python:
+    """The target's Python."""
+
     executable: str
     version: str
     kind: EnvironmentKind
@@ -46,6 +52,8 @@ class ModuleLocation:
 
 @dataclass(frozen=True)
 class Distribution:
+    """An installed package."""
+
     version: str
     requires: tuple[str, ...] = ()
 
@@ -61,9 +69,11 @@ class Shadow:
 
 @dataclass(frozen=True)
 class Packages:
+    """What is installed in the target. It is read without importing torch."""
+
     modules: Mapping[str, ModuleLocation] = field(default_factory=dict)
     installed: Mapping[str, Distribution] = field(default_factory=dict)
-    torch_cuda: str = ""  # What torch's own record says that it was built for, however it was installed.
+    torch_cuda: str = ""  # The CUDA version that torch was built for, from torch's own files.
     torch_hip: str = ""
 
     def version(self, name: str) -> str:
@@ -72,6 +82,8 @@ class Packages:
 
 @dataclass(frozen=True)
 class UnmetRequirement:
+    """The package `of` requires `package`, which is missing or has the wrong version."""
+
     of: str
     of_version: str
     package: str
@@ -86,6 +98,8 @@ class UnmetRequirement:
 
 @dataclass(frozen=True)
 class Torch:
+    """The target's torch, after it was imported."""
+
     version: str
     path: str = ""
     cuda: str = ""
@@ -100,11 +114,13 @@ class Torch:
 class LoaderConflict:
     """torch imports only without the job's LD_LIBRARY_PATH and LD_PRELOAD."""
 
-    libraries: tuple[str, ...] = ()  # On LD_LIBRARY_PATH, and named like one that torch needs.
+    libraries: tuple[str, ...] = ()  # Files on LD_LIBRARY_PATH with the name of a library that torch needs.
 
 
 @dataclass(frozen=True)
 class DeepSpeed:
+    """The target's DeepSpeed, after it was imported."""
+
     version: str
     accelerator: str
     backend: str
@@ -118,10 +134,10 @@ class DeepSpeed:
 
 @dataclass(frozen=True)
 class MemoryQuery:
-    """DeepSpeed's own question to NVML, where it fails."""
+    """DeepSpeed asks NVML about GPU memory, and the call fails."""
 
     failure: Failure
-    stages: tuple[int, ...] = ()  # Of ZeRO, that ask it as they start.
+    stages: tuple[int, ...] = ()  # The ZeRO stages that make this call when they start.
 
 
 @dataclass(frozen=True)
@@ -130,4 +146,4 @@ class Companion:
 
     failure: Failure | None = None
     ptxas: str = ""  # The CUDA version of the assembler that triton uses.
-    blackwell_ptxas: str = ""  # Of the one for sm_100 and later, where it has two.
+    blackwell_ptxas: str = ""  # The same for sm_100 and later, if triton has a second assembler.

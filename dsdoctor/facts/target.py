@@ -8,5 +8,5 @@ class Target:
     """The interpreter that the job would run in."""
 
     python: str
-    chosen_by: str  # For the report: "--python", "the active venv" and the like.
+    chosen_by: str  # For the report, such as "--python" or "the active venv".
     workdir: str

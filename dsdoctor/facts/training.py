@@ -9,6 +9,8 @@ from dsdoctor.facts.outcomes import Failure, Recognised
 
 
 class RejectionKind(Kind):
+    """Why DeepSpeed rejects a part of the config."""
+
     EXTRA_KEY = "extra"
     REMOVED_KEY = "removed"
     BAD_VALUE = "value"  # The value is wrong whatever the other keys are.
@@ -16,6 +18,8 @@ class RejectionKind(Kind):
 
 
 class ConfigStep(Kind):
+    """What DeepSpeed was creating when it rejected the config."""
+
     CONFIG = "config"
     ENGINE = "engine"
     OPTIMIZER = "optimizer"
@@ -24,11 +28,13 @@ class ConfigStep(Kind):
 
 @dataclass(frozen=True)
 class Rejection:
-    setting: str  # A dotted key. Empty if no one key is to blame.
+    """An error that DeepSpeed raised for the config."""
+
+    setting: str  # A dotted key. Empty if no single key causes the error.
     kind: RejectionKind
     step: ConfigStep
     message: str
-    known: tuple[str, ...] = ()  # The keys that an extra one's block takes.
+    known: tuple[str, ...] = ()  # For an extra key, the keys that its block accepts.
     output: str = ""
     causes: tuple[Recognised, ...] = ()  # As in `Failure`.
 
@@ -38,15 +44,15 @@ class Rejection:
 
 @dataclass(frozen=True)
 class ConfigTrial:
-    """The config, but for its batch keys, through the installed DeepSpeed's own classes."""
+    """The result of giving the config, without its batch keys, to the installed DeepSpeed's own classes."""
 
     rejections: tuple[Rejection, ...] = ()
-    deprecated: Mapping[str, str] = field(default_factory=dict)  # With what replaces each.
+    deprecated: Mapping[str, str] = field(default_factory=dict)  # Each deprecated key, with its replacement.
     asked: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # The keys looked for in each hand-read block.
     clipping: float | None = None
-    uses_fp16: bool = False  # Up to 0.17.0, any text turns it on.
+    uses_fp16: bool = False  # Up to DeepSpeed 0.17.0, any text turns fp16 on.
     unexpected_keywords: tuple[tuple[str, ...], ...] = ()  # For each of the entry script's optimizers.
-    failure: Failure | None = None  # Of the trial itself.
+    failure: Failure | None = None  # Set if the trial itself failed.
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ class SyntaxFault:
 
 
 class PortObstacle(Kind):
+    """Why the launcher cannot listen on a port."""
+
     BUSY = "busy"
     PRIVILEGED = "privileged"
     INVALID = "invalid"
@@ -66,25 +74,31 @@ class PortObstacle(Kind):
 
 @dataclass(frozen=True)
 class Port:
+    """The port that the launcher would listen on."""
+
     number: int
     obstacle: PortObstacle | None = None
     holder: int | None = None
     program: str = ""
-    free: int | None = None  # Another one.
+    free: int | None = None  # Another port, which is free.
     is_the_jobs_own: bool = False  # dsdoctor runs inside the job that listens there.
 
 
 @dataclass(frozen=True)
 class LaunchResources:
+    """What the launch needs from this machine."""
+
     port: Port | None = None
-    finds_a_port: bool = False  # This release of the launcher does, at least when it is given none.
-    launcher_flags: tuple[str, ...] = ()  # Empty if its source was not found.
+    finds_a_port: bool = False  # This release of the launcher finds a free port, at least if none is given.
+    launcher_flags: tuple[str, ...] = ()  # The flags that the launcher accepts. Empty if its source was not found.
     folders: Mapping[str, Folder] = field(default_factory=dict)
     missing_data: tuple[str, ...] = ()
     has_pdsh: bool = True
 
 
 class WeightFault(Kind):
+    """What is wrong with a weight file."""
+
     MISSING = "missing"
     TRUNCATED = "truncated"
     POINTER = "pointer"  # A Git LFS pointer.
@@ -94,26 +108,32 @@ class WeightFault(Kind):
 
 @dataclass(frozen=True)
 class Model:
+    """The job's model, read from its files without loading it."""
+
     name: str
-    place: str = ""  # Empty if it is neither a path nor in the Hugging Face cache.
+    place: str = ""  # Its folder. Empty if the name is neither a path nor in the Hugging Face cache.
     is_local: bool = False
     is_offline: bool = False
-    files: int = 0  # Of weights.
+    files: int = 0  # The number of weight files.
     faults: Mapping[str, WeightFault] = field(default_factory=dict)  # By file.
     lacks_index: bool = False
     parameters: int = 0
-    is_counted: bool = True  # From headers; else worked out from sizes.
+    is_counted: bool = True  # `parameters` comes from the files' headers. If False, it is estimated from their sizes.
     largest_tensor: int = 0
     is_quantized: bool = False
 
 
 @dataclass(frozen=True)
 class Stage:
+    """One stage of the tiny job that `smoke` runs."""
+
     name: str
-    seconds: float  # Of the slowest rank.
+    seconds: float  # The time of the slowest rank.
 
 
 class SmokeOutcome(Kind):
+    """How the tiny job ended."""
+
     PASSED = "passed"
     FAILED = "failed"
     HUNG = "hung"
@@ -122,18 +142,20 @@ class SmokeOutcome(Kind):
 
 @dataclass(frozen=True)
 class SmokeRun:
+    """The tiny job that `smoke` ran."""
+
     command: str
-    stages: tuple[Stage, ...] = ()  # That every rank finished.
+    stages: tuple[Stage, ...] = ()  # The stages that every rank finished.
     expected_ranks: int | None = None
-    ranks: int | None = None  # The world size that they found.
+    ranks: int | None = None  # The world size that the ranks found.
     backend: str = ""
-    bandwidth: float | None = None  # Of all-reduce, in bytes a second over the bus.
+    bandwidth: float | None = None  # The bus bandwidth of all-reduce, in bytes per second.
     left_out: tuple[str, ...] = ()  # Blocks of the config that need the real model, or write logs.
     outcome: SmokeOutcome = SmokeOutcome.PASSED
-    stage: str = ""  # In which it failed or hung.
+    stage: str = ""  # The stage in which the job failed or hung.
     culprits: tuple[int, ...] = ()  # The ranks that failed, or are furthest behind.
-    hosts: tuple[str, ...] = ()  # Theirs, or the one that it was narrowed down to.
+    hosts: tuple[str, ...] = ()  # The hosts of those ranks, or the one host that was found to be the cause.
     slow_hosts: tuple[str, ...] = ()
-    links: tuple[float, ...] = ()  # Bytes a second from each node to the next, round the ring.
+    links: tuple[float, ...] = ()  # Bytes per second from each node to the next, in a ring.
     message: str = ""
     output: str = ""

@@ -10,9 +10,17 @@ from manual import PAGES, ROOT, blocks
 from dsdoctor.cli import COMMANDS, build_parser
 
 
-def test_the_problem_reference_is_current():
-    generated = runpy.run_path(ROOT / "docs/generate.py")["problems"]()
-    assert (ROOT / "docs/problems.md").read_text() == generated, "run: python docs/generate.py problems"
+@pytest.mark.parametrize("name", ["problems", "facts"])
+def test_a_generated_page_is_current(name):
+    generated = runpy.run_path(ROOT / "docs/generate.py")[name]()
+    is_current = (ROOT / f"docs/{name}.md").read_text() == generated  # A diff of these long pages would be slow.
+    assert is_current, f"run: python docs/generate.py {name}"
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "plugins.md", "testing.md"])
+def test_the_source_files_that_a_page_names_exist(name):
+    paths = re.findall(r"`((?:dsdoctor|checks|recipes|tests|benchmarks)/[\w./]*)`", (ROOT / "docs" / name).read_text())
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
