@@ -58,6 +58,8 @@ _SIGNS = {
 _START_UP = re.compile(r"Setting (ds_)?accelerator to|No CUDA runtime is found")
 _LAUNCHERS = {"launch": "torch.distributed.launch", "run": "torchrun"}
 FOLDER_PLACEHOLDER = "/path/to/tools"
+# The values of a symptom that `situation_in` reads, besides the fields of `Details`.
+VALUES_FROM_SYMPTOMS = frozenset({"op", "pydantic", "driver", "nvcc", "torch_cuda"})
 
 
 def clues_in(lines: Sequence[Line], redact: Redact, earlier: Mapping[str, str]) -> dict[str, str]:

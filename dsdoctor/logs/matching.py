@@ -28,6 +28,7 @@ class Match(NamedTuple):
     at: int  # The line on which it starts.
     line: Line  # Redacted, and cut to a length that can be quoted.
     values: Values
+    template: str
 
 
 class Index:
@@ -52,12 +53,12 @@ class Matcher:
         self.exceptions: set[int] = set()
         self.exceptions.update(self._sample(list(log.raised)))
 
-    def symptoms(self, index: Index) -> Iterator[tuple[Symptom, str, Match]]:
+    def symptoms(self, index: Index) -> Iterator[tuple[Symptom, Match]]:
         """Each match of each template, before the symptom's conditions are asked."""
         for found in sorted(index.searcher.found_in(self._text), key=self._first_end):
             places = self._places(found)
             for symptom, template in index.templates[found]:
-                yield from ((symptom, template, match) for match in self._matches(template, places))
+                yield from ((symptom, match) for match in self._matches(template, places))
 
     def nearest(self, template: str, at: int, before: int | None, after: int | None) -> Match | None:
         if template not in self._everywhere:
@@ -120,7 +121,7 @@ class Matcher:
         groups = found.groupdict() if found else {}
         values = {name: value.rstrip(".:") or value for name, value in groups.items() if value}
         quote = _around(said, found[0] if found else "", QUOTED_REACH).strip()
-        return Match(at, _attributed(line._replace(text=quote)), values)
+        return Match(at, _attributed(line._replace(text=quote)), values, template)
 
     def _unwrapped(self, template: str, at: int, start: str) -> str:
         """The line with as many of its continuations as the template needs, or nothing."""

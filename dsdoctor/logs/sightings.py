@@ -49,9 +49,9 @@ class Survey:
     def _symptoms(self, index: Index) -> dict[int, Sighting]:
         """For each line, the symptom that says most."""
         candidates = collections.defaultdict(list)
-        for symptom, template, match in self._matcher.symptoms(index):
+        for symptom, match in self._matcher.symptoms(index):
             if sighting := self._judged(symptom, match):
-                candidates[match.at].append(((sighting.weight, -len(symptom.when), -len(template)), sighting))
+                candidates[match.at].append(((sighting.weight, -len(symptom.when), -len(match.template)), sighting))
         return {at: min(each, key=lambda pair: pair[0])[1] for at, each in candidates.items()}
 
     def _judged(self, symptom: Symptom, match: Match) -> Sighting | None:

@@ -101,7 +101,6 @@ SYMPTOMS = [
         'The config holds "auto"[ for {key}], and nothing filled it in.',
         "'{key:quoted}' not found in kwargs",
         "Please specify '{key:quoted}' without 'auto'",
-        "Can't find a valid value for {key}...auto",
     ),
     symptom(
         "config.auto-unresolved",

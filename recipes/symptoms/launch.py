@@ -22,7 +22,6 @@ SYMPTOMS = [
         "has failed to listen on any local network address...{:(?i:address already in use)|errno: 98|EADDRINUSE}",
         "EADDRINUSE",
         "RuntimeError: Address already in use",
-        "port ({port:number}), but another process is utilizing it",
         "on port '{port:number}', but another process is utilizing it",
         when=[_BOUND_PORT],
     ),

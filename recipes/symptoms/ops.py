@@ -180,7 +180,7 @@ SYMPTOMS = [
     symptom(
         "ops.library-missing",
         "An op includes the header {header}, which the compiler does not find.",
-        r"fatal error: {:'?}{header:[\w./+-]+\.h(?:pp)?}{:: No such file|' file not found|: Permission denied}",
+        r"fatal error: {:'?}{header:(?!torch/|ATen/|c10/|pybind11/)[\w./+-]+\.h(?:pp)?}{:: No such file|' file not found|: Permission denied}",
         when=[_BUILD_FAILED],
         weight=Weight.GENERAL,
     ),

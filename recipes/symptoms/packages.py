@@ -9,6 +9,9 @@ _ON_WINDOWS = either(
     beneath(r"^[A-Za-z]:/"),
     anywhere("\\Users\\", "\\site-packages", "LNK1181", "\\AppData\\", "\\setup.py", "Visual Studio", "win_amd64"),
 )
+_HEADERS_OF_OTHERS = (
+    "cu|nv|nccl|libaio|oneapi|omp|Python|torch/|ATen/|c10/|thrust/|crt/|mma|library_|device_|driver_|vector_|cooperative_"
+)
 _REMOVED_FROM_TORCH = "log|logger|_get_socket_with_port|inf|string_classes|container_abcs"
 
 SYMPTOMS = [
@@ -74,7 +77,7 @@ SYMPTOMS = [
         "'type' object is not subscriptable",
         "unsupported operand type(s) for |: ",
         "SyntaxError",
-        when=[beneath(r"-packages/deepspeed/", last=1)],
+        when=[beneath(r"-packages/deepspeed/", last=1), unless(near("null bytes", before=0, after=0))],
     ),
     symptom(
         "torch.too-new",
@@ -250,6 +253,13 @@ SYMPTOMS = [
         package="intel_extension_for_pytorch",
     ),
     symptom(
+        "deps.ipex-mismatch",
+        "Intel's extension was built for another torch.",
+        "module 'os' has no attribute 'exit'",  # Some releases try to exit this way after their version test.
+        when=[beneath(r"/intel_extension_for_pytorch/__init__\.py", last=1)],
+        package="intel_extension_for_pytorch",
+    ),
+    symptom(
         "deps.hf-version-skew",
         "The training framework needs {requirement}[, and found {found}].",
         "{requirement:(?<!\\S)[\\w-]+[<>=!~]\\S*} is required for a normal functioning of this module, but found {:[\\w-]+}=={found:version}",
@@ -302,7 +312,7 @@ SYMPTOMS = [
     symptom(
         "deps.install-damaged",
         "The installation of DeepSpeed lacks its file {file}.",
-        r"deepspeed/ops/csrc/{:\S+} fatal error: {:'?}{file:(?!cu|nccl|libaio|oneapi|omp|Python|torch/|ATen/|c10/|thrust/|mma|library_|device_|driver_)[\w./]+\.h}",
+        r"deepspeed/ops/csrc/{:\S+} fatal error: {:'?}{file:(?!" + _HEADERS_OF_OTHERS + r")[\w./]+\.h}",
         when=[unless(near("#include <", before=0, after=2))],
         package="deepspeed",
     ),

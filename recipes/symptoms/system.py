@@ -43,7 +43,7 @@ SYMPTOMS = [
         "exited on signal 9",
         "{:^|line \\d+: +\\d+ |\\][+-]? +}Killed{:$|\\s\\s}",
         "zsh: killed",
-        "{:[Ee]xit(?:ed with exit)?} code{::?} 137",
+        "{:[Ee]xit|[Ee]xited with(?: exit)?} code{::?} 137",
         when=[
             unless(_STOPPED_FROM_OUTSIDE),
             perhaps(near("CPU Virtual Memory: ...percent = {used:[89]\\d\\.\\d}%", before=30, after=0)),

@@ -27,7 +27,7 @@ SYMPTOMS = [
         "too old version of {:GCC|Clang}",
         "{:unrecognized command.line option|invalid value '[^']+' in} '-std={standard}'",
         "fatal error: {header:optional|variant|string_view|filesystem|span|concepts|compare|bit|version|ranges}: No such file",
-        "is much {:less|smaller} than the minimum required version",
+        "is less than the minimum required version by CUDA",
     ),
     symptom(
         "toolchain.gcc-too-old",

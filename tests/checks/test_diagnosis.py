@@ -1,12 +1,21 @@
 """Errors of stacks that the real tests do not install, model-written after the code that prints them."""
 
+import re
+
 import pytest
 from machines import BASE, advice, problems, report_on, skipped
 
 
-def failed_import(message, origin="/env/deepspeed/x.py", **versions):
+def failed_import(message, origin="/env/lib/python3.11/site-packages/deepspeed/x.py", **versions):
     installed = {name: {"version": version} for name, version in versions.items()}
-    failure = {"step": "import deepspeed", "message": message, "origin": origin}
+    module = re.search(r"(?:module named|from|module) '([\w.]+)'", message)
+    failure = {
+        "step": "import deepspeed",
+        "message": message,
+        "output": f'Traceback (most recent call last):\n  File "{origin}", line 9, in <module>\n{message}\n',
+        "origin": origin,
+        "module": module[1] if module else "",
+    }
     changes = {"torch": {"version": versions.get("torch", "2.6.0")}, "packages": {"installed": installed}}
     return report_on(import_failure=failure, deepspeed=None, ops=None, toolchain=None, **changes)
 
@@ -44,7 +53,7 @@ def failed_build(output, step="preprocess", message="exit status 1", **changes):
             "deepspeed>=0.16.4",
         ),
         ("MissingCUDAException: CUDA_HOME does not exist, unable to", {}, "cuda.toolkit-missing", "deepspeed>=0.19.5"),
-        ("FileNotFoundError: No such file: ':/usr/local/cuda/bin/nvcc'", {}, "cuda.home-wrong", "cuda-version=12.4"),
+        ("FileNotFoundError: [Errno 2] No such file or directory: ':/usr/local/cuda/bin/nvcc'", {}, "cuda.home-wrong", "cuda-version=12.4"),
         ("ModuleNotFoundError: No module named 'distutils'", {}, "deps.setuptools-mismatch", "setuptools"),
         ("ModuleNotFoundError: No module named '_lzma'", {}, "python.broken", "venv"),
         ("ModuleNotFoundError: No module named '_cffi_backend'", {}, "deps.import-failed", "import deepspeed"),
@@ -58,7 +67,7 @@ def test_import_errors(message, versions, cause, fix):
 
 def test_the_error_behind_the_first_is_foretold():
     report = failed_import(
-        "AttributeError: 'FieldInfo' object has no", deepspeed="0.9.2", pydantic="2.5", numpy="2.1", torch="1.13.1"
+        "AttributeError: 'FieldInfo' object has no attribute 'required'", deepspeed="0.9.2", pydantic="2.5", numpy="2.1", torch="1.13.1"
     )
     assert problems(report) == {"deps.pydantic-mismatch": "fail", "deps.numpy-2": "warn"}
 
@@ -87,7 +96,7 @@ def test_build_errors(output, cause):
     assert problems(failed_build(output)) == {cause: "fail"}
 
 
-def test_minor_mismatch_is_mended_by_the_deepspeed_that_lists_it():
+def test_minor_mismatch_is_fixed_by_the_deepspeed_that_lists_it():
     message = (
         "CUDAMismatchException: Installed CUDA version 12.9 does not match the version torch was compiled with 12.4"
     )

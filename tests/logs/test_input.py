@@ -2,9 +2,9 @@
 
 import gzip
 import json
-import os
 import random
 import subprocess
+import sys
 import tracemalloc
 import zlib
 from pathlib import Path
@@ -18,6 +18,7 @@ from machines import builtin_registry
 
 import dsdoctor
 from dsdoctor._util.redact import Redactor
+from dsdoctor.engine.recognition import Recogniser
 from dsdoctor.engine.verdict import with_causes_in_output
 from dsdoctor.findings import fail, unexplained
 from dsdoctor.logs.diagnosis import Diagnosis
@@ -161,7 +162,7 @@ def test_a_failure_that_no_check_explains_goes_through_the_symptoms():
     failure = unexplained(
         fail("smoke.failed", "It failed.", ["AssertionError: You are using an untested ZeRO Optimizer"])
     )
-    found = with_causes_in_output([failure], builtin_registry(), Redactor(os.environ))
+    found = with_causes_in_output([failure], Recogniser(builtin_registry()))
     assert [each.id for each in found] == ["config.untested-optimizer", "smoke.failed"]
 
 
@@ -171,3 +172,10 @@ def test_the_compiled_search_finds_what_the_plain_one_does(texts, haystack):
     plain = searcher.found_in(haystack)
     searcher.found_in(b"\0" * BEFORE_COMPILING)
     assert searcher.found_in(haystack) == plain == {text for text in texts if text in haystack}
+
+
+def test_a_large_log_is_explained_without_hyperscan(monkeypatch):
+    monkeypatch.setitem(sys.modules, "hyperscan", None)  # Importing it now raises ImportError.
+    steps = 2 * BEFORE_COMPILING // len(FILLER)
+    cause = dsdoctor.explain(text=(FILLER * steps + CAUSE + FILLER * steps).decode()).cause
+    assert (cause.id, cause.location.line) == ("toolchain.ninja-missing", steps + 1)
