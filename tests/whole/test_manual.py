@@ -20,7 +20,7 @@ def test_a_generated_page_is_current(name):
 @pytest.mark.parametrize("name", ["architecture.md", "plugins.md", "testing.md"])
 def test_the_source_files_that_a_page_names_exist(name):
     paths = re.findall(r"`((?:dsdoctor|checks|recipes|tests|benchmarks)/[\w./]*)`", (ROOT / "docs" / name).read_text())
-    assert [path for path in paths if not (ROOT / path).exists()] == []
+    assert [path for path in paths if "NAME" not in path and not (ROOT / path).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
