@@ -1,3 +1,5 @@
+"""The exceptions that dsdoctor's public functions raise."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable
@@ -15,9 +17,8 @@ class UsageError(ValueError):
         known = sorted(known)
         # People write an id without its prefix, and an op as its class or flag.
         wanted = name.lower().replace(" ", "")
-        nearest = [each for each in known if each.partition(".")[2] == wanted] or get_close_matches(
-            wanted, known, 1, 0.4
-        )
+        with_prefix = [candidate for candidate in known if candidate.partition(".")[2] == wanted]
+        nearest = with_prefix or get_close_matches(wanted, known, n=1, cutoff=0.4)
         suggestion = f"Did you mean {nearest[0]!r}? " if nearest else ""
         return cls(f"unknown {kind} {name!r}. {suggestion}`dsdoctor list` shows them all.")
 
@@ -30,4 +31,4 @@ class Changed(RuntimeError):
         self.paths = paths
 
     def __str__(self) -> str:
-        return f"{listing(self.paths)} changed or came since, and undoing would lose or break that"
+        return f"{listing(self.paths)} changed or appeared after the fix, so an undo would lose or break that work"

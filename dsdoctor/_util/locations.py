@@ -9,12 +9,12 @@ from dsdoctor.errors import UsageError
 
 
 def cache_dir() -> str:
-    """Always safe to delete."""
+    """It is always safe to delete this folder."""
     return _folder("DSDOCTOR_CACHE_DIR", platformdirs.user_cache_dir, "cache")
 
 
 def data_dir() -> str:
-    """Where recipes put toolchains."""
+    """Fixes put their toolchains in this folder."""
     return _folder("DSDOCTOR_DATA_DIR", platformdirs.user_data_dir, "data")
 
 
@@ -29,5 +29,5 @@ def _folder(variable: str, usual: Callable[[str], str], name: str) -> str:
     home = os.path.join(tempfile.gettempdir(), f"dsdoctor-{os.getuid()}")
     os.makedirs(home, 0o700, exist_ok=True)
     if os.lstat(home).st_uid != os.getuid():
-        raise UsageError(f"there is no home folder, and {home} is another user's. Set HOME or {variable}")
+        raise UsageError(f"there is no home folder, and {home} belongs to another user. Set HOME or {variable}")
     return os.path.join(home, name)

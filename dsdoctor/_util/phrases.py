@@ -1,10 +1,9 @@
-"""Values as they read in a sentence."""
+"""Formats values for use in a sentence."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
 
 
 def size(count: float) -> str:
@@ -40,22 +39,37 @@ def first_line(text: str, most: int = 300) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """By whole words, so that no secret is cut into a piece that masking would not know."""
+    """Cuts between words, because masking would not recognise half of a secret."""
     return text if len(text) <= most else text[: most - 3].rpartition(" ")[0] + "..."
 
 
 def host_list(hosts: Iterable[str], most: int = 8) -> str:
-    """As Slurm writes it: node[01-04,07]."""
+    """Writes host names as Slurm does, for example node[01-04,07]."""
     families: dict[tuple[str, str], list[str]] = {}
     for host in dict.fromkeys(hosts):
         start, number, end = re.fullmatch(r"(.*?)([0-9]{0,9})([^0-9]*)", host, re.S).groups()  # type: ignore[union-attr]
         families.setdefault((start, end), []).append(number)
     names = []
     for (start, end), numbers in families.items():
-        names += [start + end] * ("" in numbers)
-        ordered = enumerate(sorted(filter(None, numbers), key=lambda each: (len(each), each)))
-        runs = [[number for _, number in run] for _, run in groupby(ordered, lambda pair: int(pair[1]) - pair[0])]
-        ranges = ["-".join(dict.fromkeys([run[0], run[-1]])) for run in runs]
-        inside = ",".join([*ranges[:most], *["..."] * (len(ranges) > most)])
-        names += [start + (inside if inside.isdigit() else f"[{inside}]") + end] * bool(ranges)
+        if "" in numbers:
+            names.append(start + end)
+        ranges = _ranges(filter(None, numbers))
+        if len(ranges) > most:
+            ranges[most:] = ["..."]
+        inside = ",".join(ranges)
+        if inside.isdigit():
+            names.append(f"{start}{inside}{end}")
+        elif inside:
+            names.append(f"{start}[{inside}]{end}")
     return listing(names, most)
+
+
+def _ranges(numbers: Iterable[str]) -> list[str]:
+    """For example ["01-03", "07"]. Leading zeros are kept."""
+    runs: list[list[str]] = []
+    for number in sorted(numbers, key=lambda digits: (len(digits), digits)):
+        if runs and int(number) == int(runs[-1][-1]) + 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return [f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs]

@@ -18,22 +18,24 @@ def from_json(kind: type[T], data: Mapping[str, Any]) -> T:
 
 
 def from_json_sharing(kind: type[T], data: Mapping[str, Any], seen: dict[str, Any]) -> T:
-    """For many records that are much alike: a field that equals the last record's is converted only once."""
+    """For many similar records. A field that equals the previous record's is not converted again."""
     types = _field_types(cast(type, kind))
-    for name in (name for name in data if name in types and (name not in seen or seen[name][0] != data[name])):
-        seen[name] = data[name], _convert(types[name], data[name])
-    return kind(**{name: seen[name][1] for name in data if name in types})
+    names = [name for name in data if name in types]
+    for name in names:
+        if name not in seen or seen[name][0] != data[name]:
+            seen[name] = data[name], _convert(types[name], data[name])
+    return kind(**{name: seen[name][1] for name in names})
 
 
 def _convert(kind: Any, data: Any) -> Any:
-    if data is None:
-        return None
+    if data is None or kind is str:  # Most values are strings, so this shortcut matters with many nodes.
+        return data
     if dataclasses.is_dataclass(kind):
         types = _field_types(kind)  # type: ignore[arg-type]
         return kind(**{name: _convert(types[name], value) for name, value in data.items() if name in types})  # type: ignore[operator]
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is UnionType:
-        is_absent = data == "" and isinstance(arguments[0], EnumMeta)  # That is how probes say "none".
+        is_absent = data == "" and isinstance(arguments[0], EnumMeta)  # Probes send "" for no value.
         return None if is_absent else _convert(arguments[0], data)
     if origin is tuple:
         return tuple(_convert(arguments[0], item) for item in data)
@@ -48,7 +50,7 @@ def _field_types(kind: type) -> dict[str, Any]:
 
 
 def to_json(record: Any, keeps_enums: bool = False) -> Any:
-    """With `keeps_enums`, what masks the result can tell dsdoctor's own words from the user's text."""
+    """With `keeps_enums`, the redactor can tell dsdoctor's own words from the user's text."""
     if isinstance(record, Enum):
         return record if keeps_enums else record.value
     if dataclasses.is_dataclass(record):

@@ -20,9 +20,9 @@ _SECRET_WORDS = {
     "webhook", "cookie", "dsn", "passphrase",
 }  # fmt: skip
 _SECRET_ENDINGS = ("password", "secret", "token", "apikey", "accesskey", "secretkey", "wandbkey", "sshpass")
-# A name that ends so is about a secret, or a tokenizer's token, and holds none.
+# A name with such an ending, like AUTH_MODE or max_token_len, holds a setting and not a secret.
 _SETTING_WORDS = {"mode", "type", "method", "enabled", "heads", "size", "len", "length", "num", "count", "dim", "ids"}
-# As a password, one of these hides among the words of any report. Masking them all would give it away.
+# Every report has these words. If one is also a password, masking it everywhere would reveal the password.
 _OUR_OWN_WORDS = {
     "accelerate", "config", "deepspeed", "docker", "dsdoctor", "jupyter", "nvidia", "password", "python", "pytorch",
     "script", "system", "torchrun", "trainer", "training", "transformers", "triton",
@@ -104,20 +104,20 @@ def tree_without_escapes(data: Any) -> Any:
 class Redactor:
     def __init__(self, env: Mapping[str, str], named: Iterable[tuple[str, str]] = ()) -> None:
         """`named` are a job's other variables, its flags and its config's keys, with their values."""
-        # A variable is taken at its name: the words that are often settings are those of flags.
+        # A variable is judged by its name alone. Only flags often use "key" or "token" for a setting.
         secrets = {value for name, value in env.items() if is_secret_name(name) and not _is_file(value)}
         secrets.update(value for name, value in named if is_secret(name, value))
-        hunted = {value for value in secrets - _OUR_OWN_WORDS if len(value) >= SHORTEST_SECRET}
-        self._use({form for value in hunted for form in _as_we_may_write_it(value)})
+        maskable = {value for value in secrets - _OUR_OWN_WORDS if len(value) >= SHORTEST_SECRET}
+        self._use({form for value in maskable for form in _quoted_forms(value)})
 
     def _use(self, values: Iterable[str]) -> None:
         self._values = sorted(values, key=len, reverse=True)
-        self._masked = functools.lru_cache(4096)(self._mask)  # The nodes of a cluster say much the same.
+        self._masked = functools.lru_cache(4096)(self._mask)  # The nodes of a cluster repeat the same texts.
 
     def joined(self, others: Iterable[Redactor]) -> Redactor:
-        """With those for other machines' variables."""
+        """A redactor that also masks the secrets that the others know."""
         wider = Redactor({})
-        wider._use({value for each in (self, *others) for value in each._values})
+        wider._use({value for redactor in (self, *others) for value in redactor._values})
         return wider
 
     def text(self, text: str) -> str:
@@ -125,12 +125,13 @@ class Redactor:
 
     def _mask(self, text: str) -> str:
         text = without_escapes(text)
-        for value in (value for value in self._values if value in text):
-            text = re.sub(re.escape(value), lambda found: found[0] if _is_in_a_path(found) else MASK, text)
+        for value in self._values:
+            if value in text:
+                text = re.sub(re.escape(value), lambda found: found[0] if _is_in_a_path(found) else MASK, text)
         return _masked_by_shape(text)
 
     def tree(self, data: Any) -> Any:
-        """The same for every string in decoded JSON."""
+        """Masks every string in decoded JSON."""
         if isinstance(data, Enum):
             return data
         if isinstance(data, str):
@@ -138,12 +139,17 @@ class Redactor:
         if isinstance(data, dict):
             return {self._key(key): self._value(key, value) for key, value in data.items()}
         if isinstance(data, list):
-            flags = [item if isinstance(item, str) and _FLAG.fullmatch(item) else "" for item in data]
-            return [
-                self._value("" if own else flag, item)
-                for flag, own, item in zip(["", *flags], flags, data, strict=False)
-            ]
+            return self._items(data)
         return data
+
+    def _items(self, items: list[Any]) -> list[Any]:
+        """The list may be a command, so an item that follows a flag is judged as that flag's value."""
+        masked, flag = [], ""
+        for item in items:
+            is_flag = isinstance(item, str) and _FLAG.fullmatch(item)
+            masked.append(self._value("" if is_flag else flag, item))
+            flag = item if is_flag else ""
+        return masked
 
     def _key(self, key: str) -> str:
         """A password such as "python" must not rename our own fields."""
@@ -157,7 +163,7 @@ class Redactor:
         return MASK if is_secret(name, value) else self.text(value)
 
 
-def _as_we_may_write_it(value: str) -> set[str]:
+def _quoted_forms(value: str) -> set[str]:
     quoted = shlex.quote(value)
     return {value, repr(value)[1:-1], json.dumps(value)[1:-1], quoted if quoted == value else quoted[1:-1]}
 
@@ -176,11 +182,11 @@ def _is_file(value: str) -> bool:
 
 
 def _masked_by_shape(text: str) -> str:
-    text = _URL.sub(_without_a_hooks_key, _TOKEN_SHAPES.sub(MASK, _URL_CREDENTIALS.sub(MASK, text)))
+    text = _URL.sub(_mask_webhook_key, _TOKEN_SHAPES.sub(MASK, _URL_CREDENTIALS.sub(MASK, text)))
     return _mask_named_values(text)
 
 
-def _without_a_hooks_key(url: re.Match[str]) -> str:
+def _mask_webhook_key(url: re.Match[str]) -> str:
     return _URL_PART.sub(MASK, url[0]) if _HOOK.search(url[0]) else url[0]
 
 

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all, and for whoever owns its folder."""
+"""Writes files atomically, and keeps them usable by the owner of their folder."""
 
 import contextlib
 import os
@@ -48,7 +48,7 @@ def one_writer_in(folder: str) -> Iterator[None]:
 
 
 def copy_owner(source: str, destination: str) -> None:
-    """As far as we may: only root can give a file away, and others can only set the group."""
+    """Only root can change a file's owner. Other users can change only its group."""
     if hasattr(os, "lchown"):
         status = os.lstat(source)
         with contextlib.suppress(OSError):
@@ -56,6 +56,7 @@ def copy_owner(source: str, destination: str) -> None:
 
 
 def is_root_in_anothers(folder: str) -> bool:
+    """Whether we run as root, and the folder belongs to another user."""
     return hasattr(os, "geteuid") and os.geteuid() == 0 and os.stat(folder).st_uid != 0
 
 

@@ -1,4 +1,4 @@
-"""What cannot be known without running something is written ⟪like this⟫, and so shows in any text made of it."""
+"""A value that is only known at run time is written ⟪like this⟫, so it shows in any text that is built from it."""
 
 import re
 from typing import Any
@@ -8,8 +8,10 @@ MARK = re.compile(rf"{OPEN}(?P<label>[^{OPEN}{CLOSE}·]*)(?:·\d+)?{CLOSE}")
 
 
 def unknown(label: str, number: int = 1) -> str:
-    """One word, with nothing special to a shell that reads it again. `number` tells values of one label apart."""
-    return OPEN + re.sub(r"[^\w.-]", "", label)[:40] + f"·{number}" * (number > 1) + CLOSE
+    """Returns one word with no special shell characters. `number` tells apart values that share a label."""
+    name = re.sub(r"[^\w.-]", "", label)[:40]
+    suffix = f"·{number}" if number > 1 else ""
+    return OPEN + name + suffix + CLOSE
 
 
 def is_known(value: Any) -> bool:
@@ -21,6 +23,6 @@ def is_known(value: Any) -> bool:
 
 
 def whole_number(value: Any) -> int | None:
-    """None unless the text, or the value, is one."""
+    """Returns None unless the value is an integer, or the text of one."""
     text = str(value).strip()
     return int(text) if text.isascii() and text.removeprefix("-").isdigit() and len(text) < 19 else None

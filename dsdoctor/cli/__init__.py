@@ -29,7 +29,7 @@ COMMANDS = {
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="dsdoctor",
-        description="Will this DeepSpeed job start here, and if not, what exactly do I do?",
+        description="Find out whether a DeepSpeed job will start here, and how to fix it if it will not.",
         epilog="Exit status: 0 ready, 1 blocked, 2 wrong usage, 3 unknown.",
     )
     parser.add_argument("--version", action="version", version=f"dsdoctor {dsdoctor.__version__}")
@@ -42,11 +42,11 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _complete(options: argparse.Namespace, others: list[str], command: list[str] | None) -> None:
-    """Adds the launch command, and then the defaults: the project's, and our own."""
+def _finish_options(options: argparse.Namespace, others: list[str], command: list[str] | None) -> None:
+    """Adds the launch command, then the project's defaults, and then our own defaults."""
     takes_job = getattr(options, "takes_job", False)
     if others or (command is not None and not takes_job):
-        # Only the first: the rest may be a launch command with secrets in it.
+        # Only the first is shown, because the rest may be a launch command with secrets in it.
         hint = "; a launch command goes after --" if takes_job else ""
         raise dsdoctor.UsageError(f"unrecognized argument {(others or ['--'])[0].partition('=')[0]}{hint}")
     if command == [] and not options.script:
@@ -62,7 +62,7 @@ def _complete(options: argparse.Namespace, others: list[str], command: list[str]
 
 
 def _open_closed_streams() -> None:
-    """Otherwise the next file that is opened takes the place of one."""
+    """Otherwise the next file that we open would get the descriptor of a closed stream."""
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
             descriptor = os.open(os.devnull, os.O_RDWR)
@@ -71,7 +71,7 @@ def _open_closed_streams() -> None:
             setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
 
 
-def _report_own_error(error: Exception) -> None:
+def _report_internal_error(error: Exception) -> None:
     import contextlib
     import tempfile
     import traceback
@@ -79,13 +79,13 @@ def _report_own_error(error: Exception) -> None:
     from dsdoctor._util.redact import Redactor
 
     place, redactor = traceback.extract_tb(error.__traceback__)[-1], Redactor(os.environ)
-    said = f"an error of its own, so the answer is not known: {error!r} at {place.filename}:{place.lineno}"
+    message = f"internal error; please report it: {error!r} at {place.filename}:{place.lineno}"
     with contextlib.suppress(OSError):
         descriptor, path = tempfile.mkstemp(".txt", "dsdoctor-error-")
         with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as stream:
             stream.write(redactor.text(f"dsdoctor {dsdoctor.__version__}\n{traceback.format_exc()}"))
-        said += f". The traceback is in {path}"
-    print(f"dsdoctor: {redactor.text(said)}", file=sys.stderr)
+        message += f". The traceback is in {path}"
+    print(f"dsdoctor: {redactor.text(message)}", file=sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -97,7 +97,7 @@ def main(arguments: list[str] | None = None) -> int:
     end = arguments.index("--") if "--" in arguments else len(arguments)
     options, others = build_parser().parse_known_args(arguments[:end])
     try:
-        _complete(options, others, arguments[end + 1 :] if end < len(arguments) else None)
+        _finish_options(options, others, arguments[end + 1 :] if end < len(arguments) else None)
         return int(options.run(options))
     except dsdoctor.UsageError as error:
         from dsdoctor._util.redact import Redactor
@@ -108,5 +108,5 @@ def main(arguments: list[str] | None = None) -> int:
         print("dsdoctor: interrupted", file=sys.stderr)
         return 130
     except Exception as error:  # Python would exit 1, which means "blocked".
-        _report_own_error(error)
+        _report_internal_error(error)
         return 3

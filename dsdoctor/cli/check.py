@@ -1,4 +1,4 @@
-"""Judge whether the job starts here, or whether the named ops build and load."""
+"""Check whether the job will start here, or whether the named ops build and load."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from dsdoctor.cli.job import add_job_arguments, job_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--ops", action="append", metavar="A,B", help="judge only whether these ops, or all, load")
+    parser.add_argument("--ops", action="append", metavar="A,B", help="check only these ops, or `all` ops")
     add_job_arguments(parser)
-    parser.add_argument("--deep", action="store_true", help="really build each op, in a temporary folder")
+    parser.add_argument("--deep", action="store_true", help="build each op for real, in a temporary folder")
     switch = argparse.BooleanOptionalAction
-    parser.add_argument("--static", action=switch, help="judge only the config and the command, as on a CI runner")
-    parser.add_argument("--strict", action=switch, help="let warnings block")
-    parser.add_argument("--min-gpus", type=int, metavar="N", help="block unless the job can use this many GPUs here")
-    for flag, verb in (("--only", "report only"), ("--skip", "leave out")):
-        parser.add_argument(flag, action="append", metavar="ID,..", help=f"{verb} these ids, checks or areas")
-    parser.add_argument("--no-cache", action="store_true", help="neither read nor write cached results")
+    parser.add_argument("--static", action=switch, help="check only the config and the command, for example in CI")
+    parser.add_argument("--strict", action=switch, help="treat warnings as failures")
+    parser.add_argument("--min-gpus", type=int, metavar="N", help="fail if the job has fewer than N usable GPUs here")
+    parser.add_argument("--only", action="append", metavar="ID,..", help="report only these problems, checks or areas")
+    parser.add_argument("--skip", action="append", metavar="ID,..", help="ignore these problems, checks or areas")
+    parser.add_argument("--no-cache", action="store_true", help="do not read or write cached results")
     parser.add_argument("--good-hosts", metavar="FILE", help="write a hostfile of the nodes that are ready")
     add_common_arguments(parser)
 
@@ -55,6 +55,6 @@ def _write_good_hosts(report: dsdoctor.Report, path: str) -> None:
     from dsdoctor.cluster.report import ClusterReport
 
     if not isinstance(report, ClusterReport):
-        raise dsdoctor.UsageError("--good-hosts: no nodes were examined; give --hostfile or --slurm")
+        raise dsdoctor.UsageError("--good-hosts: no nodes were checked. Add --hostfile or --slurm")
     with destination(path) as stream:
         stream.writelines(f"{host} slots={slots}\n" for host, slots in report.good_hosts.items())

@@ -1,4 +1,4 @@
-"""The options that every command takes, and where its document goes."""
+"""The options that the commands share, and the writing of their output."""
 
 from __future__ import annotations
 
@@ -18,24 +18,29 @@ if TYPE_CHECKING:
 
 
 FORMATS = ("text", "json", "markdown", "junit", "github")
+TIMEOUT_HELP = "time limit for each probe, in seconds"
 
 
 def add_common_arguments(
-    parser: argparse.ArgumentParser, timeout: tuple[int, str] = (DEFAULT_TIMEOUT, "for each probe")
+    parser: argparse.ArgumentParser, timeout: int = DEFAULT_TIMEOUT, timeout_help: str = TIMEOUT_HELP
 ) -> None:
     parser.add_argument(
-        "--python", metavar="PATH", help="the interpreter to examine (default: the active environment's)"
+        "--python", metavar="PATH", help="the job's Python (default: the Python of the active environment)"
     )
     add_output_arguments(parser, for_ci=bool(parser.get_default("takes_job")))
-    parser.add_argument("--timeout", type=float, metavar="S", help=f"seconds {timeout[1]} (default: {timeout[0]})")
-    parser.set_defaults(usual_timeout=timeout[0])
-    parser.add_argument("-v", "--verbose", action="store_true", help="show every finding, with its evidence")
+    parser.add_argument("--timeout", type=float, metavar="S", help=f"{timeout_help} (default: {timeout})")
+    parser.set_defaults(usual_timeout=timeout)
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show every finding, with its evidence and all its fixes"
+    )
 
 
 def add_output_arguments(parser: argparse.ArgumentParser, for_ci: bool = False) -> None:
-    """The formats for CI are of verdicts, which not every command reaches."""
-    parser.add_argument("--format", choices=FORMATS if for_ci else FORMATS[:3])
-    parser.add_argument("--output", metavar="FILE", help="write there instead of to standard output")
+    """The CI formats show a verdict, so only the commands that reach one offer them."""
+    parser.add_argument(
+        "--format", choices=FORMATS if for_ci else FORMATS[:3], help="the output format (default: text)"
+    )
+    parser.add_argument("--output", metavar="FILE", help="write to this file instead of standard output")
 
 
 def write_report(report: dsdoctor.Report, options: argparse.Namespace) -> int:
@@ -49,23 +54,24 @@ def write_report(report: dsdoctor.Report, options: argparse.Namespace) -> int:
 def refuse_to_overwrite_the_job(path: str | None, options: argparse.Namespace, option: str = "--output") -> None:
     from dsdoctor.cli.job import inputs_of_job
 
-    refuse_unwritable(path, *(inputs_of_job(options) if path and os.path.isfile(path) else ()), option=option)
+    inputs = inputs_of_job(options) if path and os.path.isfile(path) else ()
+    refuse_unwritable(path, *inputs, option=option)
 
 
 def refuse_unwritable(path: str | None, *inputs: str | None, option: str = "--output") -> None:
-    """Before the work, and without touching what is there."""
+    """Rejects a bad output path before the work starts, without touching the file."""
     if path in (None, "-"):
         return
-    named = ("/dev/stdin" if each == "-" else each for each in inputs if each)
-    if os.path.isfile(path) and any(os.path.isfile(each) and os.path.samefile(path, each) for each in named):
-        raise dsdoctor.UsageError(f"{option}: {path} is an input, and would be lost")
+    named = ("/dev/stdin" if name == "-" else name for name in inputs if name)
+    if os.path.isfile(path) and any(os.path.isfile(name) and os.path.samefile(path, name) for name in named):
+        raise dsdoctor.UsageError(f"{option}: {path} is an input, and would be overwritten")
     place = path if os.path.exists(path) else os.path.dirname(path) or os.curdir
     if not path or os.path.isdir(path):
         raise dsdoctor.UsageError(f"{option}: {path!r} is not a file name")
+    if not os.path.exists(place):
+        raise dsdoctor.UsageError(f"{option}: {place} does not exist")
     if not os.access(place, os.W_OK):
-        raise dsdoctor.UsageError(
-            f"{option}: {place} {'is not writable' if os.path.exists(place) else 'does not exist'}"
-        )
+        raise dsdoctor.UsageError(f"{option}: {place} is not writable")
 
 
 @contextlib.contextmanager
@@ -77,7 +83,7 @@ def destination(path: str | None) -> Iterator[TextIO]:
         else:
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
             if os.path.isfile(path):
-                with contextlib.suppress(PermissionError):  # It may be another user's.
+                with contextlib.suppress(PermissionError):  # The file may belong to another user.
                     os.chmod(path, 0o600)
             with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as stream:
                 yield stream

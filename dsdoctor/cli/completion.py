@@ -1,4 +1,4 @@
-"""Print the script that completes dsdoctor's commands and options in a shell."""
+"""Print a tab-completion script for bash, zsh or fish."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ import argparse
 from dsdoctor.cli.common import destination
 
 SETUP = """\
-bash: eval "$(dsdoctor completion bash)" in ~/.bashrc.
-zsh: eval "$(dsdoctor completion zsh)" in ~/.zshrc, after compinit.
-fish: dsdoctor completion fish | source in config.fish."""
+Add one line to your shell's start-up file:
+  ~/.bashrc     eval "$(dsdoctor completion bash)"
+  ~/.zshrc      eval "$(dsdoctor completion zsh)"     (after compinit)
+  config.fish   dsdoctor completion fish | source"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog, parser.formatter_class = SETUP, argparse.RawDescriptionHelpFormatter
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="the shell that will run the script")
 
 
 def run(options: argparse.Namespace) -> int:

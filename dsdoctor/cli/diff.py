@@ -9,9 +9,9 @@ from dsdoctor.cli.common import add_output_arguments, destination, refuse_unwrit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exit status: 0 the same, 1 they differ, 2 wrong usage."
-    parser.add_argument("before", metavar="A.json")
-    parser.add_argument("after", metavar="B.json")
+    parser.epilog = "Exit status: 0 no differences, 1 differences, 2 wrong usage."
+    parser.add_argument("before", metavar="A.json", help="the earlier report")
+    parser.add_argument("after", metavar="B.json", help="the later report")
     add_output_arguments(parser)
 
 
@@ -22,4 +22,4 @@ def run(options: argparse.Namespace) -> int:
     changes = dsdoctor.diff(options.before, options.after)
     with destination(options.output) as stream:
         write(changes, ("", options.before, options.after), stream, options.format)
-    return int(bool(changes))
+    return 1 if changes else 0

@@ -1,4 +1,4 @@
-"""Show the checks, the problem ids and the installed DeepSpeed's ops."""
+"""List the checks, the problem ids and the ops of the installed DeepSpeed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ SECTIONS = ("checks", "problems", "ops")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("section", nargs="?", choices=SECTIONS, help="show only this")
+    parser.add_argument("section", nargs="?", choices=SECTIONS, help="list only this section")
     add_common_arguments(parser)
 
 

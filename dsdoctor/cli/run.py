@@ -1,4 +1,4 @@
-"""Apply dsdoctor.env, check the job, and if it is ready, become it."""
+"""Load dsdoctor.env, check the job, and start it if it is ready."""
 
 from __future__ import annotations
 
@@ -8,16 +8,15 @@ import sys
 
 import dsdoctor
 from dsdoctor._util.defaults import DEFAULT_TIMEOUT
+from dsdoctor.cli.common import TIMEOUT_HELP
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- LAUNCH COMMAND"
-    parser.add_argument("--strict", action=argparse.BooleanOptionalAction, help="let warnings block")
-    parser.add_argument("--min-gpus", type=int, metavar="N", help="block unless the job can use this many GPUs here")
-    parser.add_argument("--skip", action="append", metavar="ID,..", help="leave out these ids, checks or areas")
-    parser.add_argument(
-        "--timeout", type=float, metavar="S", help=f"seconds for each probe (default: {DEFAULT_TIMEOUT})"
-    )
+    parser.add_argument("--strict", action=argparse.BooleanOptionalAction, help="treat warnings as failures")
+    parser.add_argument("--min-gpus", type=int, metavar="N", help="fail if the job has fewer than N usable GPUs here")
+    parser.add_argument("--skip", action="append", metavar="ID,..", help="ignore these problems, checks or areas")
+    parser.add_argument("--timeout", type=float, metavar="S", help=f"{TIMEOUT_HELP} (default: {DEFAULT_TIMEOUT})")
     parser.add_argument("-v", "--verbose", action="store_true", help="show the whole report, even if the job is ready")
     parser.set_defaults(takes_job=True, usual_timeout=DEFAULT_TIMEOUT, script="", command=None)
 
@@ -32,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     from dsdoctor.render.progress import show_progress
 
     if not options.command:
-        raise dsdoctor.UsageError("give the launch command after --")
+        raise dsdoctor.UsageError("give the launch command after --, for example: dsdoctor run -- deepspeed train.py")
     folder = working_folder(options.cwd)
     env = env_file.applied(os.environ, folder)
     with show_progress(options.timeout) as progress:
@@ -46,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
             cwd=folder,
             on_stage=progress.set_stage,
         )
-    # Standard output is the job's.
+    # Standard output belongs to the job.
     if report.exit_status or options.verbose:
         text.write(report, sys.stderr, options.verbose)
     else:
@@ -55,8 +54,9 @@ def run(options: argparse.Namespace) -> int:
         return report.exit_status
     command = options.command
     if len(command) == 1 and not os.path.exists(os.path.join(folder, command[0])) and " " in command[0]:
-        command = ["bash", "-c", command[0]]  # As `check` read it.
-    command = ["env", *command] if ASSIGNMENT.fullmatch(command[0]) else command
+        command = ["bash", "-c", command[0]]  # `check` also read it as a shell command.
+    elif ASSIGNMENT.fullmatch(command[0]):
+        command = ["env", *command]
     sys.stderr.flush()
     os.chdir(folder)
     for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores them, and the job would inherit that.

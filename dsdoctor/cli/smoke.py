@@ -1,4 +1,4 @@
-"""Prove the job: train a tiny model through its real launcher, config and ranks, then save and reload it."""
+"""Train, save and reload a tiny model with the job's real launcher, config and ranks."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dsdoctor.cli.job import add_job_arguments, job_options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_arguments(parser)
-    add_common_arguments(parser, timeout=(DEFAULT_PATIENCE, "that a stage may make no progress"))
+    add_common_arguments(parser, DEFAULT_PATIENCE, "fail if a stage makes no progress for this many seconds")
 
 
 def run(options: argparse.Namespace) -> int:

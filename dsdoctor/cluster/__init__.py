@@ -1,1 +1,1 @@
-"""Every node of a job at once, over ssh or Slurm. A node needs only a Python: it is sent the probes."""
+"""Examines all nodes of a job at once, over ssh or Slurm. A node needs only Python, because we send it the probes."""

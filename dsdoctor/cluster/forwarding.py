@@ -1,4 +1,4 @@
-"""A fix that was written for one machine, as it is taken for the nodes that a launcher logs in to."""
+"""Adapts a fix for one machine to the other nodes of a job."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ def for_other_nodes(fix: Fix, is_over_ssh: bool) -> Fix:
     if not is_over_ssh:
         return fix if all(forwarded) else Fix(fix.title, fix.commands, Safety.MANUAL)
     commands = tuple(line or command for line, command in zip(forwarded, fix.commands, strict=True))
-    is_ours_to_take = all(isinstance(line, Command) for line in forwarded) and fix.safety is not Safety.MANUAL
-    return Fix(fix.title, commands, Safety.CONFIRM if is_ours_to_take else Safety.MANUAL)
+    is_automatic = all(isinstance(line, Command) for line in forwarded) and fix.safety is not Safety.MANUAL
+    return Fix(fix.title, commands, Safety.CONFIRM if is_automatic else Safety.MANUAL)
 
 
 def _forwarded(command: str) -> str | None:
@@ -22,7 +22,7 @@ def _forwarded(command: str) -> str | None:
         case [SetVariable(name, str(value))]:
             return _line(Forward(name, value))
         case [AddToPath(name, folder, last)]:
-            # Nearly every node has a PATH. Of the others, an empty entry would be the working folder.
+            # Nearly every node has a PATH. Another variable may be unset, and an empty entry means ".".
             if name != "PATH":
                 return _line(Forward(name, folder))
             return _line(Forward(name, f"$PATH:{folder}" if last else f"{folder}:$PATH"))

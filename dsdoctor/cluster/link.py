@@ -1,4 +1,4 @@
-"""The line to one node: it lands the agent there, and carries requests to it."""
+"""The connection to one node. It starts the agent there, and carries requests to it."""
 
 from __future__ import annotations
 
@@ -25,24 +25,24 @@ from dsdoctor.probes.transport.runner import GRACE
 from dsdoctor.probing.site import Site
 
 PROBES = Path(__file__).parents[1] / "probes"
-TO_LOG_IN = 30  # Seconds.
+LOGIN_TIMEOUT = 30  # Seconds.
 
 
 class Unreachable(Exception):
-    def __init__(self, kind: NodeObstacle, said: str) -> None:
-        super().__init__(said)
+    def __init__(self, kind: NodeObstacle, message: str) -> None:
+        super().__init__(message)
         self.kind = kind
 
 
 @functools.cache
 def _parts() -> dict[str, bytes]:
-    here = Site()
+    local = Site()
     paths = sorted([*PROBES.glob("*.*"), *PROBES.glob("transport/*.py")])
     return {
         "dsdoctor/__init__.py": b"",
         **{f"dsdoctor/probes/{path.relative_to(PROBES)}": path.read_bytes() for path in paths},
-        "ninja": Path(here.spare_ninja).read_bytes(),
-        "pynvml.py": Path(here.pynvml or os.devnull).read_bytes(),
+        "ninja": Path(local.spare_ninja).read_bytes(),
+        "pynvml.py": Path(local.pynvml or os.devnull).read_bytes(),
     }
 
 
@@ -62,7 +62,7 @@ def _archive() -> bytes:
 
 
 def landing_command(python: str) -> list[str]:
-    """Any Python will do to say that the job's is missing. Nothing secret is in it, as `ps` shows it to all."""
+    """Falls back to any Python, which can report that the job's is missing. `ps` shows it, so it holds no secret."""
     code = "import sys;exec(eval(sys.stdin.buffer.readline()))"
     choose = 'for p in "$0" python3; do command -v "$p" >/dev/null && exec "$p" -I -S -c "$1"; done; exit 127'
     return ["sh", "-c", choose, python, code]
@@ -93,11 +93,11 @@ class Link:
     def hello(self, exports: Sequence[tuple[str, str]], paths: Sequence[str], files: Sequence[str]) -> dict[str, Any]:
         landing = ascii((PROBES / "transport/landing.py").read_text(encoding="utf-8"))
         self._requests.put(f"{landing}\n{_digest()}\n".encode())
-        if not self._reply(min(TO_LOG_IN, self._timeout)):
+        if not self._reply(min(LOGIN_TIMEOUT, self._timeout)):
             self._requests.put(b"%d\n%s" % (len(_archive()), _archive()))
-        said: dict[str, Any] = self.call("hello", exports, paths, files, platform.machine())
+        greeting: dict[str, Any] = self.call("hello", exports, paths, files, platform.machine())
         self._has_agent = True
-        return said
+        return greeting
 
     def call(self, *request: Any, patience: float = 0) -> Any:
         self._requests.put(json.dumps(request).encode() + b"\n")
@@ -111,11 +111,10 @@ class Link:
         if reply is None:
             self._replies.put(None)
             status = self._process.wait()
-            said = os.pread(self._errors.fileno(), 1 << 16, 0).decode(errors="replace").strip()
-            last = "; ".join(line.strip() for line in said.splitlines()[-2:]) or f"exit status {status}"
-            raise Unreachable(
-                NodeObstacle.NO_PYTHON if status == 127 or "SyntaxError" in said else NodeObstacle.LOGIN, last
-            )
+            stderr = os.pread(self._errors.fileno(), 1 << 16, 0).decode(errors="replace").strip()
+            last_lines = "; ".join(line.strip() for line in stderr.splitlines()[-2:]) or f"exit status {status}"
+            lacks_python = status == 127 or "SyntaxError" in stderr
+            raise Unreachable(NodeObstacle.NO_PYTHON if lacks_python else NodeObstacle.LOGIN, last_lines)
         if "error" in reply:
             raise Unreachable(NodeObstacle.AGENT_ERROR, reply["error"])
         return reply["result"]
@@ -123,14 +122,14 @@ class Link:
     def _read(self) -> None:
         assert self._process.stdout
         with self._process.stdout as stream:
-            for line in iter(lambda: stream.readline(1 << 26), b""):  # A login script may print what it likes.
+            for line in iter(lambda: stream.readline(1 << 26), b""):  # A login script may print anything.
                 with contextlib.suppress(ValueError):
                     if line.startswith(MARKER.encode()):
                         self._replies.put(json.loads(line[len(MARKER) :]))
         self._replies.put(None)
 
     def _write(self) -> None:
-        """In a thread, because a node that hangs does not read."""
+        """This runs in a thread, because a node that hangs does not read."""
         assert self._process.stdin
         with contextlib.suppress(OSError), self._process.stdin as stream:
             for data in iter(self._requests.get, None):
@@ -148,7 +147,7 @@ class Link:
         self.hang_up()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(GRACE if self._has_agent else 0)
-        for ending in (signal.SIGTERM, signal.SIGKILL):  # srun ends its step only if it is asked.
+        for ending in (signal.SIGTERM, signal.SIGKILL):  # srun ends its step on SIGTERM, but not on SIGKILL.
             if self._process.poll() is None:
                 os.killpg(self._process.pid, ending)
                 with contextlib.suppress(subprocess.TimeoutExpired):

@@ -1,4 +1,4 @@
-"""A node as a `Site`, so that the code that directs the probes on this machine directs them there."""
+"""A node as a `Site`, so that the same code runs the probes on this machine and on a node."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dsdoctor.cluster.link import Link
 from dsdoctor.probes.transport.runner import SLOW_STAGE_FACTOR
 from dsdoctor.probing.site import Site
 
-SLACK = 15  # Beyond a probe's own deadline, which the node keeps.
+SLACK = 15  # Seconds to wait after a probe's deadline. The node enforces the deadline itself.
 
 
 class NodeSite(Site):

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 
 from dsdoctor._util.unknowns import is_known, whole_number
 from dsdoctor.cluster import allocation
-from dsdoctor.cluster.link import TO_LOG_IN, landing_command
+from dsdoctor.cluster.link import LOGIN_TIMEOUT, landing_command
 from dsdoctor.errors import UsageError
 from dsdoctor.facts.cluster import Transport
 from dsdoctor.facts.job import Elsewhere, Launch, Launcher, Location, SlotSource
-from dsdoctor.job.files import Files
+from dsdoctor.job.files import FileKind, Files
 from dsdoctor.job.plan import Plan
 from dsdoctor.knowledge.launchers import C10D_PORT, DEFAULT_PORT, FORWARDED, forwarding_file, uses_pdsh
 
@@ -28,14 +28,14 @@ HOST_NAME = re.compile(r"\w[\w.@:%-]*", re.ASCII)
 @dataclass(frozen=True)
 class Route:
     by: Transport
-    slots: dict[str, int | None]  # For each host, in the order of the ranks.
-    env: dict[str, str]  # Of ssh or srun.
-    address: str  # Of the first node, if the job gives it.
+    slots: dict[str, int | None]  # By host, in the order of the ranks.
+    env: dict[str, str]  # The variables that ssh or srun runs with.
+    address: str  # The first node's address, if the job gives it.
     port: int
     options: list[str] = field(default_factory=list)
     exports: list[tuple[str, str]] = field(default_factory=list)
-    bad_line: Location | None = None  # In .deepspeed_env.
-    gpus: dict[str, int] = field(default_factory=dict)  # That Slurm has allocated on each host.
+    bad_line: Location | None = None  # The first invalid line of .deepspeed_env.
+    gpus: dict[str, int] = field(default_factory=dict)  # How many Slurm has allocated on each host.
 
     @functools.cached_property
     def has_pdsh(self) -> bool:
@@ -43,25 +43,25 @@ class Route:
 
     def command(self, host: str, python: str, timeout: float) -> list[str]:
         if self.by is Transport.SLURM:
-            one = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--cpu-bind=none", "--unbuffered", "--quiet"]
+            one_task = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--cpu-bind=none", "--unbuffered", "--quiet"]
             # A step that names no GPUs inherits the job's total, which one node does not have.
             gpus = [f"--gpus={self.gpus[host]}"] if host in self.gpus else []
-            return ["srun", *one, *gpus, f"--nodelist={host}", "--chdir=/", *landing_command(python)]
-        seconds = max(1, int(min(TO_LOG_IN / 2, timeout)))
-        own = ["-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={seconds}"]
-        return ["ssh", *own, *self.options, "--", host, shlex.join(landing_command(python))]
+            return ["srun", *one_task, *gpus, f"--nodelist={host}", "--chdir=/", *landing_command(python)]
+        seconds = max(1, int(min(LOGIN_TIMEOUT / 2, timeout)))
+        batch_mode = ["-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={seconds}"]
+        return ["ssh", *batch_mode, *self.options, "--", host, shlex.join(landing_command(python))]
 
 
 def route_of(plan: Plan, slurm: bool) -> Route | None:
-    """None for a job that this machine alone can be asked about."""
+    """Returns None if only this machine can be examined for the job."""
     job, launch = plan.job, plan.job.launch
     flags, env = launch.flags if launch else {}, plan.started.env if plan.started else plan.env
-    address, port = _meeting_place(plan)
+    address, port = _master_address(plan)
     if slurm:
         # Without this, a step waits for the processors of the one that dsdoctor may be running in.
-        own = {**allocation.for_one_task_on_each_node(env), "SLURM_OVERLAP": "1"}
+        srun_env = {**allocation.for_one_task_on_each_node(env), "SLURM_OVERLAP": "1"}
         slots: dict[str, int | None] = dict.fromkeys(allocation.nodes(env))
-        return Route(Transport.SLURM, slots, own, address, port, gpus=allocation.gpus_by_node(env))
+        return Route(Transport.SLURM, slots, srun_env, address, port, gpus=allocation.gpus_by_node(env))
     hostfile = job.hostfile
     if (
         job.is_static
@@ -77,10 +77,8 @@ def route_of(plan: Plan, slurm: bool) -> Route | None:
         slots = {host: _ranks_on(launch, host, hostfile.hosts[host]) for host in launch.hosts}
     if len(slots) > MOST_NODES:
         raise UsageError(f"the hostfile has {len(slots):,} hosts, and the limit is {MOST_NODES:,}")
-    options = [
-        *(["-p", flags["ssh_port"]] if "ssh_port" in flags else []),
-        *_words(env.get("PDSH_SSH_ARGS_APPEND", "")),
-    ]
+    options = ["-p", flags["ssh_port"]] if "ssh_port" in flags else []
+    options += _words(env.get("PDSH_SSH_ARGS_APPEND", ""))
     exports, bad_line = _forwarded(env, plan.target.workdir)
     return Route(Transport.SSH, slots, dict(env), address, port, options, exports, bad_line)
 
@@ -91,7 +89,7 @@ def _ranks_on(launch: Launch, host: str, slots: int) -> int | None:
     return slots if launch.slots_from in (SlotSource.HOSTFILE, SlotSource.INCLUDE) else launch.ranks_per_node
 
 
-def _meeting_place(plan: Plan) -> tuple[str, int]:
+def _master_address(plan: Plan) -> tuple[str, int]:
     if not (started := plan.started):
         return "", DEFAULT_PORT
     given = {
@@ -115,9 +113,10 @@ def _words(text: str) -> list[str]:
 
 
 def _forwarded(env: Mapping[str, str], workdir: str) -> tuple[list[tuple[str, str]], Location | None]:
-    """What the deepspeed launcher exports on each node, and the first line that would stop it."""
-    own = {**env, "PYTHONPATH": ":".join(filter(None, [workdir, env.get("PYTHONPATH")]))}
-    exports, bad_line = {name: value for name, value in own.items() if name.startswith(FORWARDED)}, None
+    """The deepspeed launcher's exports on each node, and the first line of .deepspeed_env that would stop it."""
+    launcher_env = {**env, "PYTHONPATH": ":".join(filter(None, [workdir, env.get("PYTHONPATH")]))}
+    exports = {name: value for name, value in launcher_env.items() if name.startswith(FORWARDED)}
+    bad_line = None
     for location, line in _lines(env, workdir):
         name, equals, value = (part.strip() for part in line.partition("="))
         if not (equals and re.fullmatch(r"(export +)?\w+", name)):
@@ -132,7 +131,7 @@ def _lines(env: Mapping[str, str], workdir: str) -> Iterator[tuple[Location, str
     for path in dict.fromkeys(os.path.join(folder, forwarding_file(env)) for folder in (env.get("HOME", "/"), workdir)):
         if os.path.isfile(path):
             try:
-                lines = files.read(path, "script").splitlines()
+                lines = files.read(path, FileKind.SCRIPT).splitlines()
             except OSError as error:
                 raise UsageError(f"cannot read {path}: {error.strerror}") from None
             yield from ((files.location(path, number), line) for number, line in enumerate(lines, 1))

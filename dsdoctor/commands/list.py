@@ -32,6 +32,6 @@ def _ops(python: str | None, timeout: float) -> dict[str, str]:
     with RunningProbe([target.python], {"probe": "interpreter"}, os.environ, target.workdir, timeout) as probe:
         packages = probe.wait().get("packages", {})
     if not packages.get("op_names"):
-        return dict.fromkeys(KNOWN_OPS, "in some releases; no DeepSpeed was found here")
+        return dict.fromkeys(KNOWN_OPS, "in some DeepSpeed releases (DeepSpeed is not installed here)")
     version = packages["installed"].get("deepspeed", {}).get("version", "")
     return dict.fromkeys(packages["op_names"], f"in DeepSpeed {version}".strip())

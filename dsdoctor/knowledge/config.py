@@ -1,4 +1,4 @@
-"""What a DeepSpeed config means for ops and memory, and its keys for when no DeepSpeed is there to ask."""
+"""What a DeepSpeed config means for ops and memory, and its usual keys for when DeepSpeed is not installed."""
 
 import os
 from collections.abc import Mapping
@@ -21,9 +21,10 @@ _OPS_OF_TYPES = {
     "lion": ("fused_lion", "cpu_lion"), "lamb": ("fused_lamb", "fused_lamb"),
 }  # fmt: skip
 
-# Of the optimizers that a script may pass: those that offload insists on, and those of torch's that ZeRO accepts.
+# With offload, an optimizer that the script passes must be one of these.
 CPU_OPTIMIZERS = ("DeepSpeedCPUAdam", "DeepSpeedCPULion")
-_TORCHS_TESTED_WITH_ZERO = ("Adam", "AdamW", "Adagrad", "Muon")
+# ZeRO accepts only these optimizers of torch.
+_TESTED_TORCH_OPTIMIZERS = ("Adam", "AdamW", "Adagrad", "Muon")
 # For each parameter: a master copy and Adam's two moments in 32 bits. A checkpoint adds the half-precision weight.
 OPTIMIZER_STATE_BYTES = 12
 CHECKPOINT_BYTES = OPTIMIZER_STATE_BYTES + 2
@@ -35,7 +36,7 @@ _STAGE_3_KEYS = (
     " use_all_reduce_for_fetch_params"
 )
 _BF16_KEYS = "enabled immediate_grad_update check_grad_overflow bf16_master_weights_and_grads bf16_optimizer_states"
-# The usual keys of each block, over all releases. Not all of them, so only a near miss counts against a key.
+# The usual keys of each block, over all releases. The lists are incomplete, so only a near miss is a misspelling.
 USUAL_KEYS = {
     block: tuple(keys.split())
     for block, keys in {
@@ -89,30 +90,33 @@ def stage(config: Data) -> int:
 
 
 def offload_device(config: Data, block: str) -> str:
-    """ "cpu", "nvme", or nothing where that block has no effect."""
-    old = "zero_optimization.cpu_offload" + "_param" * (block == OFFLOADS[1])
-    device = lookup(config, f"{block}.device", "cpu" if lookup(config, old) is True else "")
-    return device if device in ("cpu", "nvme") and stage(config) >= (1 if block == OFFLOADS[0] else 3) else ""
+    """Returns "cpu" or "nvme", or an empty string if that block has no effect."""
+    if block == OFFLOADS[0]:
+        old_key, first_stage = "zero_optimization.cpu_offload", 1
+    else:
+        old_key, first_stage = "zero_optimization.cpu_offload_param", 3
+    device = lookup(config, f"{block}.device", "cpu" if lookup(config, old_key) is True else "")
+    return device if device in ("cpu", "nvme") and stage(config) >= first_stage else ""
 
 
 def wants_cpu_optimizer(config: Data) -> bool:
-    """Even in stage 0, where nothing is offloaded."""
+    """This holds even in stage 0, where nothing is offloaded."""
     return bool(offload_device(config, OFFLOADS[0])) or lookup(config, f"{OFFLOADS[0]}.device") in ("cpu", "nvme")
 
 
 def forces_cpu_optimizer(config: Data) -> bool:
-    """DeepSpeed then refuses any optimizer of the script's but `CPU_OPTIMIZERS`."""
+    """If so, DeepSpeed rejects the script's optimizer unless it is one of `CPU_OPTIMIZERS`."""
     return wants_cpu_optimizer(config) and bool(lookup(config, "zero_force_ds_cpu_optimizer", True))
 
 
 def is_untested_with_zero(optimizer: str) -> bool:
-    """By its dotted name. A class of a third party's may derive from a tested one, so it is not known to be."""
+    """Takes a dotted name. A third party's class may derive from a tested one, so it does not count as untested."""
     name = optimizer.rpartition(".")[2]
-    return name == "FusedLamb" or (optimizer.startswith("torch.") and name not in _TORCHS_TESTED_WITH_ZERO)
+    return name == "FusedLamb" or (optimizer.startswith("torch.") and name not in _TESTED_TORCH_OPTIMIZERS)
 
 
 def nvme_paths(config: Data, workdir: str) -> dict[str, str]:
-    """By block. Below stage 3, "nvme" offloads to the CPU."""
+    """The path of each offload block that uses NVMe. Below stage 3, "nvme" offloads to the CPU."""
     blocks = [block for block in OFFLOADS if offload_device(config, block) == "nvme" and stage(config) == 3]
     named = {block: lookup(config, f"{block}.nvme_path") for block in blocks}
     return {
@@ -121,22 +125,22 @@ def nvme_paths(config: Data, workdir: str) -> dict[str, str]:
 
 
 def precision(config: Data) -> str:
-    """ "fp16", "bf16" or "fp32"."""
+    """Returns "fp16", "bf16" or "fp32"."""
     on = [name for name in ("fp16", "bf16", "bfloat16") if lookup(config, f"{name}.enabled") in (True, "true", "True")]
     return on[0].replace("bfloat16", "bf16") if on else "fp32"
 
 
 def ops_for(config: Data, entry: Entry | None, framework: Framework) -> tuple[list[str], list[str]]:
-    """The ops that the job needs, and those that it may need because its optimizer could not be learnt."""
+    """The ops that the job needs, and those that it may need because its optimizer could not be determined."""
     needed = _optimizer_ops(config, entry, framework)
-    made = [OPS_OF_CLASSES.get(each.name.rpartition(".")[2]) for each in (entry.optimizers if entry else ())]
+    made = [OPS_OF_CLASSES.get(optimizer.name.rpartition(".")[2]) for optimizer in (entry.optimizers if entry else ())]
     possible = [*USUAL_OPTIMIZER_OPS, *filter(None, made)] if needed is None else []
     needed = [name for name in needed or () if name]
     if stage(config) == 3 and "nvme" in (offload_device(config, block) for block in OFFLOADS):
         needed.append("gds" if lookup(config, "aio.use_gds") is True else "async_io")
     if stage(config) == 3 and any(
-        lookup(config, f"zero_optimization.zero_quantized_{each}") is True
-        for each in ("weights", "gradients", "nontrainable_weights")
+        lookup(config, f"zero_optimization.zero_quantized_{part}") is True
+        for part in ("weights", "gradients", "nontrainable_weights")
     ):
         needed.append("quantizer")
     return needed, [name for name in dict.fromkeys(possible) if name not in needed]
@@ -146,21 +150,21 @@ def _optimizer_ops(config: Data, entry: Entry | None, framework: Framework) -> l
     offloads = wants_cpu_optimizer(config)
     passes = entry.passes_optimizer if entry else None
     kind = lookup(config, "optimizer.type")
-    certain = [each.name.rpartition(".")[2] for each in (entry.optimizers if entry else ()) if each.is_certain]
+    optimizers = entry.optimizers if entry else ()
+    certain = [optimizer.name.rpartition(".")[2] for optimizer in optimizers if optimizer.is_certain]
     forces = forces_cpu_optimizer(config)
     if certain and (passes or (framework.wraps_the_scripts_optimizer and config is not None)):
-        return (
-            ["cpu_adam"]
-            if forces and framework.wraps_the_scripts_optimizer
-            else [OPS_OF_CLASSES.get(name, "") for name in certain]
-        )
+        if forces and framework.wraps_the_scripts_optimizer:
+            return ["cpu_adam"]
+        return [OPS_OF_CLASSES.get(name, "") for name in certain]
     if isinstance(kind, str) and not passes:
         if lookup(config, "optimizer.params.torch_adam") and kind.lower() in ("adam", "adamw"):
             return []
         if kind.lower() in ("muon", "onebitadam", "zerooneadam", "onebitlamb"):
             return None
-        op = _OPS_OF_TYPES.get(kind.lower(), ("", ""))[offloads]
+        usual_op, offload_op = _OPS_OF_TYPES.get(kind.lower(), ("", ""))
+        op = offload_op if offloads else usual_op
         return [f"reflow_{op}" if lookup(config, "zero_optimization.reflow") is not None else op]
-    if (forces and passes is not False) or (forces and framework.has_trainer_arguments):
+    if forces and (passes is not False or framework.has_trainer_arguments):
         return ["cpu_adam"]
     return [] if passes is False and config is not None else None

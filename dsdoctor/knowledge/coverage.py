@@ -1,4 +1,4 @@
-"""Which parts of a job a verdict does not speak for."""
+"""The parts of a job that a verdict does not cover."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ def not_judged(facts: Facts) -> tuple[Part, ...]:
         Part.CONFIG: job.config and job.config.is_read,
         Part.RANKS: world_size(facts) or (facts.smoke and facts.smoke.ranks),
         Part.MODEL: facts.model and facts.model.place,
-        Part.IMPORTS: False,  # Of them, only torch and DeepSpeed are tried.
+        Part.IMPORTS: False,  # Only the imports of torch and DeepSpeed are tested.
         Part.ARGUMENTS: job.entry and job.entry.parser_kind is ParserKind.ARGPARSE and not job.has_note(NoteKind.VALUE),
-        # Activations are not counted, so it is known only that a model cannot fit.
+        # Activations are not counted, so we can prove only that a model does not fit.
         Part.MEMORY: any(row.is_the_jobs and row.cannot_fit for row in estimates(facts)),
         Part.HARDWARE: not (job.is_static or job.elsewhere or has_other_nodes),
     }

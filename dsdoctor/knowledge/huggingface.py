@@ -8,10 +8,10 @@ AVOIDS_NO_SYNC_FROM = "4.47.1"
 # The releases of transformers that neither call no_sync under ZeRO nor fill in fractions.
 SOUND_TRANSFORMERS = f"transformers>={AVOIDS_NO_SYNC_FROM},<5"
 HAS_DEEPSPEED_MODULE_BEFORE = "4.46"
-LOADS_ITS_RANDOM_STATE_FROM = "4.50"  # With torch 2.6.
-WARMS_UP_ONE_STEP_FROM = "5.18"  # Where its arguments ask for none.
+LOADS_ITS_RANDOM_STATE_FROM = "4.50"  # Earlier releases cannot with torch 2.6.
+WARMS_UP_ONE_STEP_FROM = "5.18"  # Even if its arguments ask for no warm-up.
 WARMUP_KEY = "scheduler.params.warmup_num_steps"
-# Before this driver, accelerate refuses several RTX 40 cards unless both variables are set.
+# Before this driver, accelerate rejects several RTX 40 cards unless both variables are set.
 TRUSTS_RTX_40_LINKS_FROM, RTX_40_VARIABLES = "550.40.07", ("NCCL_P2P_DISABLE", "NCCL_IB_DISABLE")
 
 # Keys that the Trainer fills where they are "auto", and otherwise compares with these arguments.
@@ -34,7 +34,7 @@ DEFAULTS: dict[str, Any] = {
     "dataloader_num_workers": 0, "tf32": False, "warmup_steps": 0, "warmup_ratio": 0.0,
 }  # fmt: skip
 
-# Every key whose "auto" one of them fills, with a value that stands in where the real one is not known.
+# The keys whose "auto" the Trainer or accelerate fills in, with the value that we use if the real one is unknown.
 STAND_INS: dict[str, Any] = {
     "train_batch_size": None, "train_micro_batch_size_per_gpu": 1, "gradient_accumulation_steps": 1,
     "gradient_clipping": 1.0, "fp16.enabled": False, "bf16.enabled": False, "amp.enabled": False, "amp.opt_level": "O1",

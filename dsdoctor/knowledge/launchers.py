@@ -1,11 +1,11 @@
-"""The launchers' command lines. Whether an installed release has a flag is read from its source."""
+"""The launchers' command lines. A probe reads the installed release's source to see which flags it has."""
 
 from collections.abc import Mapping
 
 from dsdoctor.facts.job import Launcher
 
 DEFAULT_PORT, C10D_PORT = 29500, 29400
-MOST_SLOTS = 4096  # Of one node, that are counted.
+MOST_SLOTS = 4096  # No more slots than this are counted on one node.
 DEFAULT_HOSTFILE = "/job/hostfile"
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
@@ -24,10 +24,10 @@ MODULES = {
     "accelerate.commands.launch": Launcher.ACCELERATE,
     "accelerate.commands.accelerate_cli": Launcher.ACCELERATE,
 }
-MAIN_MODULES = {launcher: module for module, launcher in reversed(MODULES.items())}  # The first of each.
+MAIN_MODULES = {launcher: module for module, launcher in reversed(MODULES.items())}  # Each launcher's first module.
 # Programs that start their own ranks and run the Hugging Face Trainer.
 FRONT_ENDS = ("llamafactory-cli", "lmf", "axolotl", "trl", "swift", "xtuner")
-TRAINS_NOTHING = ("export", "preprocess", "merge-lora", "env", "vllm-serve")  # Their other commands.
+TRAINS_NOTHING = ("export", "preprocess", "merge-lora", "env", "vllm-serve")  # Their commands that do not train.
 # The package and the files that declare each launcher's flags.
 SOURCES = {
     Launcher.DEEPSPEED: ("deepspeed", "launcher/runner.py"),
@@ -47,7 +47,7 @@ _TORCHRUN = _flags(
     " node_rank nproc_per_node numa_binding rdzv_backend rdzv_conf rdzv_endpoint rdzv_id redirects role"
     " start_method tee",
 )
-# Whether each takes a value.
+# For each flag, whether it takes a value.
 FLAGS = {
     Launcher.DEEPSPEED: _flags(
         "bind_cores_to_rank elastic_training force_multi help module no_local_rank no_python no_ssh no_ssh_check quiet"
@@ -77,7 +77,7 @@ SHORT_FLAGS = {
     Launcher.ACCELERATE: {"-m": "--module", "-q": "--quiet", "-t": "--tee"},
 }
 NUMBERS = ("num_gpus", "num_accelerators", "num_nodes", "master_port", "node_rank", "num_processes", "num_machines")
-# Those that people put after the script, where the launcher never sees them.
+# People often put these flags after the script, where the launcher never sees them.
 OFTEN_MISPLACED = (
     "num_gpus", "num_nodes", "master_port", "master_addr", "include", "exclude", "hostfile", "nproc_per_node", "nnodes",
     "node_rank", "num_processes", "num_machines", "main_process_port",
@@ -88,22 +88,23 @@ ABOUT_NODES = (
     "deepspeed_hostfile", "deepspeed_multinode_launcher", "include", "exclude",
 )  # fmt: skip
 ABOUT_RANKS = ("num_gpus", "num_accelerators", "nproc_per_node", "num_processes")
-DASHES_RANK_FLAG_FROM = "2"  # The release of torch whose launcher passes --local-rank in place of --local_rank.
+DASHES_RANK_FLAG_FROM = "2"  # From this torch, the launcher passes --local-rank in place of --local_rank.
 # The deepspeed launcher does not compare included slots with the devices in these releases.
 SLOTS_UNCHECKED = ("0.15.2", "0.19.7")
-# In these, importing DeepSpeed starts CUDA, so the launcher counts only the GPUs that CUDA_VISIBLE_DEVICES shows.
+# In these releases, importing DeepSpeed starts CUDA, so the launcher counts only the GPUs in CUDA_VISIBLE_DEVICES.
 COUNTS_VISIBLE_GPUS = ("0.14.1", "0.15.2")
-# Over ssh, the deepspeed launcher passes on the variables that start so, and those of its file.
+# Over ssh, the deepspeed launcher passes on the variables with these prefixes, and those in .deepspeed_env.
 FORWARDED = ("MLFLOW", "PYTHON", "MV2", "UCX", "NCCL")
 FORWARDING_FILE = ".deepspeed_env"
-BEAR_ON_RANKS = (
+# Ranks on other nodes need these too, if they are set where the launcher runs.
+VARIABLES_FOR_RANKS = (
     "CC", "CPATH", "CUDA_HOME", "CXX", "DS_ACCELERATOR", "GLOO_SOCKET_IFNAME", "HF_HOME", "HF_HUB_OFFLINE",
     "LD_LIBRARY_PATH", "LIBRARY_PATH", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST", "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR",
 )  # fmt: skip
 
 
 def package_of(program: str) -> str:
-    """Empty unless the program is a launcher."""
+    """The package that provides a launcher. It is empty for any other program."""
     return SOURCES[PROGRAMS[program]][0] if program in PROGRAMS else ""
 
 
@@ -117,7 +118,7 @@ def port_flag(launcher: Launcher) -> str:
 
 
 def uses_pdsh(flags: Mapping[str, str]) -> bool:
-    """Whether the deepspeed launcher, with these flags, reaches other nodes that way."""
+    """Whether the deepspeed launcher, with these flags, reaches other nodes through pdsh."""
     return flags.get("launcher", "pdsh").lower() == "pdsh" and "no_ssh" not in flags
 
 

@@ -11,12 +11,12 @@ CONTAINERS = {*OCI_CONTAINERS, Place.APPTAINER}
 
 
 def may_change_python(kind: EnvironmentKind, places: Collection[Place]) -> bool:
-    """A system Python outside a container is the user's to change, never ours."""
+    """dsdoctor never changes a system Python, unless it is inside a container."""
     return kind is not EnvironmentKind.SYSTEM or not CONTAINERS.isdisjoint(places)
 
 
 def container_program(places: Collection[Place]) -> str:
-    """The one that the user starts the container with. Under Kubernetes they start none."""
+    """The program that the user starts the container with. Under Kubernetes there is none."""
     if Place.KUBERNETES in places:
         return ""
     return next((place.value for place in (Place.PODMAN, Place.DOCKER) if place in places), "")

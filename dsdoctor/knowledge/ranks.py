@@ -7,12 +7,12 @@ from dsdoctor.facts.job import Launcher
 
 
 def visible_devices(facts: Facts) -> tuple[Device, ...]:
-    on_another = facts.deepspeed and facts.deepspeed.accelerator != "cuda"
-    return facts.devices.visible if facts.devices and not on_another else ()
+    is_not_cuda = facts.deepspeed and facts.deepspeed.accelerator != "cuda"
+    return facts.devices.visible if facts.devices and not is_not_cuda else ()
 
 
 def used_devices(facts: Facts) -> tuple[Device, ...]:
-    """Those that a rank will take. Only these were tried."""
+    """The devices that the ranks will use. Only these were tested."""
     return tuple(device for device in visible_devices(facts) if device.is_used)
 
 
@@ -25,20 +25,20 @@ def ranks_per_node(facts: Facts) -> int | None:
     if launch is None and job.hostfile and job.hostfile.hosts:
         return min(job.hostfile.hosts.values())
     if job.ranks:
-        # --ranks counts all nodes, so more of them than GPUs means several.
+        # --ranks counts all nodes, so more ranks than GPUs means several nodes.
         return min(job.ranks, gpus or job.ranks)
     if job.is_static or job.elsewhere or (launch and not launch.one_per_device):
         return None
-    devices = gpus or (
-        facts.deepspeed.slots if facts.deepspeed and launch and launch.launcher is Launcher.DEEPSPEED else None
-    )
+    devices: int | None = gpus
+    if not gpus and facts.deepspeed and launch and launch.launcher is Launcher.DEEPSPEED:
+        devices = facts.deepspeed.slots
     are_hidden = gpus and "CUDA_VISIBLE_DEVICES" in facts.variables
     excluded = len(launch.excluded_slots) if launch and not are_hidden else 0
     return max(1, devices - excluded) if devices else None
 
 
 def has_several_nodes(job: Job) -> bool:
-    """Or may have."""
+    """This is also true if the number of nodes is unknown."""
     return bool((job.launch and job.launch.nodes != 1) or (job.hostfile and len(job.hostfile.hosts) > 1))
 
 
@@ -47,6 +47,7 @@ def world_size(facts: Facts) -> int | None:
     if job.ranks:
         return job.ranks
     if launch is None:
-        return sum(job.hostfile.hosts.values()) or None if job.hostfile else None
+        slots = sum(job.hostfile.hosts.values()) if job.hostfile else 0
+        return slots or None
     per_node = ranks_per_node(facts)
     return launch.ranks or (launch.nodes and per_node and launch.nodes * per_node)

@@ -1,4 +1,4 @@
-"""What machines are compared by, whether they are the nodes of a job or two saved reports."""
+"""The traits that are compared between the nodes of a job, and between two saved reports."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ CPU_FEATURES = "CPU features"
 
 
 def traits_of(facts: Facts) -> dict[str, str]:
-    """One that was not observed is left out."""
+    """A trait that was not observed is left out."""
     toolchain, nvidia, machine, devices = facts.toolchain, facts.nvidia, facts.machine, facts.devices
-    gpus = collections.Counter(gpu.name for gpu in (nvidia.gpus if nvidia else devices.visible if devices else ()))
+    gpus = collections.Counter(_gpu_names(facts))
     found = {
         "Python": facts.python and facts.python.version,
         "torch": facts.torch and facts.torch.version,
@@ -33,6 +33,12 @@ def traits_of(facts: Facts) -> dict[str, str]:
     return {name: value for name, value in found.items() if isinstance(value, str) and value}
 
 
+def _gpu_names(facts: Facts) -> list[str]:
+    if facts.nvidia:
+        return [gpu.name for gpu in facts.nvidia.gpus]
+    return [device.name for device in facts.devices.visible] if facts.devices else []
+
+
 class Difference(NamedTuple):
     trait: str
     usual: str
@@ -41,7 +47,7 @@ class Difference(NamedTuple):
 
     @property
     def shown(self) -> tuple[str, str]:
-        """The usual value and this one. Of long lists, only what the other lacks."""
+        """The usual value and this one. For CPU features, each side shows only what the other lacks."""
         if self.trait != CPU_FEATURES:
             return self.usual, self.value
         usual, own = set(self.usual.split()), set(self.value.split())
@@ -49,7 +55,7 @@ class Difference(NamedTuple):
 
 
 def differences(traits: Mapping[str, Mapping[str, str]]) -> Iterator[Difference]:
-    """From the majority; in a tie, from the first."""
+    """The values that differ from the majority's. In a tie, the first machine's value counts as the usual one."""
     holders: dict[str, dict[str, list[str]]] = collections.defaultdict(lambda: collections.defaultdict(list))
     for name, own in traits.items():
         for trait, value in own.items():

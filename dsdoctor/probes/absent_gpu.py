@@ -1,4 +1,4 @@
-"""On a login node, builders are shown a GPU, so that the commands that are tried are those of the job's node."""
+"""Shows the op builders a fake GPU on a login node, so that we test the commands that the job's node will run."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ def planned_for_its_node(plan: Callable[[], Failures], jit_folder: str) -> Failu
         return plan()
     with _standing_in(torch.cuda, _capability(jit_folder)):
         failures = plan()
-    needs_a_real_one = any(each["origin"] == torch.cuda.__file__ for each in failures)
+    needs_a_real_one = any(failure["origin"] == torch.cuda.__file__ for failure in failures)
     return plan() if needs_a_real_one else failures
 
 
 def _capability(jit_folder: str) -> tuple[int, int]:
-    """That of the job's last build, which then still counts as cached, or else the first that the user lists."""
+    """Prefers the GPU of the job's last build, so that it stays cached. Otherwise takes the user's first."""
     found = None
     with contextlib.suppress(OSError), open(os.path.join(jit_folder, "build.ninja"), errors="replace") as file:
         found = re.search(r"code=sm_(\d+)(\d)", file.read())

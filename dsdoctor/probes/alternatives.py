@@ -70,7 +70,7 @@ def _toolkits(prefixes: list[str]) -> list[dict[str, Any]]:
 def _combinations(
     toolchain: dict[str, Any], compilers: list[dict[str, Any]], toolkits: list[dict[str, Any]], torch_cuda: str
 ) -> list[dict[str, str]]:
-    """Variables to try, fewest changes first."""
+    """The sets of variables to try, with the fewest changes first."""
     home = toolchain.get("toolkit", {}).get("home", "")
     fitting = [nvcc for nvcc in toolkits if nvcc["version"].split(".")[0] == torch_cuda.split(".")[0]]
     fitting.sort(key=lambda nvcc: nvcc["version"] != torch_cuda)

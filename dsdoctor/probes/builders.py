@@ -16,7 +16,7 @@ from .isolation import attempt
 
 
 class Stop(BaseException):
-    """Ends a builder's load() once we have what we came for. Builders catch Exception."""
+    """Ends a builder's load() once we have its commands. It is no Exception, because builders catch those."""
 
 
 @contextlib.contextmanager
@@ -31,7 +31,7 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def variables(**changes: str) -> Iterator[None]:
-    """Also undoes what builders do to the environment."""
+    """This also undoes the changes that builders make to the environment."""
     saved = dict(os.environ)
     os.environ.update(changes)
     try:
@@ -50,7 +50,7 @@ def list_or_report() -> dict[str, Any] | None:
 
 
 def list_builders() -> dict[str, Any]:
-    """Op name to builder class, for the accelerator in use."""
+    """Maps each op's name to its builder class, for the accelerator in use."""
     accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
     package = importlib.import_module(accelerator.op_builder_dir())
     inputs.note(package.__path__)
@@ -134,9 +134,9 @@ def jit_folder(name: str) -> str:
 
 
 def write_build_file(builder_class: Any, root: str, spare_ninja: str) -> list[dict[str, Any]]:
-    """Have the builder and torch write `root/<op>/build.ninja`. Returns what stood in the way.
+    """Has the builder and torch write `root/<op>/build.ninja`, and returns the failures on the way.
 
-    An obstacle that can be stepped over is, so that the faults behind it show in the same run.
+    It continues past a failure where it can, so that later faults show in the same run.
     """
     failures: list[dict[str, Any]] = []
     with contextlib.ExitStack() as bypasses:
@@ -167,7 +167,7 @@ def _run_jit_load(builder_class: Any) -> dict[str, Any] | None:
 
     try:
         extension = importlib.import_module("torch.utils.cpp_extension")
-        extension.JIT_EXTENSION_VERSIONER.entries.clear()  # Or a second attempt is skipped, or renamed.
+        extension.JIT_EXTENSION_VERSIONER.entries.clear()  # Otherwise a second attempt is skipped or renamed.
         with contextlib.ExitStack() as patches:
             patches.enter_context(variables())
             patches.enter_context(replaced(extension, "_run_ninja_build", stop))

@@ -13,7 +13,7 @@ _descriptor = 1
 
 
 def claim_stdout() -> None:
-    """Keep the real stdout for messages; whatever the patient prints goes to stderr."""
+    """Keeps the real stdout for our messages. Whatever the target prints goes to stderr."""
     global _descriptor
     _descriptor = os.dup(1)
     os.dup2(2, 1)
@@ -29,16 +29,16 @@ def emit(**facts: Any) -> None:
 
 
 def stage(name: str, op: str = "", slow: bool = False, on_gpu: bool = False, module: str = "") -> None:
-    """Name what runs next, which a hang or crash is then blamed on. A `slow` stage extends the deadline."""
+    """Names the next step, so that a hang or crash can be blamed on it. A `slow` stage extends the deadline."""
     send(stage=name, op=op, slow=slow, on_gpu=on_gpu, module=module)
 
 
 def clip(text: str) -> str:
-    """Bound long output, keeping both ends: compilers put the cause first and tracebacks put it last."""
+    """Shortens long output, but keeps both ends: compilers put the cause first and tracebacks put it last."""
     if len(text) <= OUTPUT_LIMIT:
         return text
     head, tail = text[: OUTPUT_LIMIT // 2], text[-OUTPUT_LIMIT // 2 :]
-    # Whole words only, so that no secret is cut into a piece that redaction would not know.
+    # We cut between words, because masking would not recognise half of a secret.
     return "{}\n[...]\n{}".format(head.rpartition(" ")[0], tail.partition(" ")[2])
 
 
@@ -59,5 +59,5 @@ def describe(step: str, error: BaseException) -> dict[str, Any]:
 def _module_at_fault(error: BaseException) -> str:
     if isinstance(error, ImportError):
         return error.name or ""
-    owner = getattr(error, "obj", None)  # Of an AttributeError, from Python 3.10.
+    owner = getattr(error, "obj", None)  # An AttributeError has this from Python 3.10.
     return owner.__name__ if isinstance(owner, type(os)) else ""

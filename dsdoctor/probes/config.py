@@ -1,4 +1,4 @@
-"""What the installed DeepSpeed makes of the job's config: each key that it refuses, deprecates or never reads."""
+"""Finds the keys of the job's config that the installed DeepSpeed rejects, deprecates or never reads."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ def examine(request: dict[str, Any]) -> dict[str, Any]:
         rejection = {"step": trial.step, **_describe(error)}
         path = _blame(trial, data, error, asked, give_up)
         is_local = rejection["kind"] != "other"
-        # What fails in a block that we have cut into may be our doing.
-        if is_local or not any(each["setting"].split(".")[:1] == path[:1] for each in rejections):
+        # If we removed a key from a block, that may be the cause of the block's next failure.
+        if is_local or not any(earlier["setting"].split(".")[:1] == path[:1] for earlier in rejections):
             rejections.append({**rejection, "setting": ".".join(path)})
         if not path:
             break
@@ -41,7 +41,7 @@ def examine(request: dict[str, Any]) -> dict[str, Any]:
         "asked": {block: sorted(map(str, names)) for block, names in asked.items() if names} if error is None else {},
         "clipping": getattr(trial.parsed, "gradient_clipping", None) if error is None else None,
         "uses_fp16": error is None and bool(getattr(trial.parsed, "fp16_enabled", False)),
-        "unexpected_keywords": [_unexpected_keywords(**each) for each in request["optimizers"]],
+        "unexpected_keywords": [_unexpected_keywords(**optimizer) for optimizer in request["optimizers"]],
     }
 
 
@@ -72,7 +72,7 @@ def _describe(error: Any) -> dict[str, Any]:
 
 
 def _fields_beside(error: Exception, place: tuple[Any, ...]) -> list[str]:
-    """The keys that the class which raised takes at that place."""
+    """The keys that are valid at that place, according to the class that raised the error."""
     owners = [type(frame.frame.f_locals.get("self")) for frame in inspect.getinnerframes(error.__traceback__, 0)]  # type: ignore[arg-type]
     fields = next(filter(None, map(_fields, reversed(owners))), {})
     for name in place[:-1]:
@@ -88,13 +88,13 @@ def _fields(model: Any) -> dict[str, Any]:
 def _blame(
     trial: Trial, data: dict[str, Any], error: Exception, asked: dict[str, set[str]], give_up: float
 ) -> list[str]:
-    """The deepest key without which the complaint goes away. Of several, one that the complaint names."""
+    """The deepest key whose removal ends the error. If there are several, it prefers one that the error names."""
     complaint = _first_complaint(error)
     named = set(re.findall(r"\w+", " ".join(map(str, [*complaint[0], complaint[1]]))))
 
     def culprits(path: list[str], block: dict[str, Any]) -> Iterator[str]:
         candidates = [name for name in reversed(block) if path or name in asked[""] or name in named]
-        # Without its offload an optimizer is another class, and complains in other words of the same key.
+        # Without offload the optimizer is another class, which rejects the same key in other words.
         unnamed = {name: named.isdisjoint(_names_in({name: block[name]})) for name in candidates}
         for name in sorted(
             candidates, key=lambda name: (name not in named, unnamed[name], name in ("type", "stage", "enabled"))
@@ -132,5 +132,5 @@ def _unexpected_keywords(name: str, keywords: list[str]) -> list[str]:
         parameters = inspect.signature(getattr(importlib.import_module(module), attribute)).parameters
     except (ImportError, AttributeError):
         return []
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return [] if takes_any else [keyword for keyword in keywords if keyword not in parameters]

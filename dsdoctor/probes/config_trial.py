@@ -1,4 +1,4 @@
-"""One config through the installed DeepSpeed's own classes, as far as they go without ranks, devices or ops."""
+"""Runs a config through the installed DeepSpeed's own classes, as far as they work without ranks, devices or ops."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from unittest import mock
 
 from .builders import base_classes
 
-# An optimizer that objects to its parameters raises one of these. Others come from the stand-ins below.
+# An optimizer raises one of these for bad parameters. Other errors come from the stand-ins below.
 OBJECTIONS = (AssertionError, AttributeError, IndexError, KeyError, NotImplementedError, TypeError, ValueError)
 
 
@@ -21,7 +21,7 @@ class NotModelled(AttributeError):
 
 
 class Watched(dict):  # type: ignore[type-arg]
-    """Notes the keys that are asked for, whether or not it has them."""
+    """Records which keys are looked up, whether or not they are present."""
 
     def __init__(self, data: dict[str, Any], path: str, asked: dict[str, set[str]]) -> None:
         blocks = {
@@ -43,11 +43,11 @@ class Watched(dict):  # type: ignore[type-arg]
         return super().get(name, default)
 
     def keys(self) -> Any:
-        return self  # So that `name in block.keys()` is seen too.
+        return self  # This way `name in block.keys()` is recorded too.
 
 
 class Trial(logging.Handler):
-    """It changes DeepSpeed for good, so it belongs in a child."""
+    """This patches DeepSpeed permanently, so run it in a child process."""
 
     def __init__(self, builds_optimizer: bool, builds_scheduler: bool) -> None:
         super().__init__(logging.WARNING)

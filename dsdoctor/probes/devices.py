@@ -1,6 +1,6 @@
 """Whether the target's torch can really use the job's GPUs: a tiny kernel on each, then cuBLAS and NCCL on one.
 
-No other GPU gets a context, and only one process of ours has any at a time, as exclusive mode demands.
+No other GPU gets a context, and only one of our processes has contexts at a time, as exclusive mode requires.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import Any
 from . import channel, nvml, procfs
 from .isolation import Forked, attempt
 
-LIBRARIES = {"start": "libcuda.so", "matmul": "libcublas", "nccl": "libnccl.so"}  # That each step rests on.
-# These describe the whole job, which one rank alone is not, or would have NCCL write the user's files.
+LIBRARIES = {"start": "libcuda.so", "matmul": "libcublas", "nccl": "libnccl.so"}  # By the step that uses it.
+# These describe the whole job and not our single rank, or would make NCCL write to the user's files.
 NOT_FOR_A_LONE_RANK = (
     "NCCL_COMM_ID", "NCCL_GRAPH_FILE", "NCCL_DEBUG_FILE", "NCCL_GRAPH_DUMP_FILE", "NCCL_TOPO_DUMP_FILE",
 )  # fmt: skip
@@ -29,7 +29,7 @@ def run(request: dict[str, Any]) -> None:
 
 
 class Trial:
-    """In a child, which shares the import of torch and whose contexts end with it.
+    """Runs in a child, which shares the import of torch. The child's CUDA contexts end with it.
 
     Start it before torch is asked anything about CUDA, or it reports nothing and the probe `devices` has to run.
     """
@@ -41,7 +41,7 @@ class Trial:
             self._child = Forked("start", functools.partial(_examine_after_a_fork, request["gpus"]), request["scratch"])
 
     def finish(self) -> list[int]:
-        """The job's GPUs that ran the kernel. Nothing of ours holds them any more."""
+        """The job's GPUs that ran the kernel. None of our processes holds them any more."""
         child, self._child = self._child, None
         if child:
             channel.stage("try the GPUs", on_gpu=True)
@@ -49,7 +49,7 @@ class Trial:
             if found or crash:
                 channel.emit(devices=found or {"failure": crash})
             visible = (found or {}).get("visible", ())
-            self._working = [each["index"] for each in visible if each["free"] is not None]
+            self._working = [device["index"] for device in visible if device["free"] is not None]
         return self._working
 
 
@@ -68,7 +68,7 @@ def cuda_starts() -> bool:
 
 
 def indices(wanted: list[int] | None) -> list[int]:
-    """Those of the wanted GPUs that exist. None is all."""
+    """The wanted GPUs that exist. If `wanted` is None, all GPUs are wanted."""
     import torch
 
     # torch.cuda.device_count() may answer from NVML, which counts MIG slices that one process cannot use.
@@ -77,7 +77,7 @@ def indices(wanted: list[int] | None) -> list[int]:
 
 
 def take_one(candidates: list[int]) -> int | None:
-    """Makes current the first that takes a context and is of the first one's kind."""
+    """Selects the first GPU that accepts a context and is of the same kind as the first in the list."""
     import torch
 
     for index in candidates:
@@ -131,10 +131,10 @@ def _describe(index: int, is_used: bool) -> dict[str, Any]:
 
 
 def _run_kernel(index: int) -> int:
-    """The bytes that are then free."""
+    """Returns the free memory afterwards, in bytes."""
     import torch
 
-    torch.cuda.set_device(index)  # Or some releases also make a context on GPU 0.
+    torch.cuda.set_device(index)  # Otherwise some releases also make a context on GPU 0.
     total = (torch.arange(8, device=f"cuda:{index}") * 2).sum().item()
     if total != 56:
         raise ArithmeticError(f"a sum that is 56 came out as {total}")
@@ -168,7 +168,7 @@ def _all_reduce() -> None:
 
 
 def _ask_the_driver() -> dict[str, Any]:
-    """Its own number for why it does not start, which torch words differently in each release."""
+    """The driver's error code for a failed start. torch's message for it differs from release to release."""
     import torch
 
     driver = attempt("start", lambda: ctypes.CDLL("libcuda.so.1"))[0] if torch.version.cuda else None
@@ -180,7 +180,7 @@ def _ask_the_driver() -> dict[str, Any]:
 
 
 def _libraries() -> dict[str, list[dict[str, str]]]:
-    """The copies that the loader chose, which need not be those that came with torch or with the driver."""
+    """The copies that the loader chose. They may differ from those that came with torch or with the driver."""
     mapped = sorted(procfs.mapped_files())
     return {
         step: [
@@ -193,9 +193,9 @@ def _libraries() -> dict[str, list[dict[str, str]]]:
 
 
 def _folder_on_the_path(library: str, name: str) -> str:
-    """The entry of LD_LIBRARY_PATH that leads to it, perhaps through a link."""
+    """The entry of LD_LIBRARY_PATH that leads to the library, perhaps through a link."""
     for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":"):
-        links = (os.path.join(folder, each) for each in procfs.listdir(folder) if each.startswith(name))
+        links = (os.path.join(folder, file) for file in procfs.listdir(folder) if file.startswith(name))
         if library in map(os.path.realpath, links):
             return folder
     return ""

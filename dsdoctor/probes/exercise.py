@@ -1,4 +1,4 @@
-"""Loads a real op through its builder and, if it is an optimizer, steps it."""
+"""Loads a real op through its builder. If the op is an optimizer, it also takes one step."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from typing import Any
 from . import devices, inputs
 from .builders import replaced, variables
 
-# Op: its optimizer, torch's equivalent, and settings under which the two must agree.
+# For each op: its optimizer, torch's equivalent, and settings under which the two must agree.
 OPTIMIZERS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "cpu_adam": ("adam.DeepSpeedCPUAdam", "AdamW", {"weight_decay": 0.01}),
     "fused_adam": ("adam.FusedAdam", "AdamW", {"weight_decay": 0.01}),
     "cpu_adagrad": ("adagrad.DeepSpeedCPUAdagrad", "Adagrad", {"eps": 1e-10}),
     "cpu_lion": ("lion.DeepSpeedCPULion", "Lion", {"betas": (0.9, 0.99), "weight_decay": 0.0}),
     "fused_lion": ("lion.FusedLion", "Lion", {"betas": (0.9, 0.99), "weight_decay": 0.0}),
-    # With its trust ratio pinned to 1 and no bias correction to differ in, LAMB is Adam.
+    # LAMB equals Adam if its trust ratio is fixed at 1 and bias correction is off.
     "fused_lamb": ("lamb.FusedLamb", "Adam", {"betas": (0.0, 0.0)}),
     "reflow_cpu_adam": ("", "AdamW", {"betas": (0.9, 0.999), "weight_decay": 0.01}),
     "reflow_cpu_lion": ("", "Lion", {"betas": (0.9, 0.99), "weight_decay": 0.0}),
@@ -34,7 +34,7 @@ FAT_BINARY_MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 def load_and_step(
     builder_class: Any, root: str, cached: dict[str, str], compare: bool, gpus: list[int]
 ) -> dict[str, Any]:
-    """Load the op: prebuilt, from its folder in `cached`, or else built for real under `root`."""
+    """Loads the prebuilt op, or the one from its folder in `cached`. Otherwise builds it for real under `root`."""
     with contextlib.ExitStack() as patches:
         patches.enter_context(variables(TORCH_EXTENSIONS_DIR=root))
         if "torch.utils.cpp_extension" in sys.modules:
@@ -66,7 +66,7 @@ def _serve_from_cache(patches: contextlib.ExitStack, extension: Any, cached: dic
 
 
 def step(op: str, module: Any, compare: bool, gpus: list[int]) -> str:
-    """What that proved of the op: "loaded" if it is no optimizer or has no device, else "stepped" or "compared"."""
+    """Returns the proof: "loaded" if the op is not an optimizer or has no device, else "stepped" or "compared"."""
     import torch
 
     device = _device_for(op, gpus) if op in OPTIMIZERS else None
@@ -90,7 +90,7 @@ def step(op: str, module: Any, compare: bool, gpus: list[int]) -> str:
     except (AttributeError, TypeError):
         if path:
             raise
-        return "loaded"  # Reflow's kernels are no public interface, and another release may call them otherwise.
+        return "loaded"  # Reflow's kernels are not public, so another release may call them differently.
     if not compare:
         return "stepped"
     reference_class = _Lion if reference == "Lion" else getattr(torch.optim, reference)
@@ -102,7 +102,7 @@ def step(op: str, module: Any, compare: bool, gpus: list[int]) -> str:
 
 
 def _device_for(op: str, gpus: list[int]) -> str | None:
-    """None if all of `gpus` are taken or broken, which is no fault of the op's."""
+    """Returns None if all of `gpus` are busy or broken, which is not the op's fault."""
     accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
     if "cpu_" in op or accelerator._name == "cpu":
         return "cpu"
@@ -114,12 +114,12 @@ def _device_for(op: str, gpus: list[int]) -> str | None:
 
 def _train(torch: Any, device: str, make_optimizer: Any) -> Any:
     generator = torch.Generator().manual_seed(0)
-    size = 4099  # Through both the vector loops and the scalar tail.
+    size = 4099  # This size runs both the vector loops and the scalar tail.
     weights = torch.nn.Parameter(torch.randn(size, generator=generator).to(device))
     optimizer = make_optimizer(weights)
     for _ in range(3):
         weights.grad = torch.randn(size, generator=generator).bfloat16().float().to(device)  # Reflow takes bf16.
-        with torch.no_grad():  # All that the wrappers do for us. torch's own would import its compiler too.
+        with torch.no_grad():  # We need nothing else from torch's wrappers, which import its compiler.
             inspect.unwrap(type(optimizer).step)(optimizer)
     return weights.detach().cpu()
 

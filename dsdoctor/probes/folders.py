@@ -1,4 +1,4 @@
-"""The state of folders that the job will write to, learnt without writing to them."""
+"""Determines the state of the folders that the job will write to, without writing to them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def run(request: dict[str, Any]) -> None:
 
 
 def parse_mounts(table: str) -> dict[str, str]:
-    """Mount point to file system type; a later mount hides an earlier one."""
+    """Maps each mount point to its file system type. A later mount hides an earlier one."""
     rows = (line.split(" ") for line in table.split("\n"))
     return {re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), row[1]): row[2] for row in rows if len(row) > 2}
 
@@ -43,6 +43,7 @@ def describe(path: str, mounts: dict[str, str]) -> dict[str, Any]:
         obstacle = "" if os.access(existing, os.W_OK | os.X_OK) else "not-writable"
     free_blocks = volume.f_bfree if os.geteuid() == 0 else volume.f_bavail
     out_of_inodes = volume.f_files > 0 and volume.f_ffree == 0
+    free = 0 if out_of_inodes else free_blocks * volume.f_frsize
     is_network = bool(NETWORK_FILE_SYSTEMS.match(mounts.get(mount, "")))
     files = (os.path.join(path, name) for name in REWRITTEN_BY_A_BUILD)
     return {
@@ -51,7 +52,7 @@ def describe(path: str, mounts: dict[str, str]) -> dict[str, Any]:
         "obstacle": obstacle,
         "foreign_files": [file for file in files if os.path.exists(file) and not os.access(file, os.W_OK)],
         # Some virtual file systems report no size at all.
-        "free": (0 if out_of_inodes else free_blocks * volume.f_frsize) if volume.f_blocks else None,
+        "free": free if volume.f_blocks else None,
         "file_system": mounts.get(mount, ""),
         "is_network": is_network,
         "noexec": bool(volume.f_flag & getattr(os, "ST_NOEXEC", 0)),
@@ -81,5 +82,5 @@ def _builds_at(pid: int, lock: str, owner: int) -> bool:
     if procfs.read(f"/proc/{pid}/comm").strip() != "ninja":
         return False
     workdir = procfs.readlink(f"/proc/{pid}/cwd")
-    # Where another user's ninja runs cannot be seen: if the lock is theirs, take it to be theirs.
+    # We cannot see where another user's ninja runs. If that user owns the lock, we assume that it holds it.
     return workdir == os.path.dirname(lock) if workdir else f"\nUid:\t{owner}\t" in procfs.read(f"/proc/{pid}/status")

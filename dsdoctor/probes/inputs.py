@@ -8,7 +8,7 @@ from typing import Iterable
 
 from . import procfs
 
-# What torch, DeepSpeed and the compilers look for on PATH.
+# torch, DeepSpeed and the compilers look for these programs on PATH.
 PROGRAMS = ("as", "c++", "cc", "ccache", "g++", "gcc", "ld", "ninja", "numactl", "nvcc", "sccache", "sh", "which")
 SEARCH_PATH_VARIABLES = ("LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 SYSTEM_PATHS = ("/etc/ld.so.cache", "/etc/ld.so.preload", "/usr/include", "/usr/local/include", "/usr/local/cuda")
@@ -29,7 +29,7 @@ def note_program(name: str) -> None:
 
 def of_this_process() -> list[str]:
     """Python modules and shared libraries loaded so far."""
-    # Not getattr: lazy modules import things when asked for an attribute that they lack.
+    # We avoid getattr, because lazy modules import things when asked for an attribute that they lack.
     modules = (object.__getattribute__(m, "__dict__") for m in list(sys.modules.values()) if _is_module(m))
     files = {file for file in (module.get("__file__") for module in modules) if isinstance(file, str)}
     libraries = {path for path in procfs.mapped_files() if ".so" in path}

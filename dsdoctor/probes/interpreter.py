@@ -1,4 +1,4 @@
-"""The target's interpreter and what is installed in it, learnt without importing any of it."""
+"""Describes the target's interpreter and its installed packages, without importing any of them."""
 
 from __future__ import annotations
 
@@ -36,14 +36,16 @@ def run(request: dict[str, Any]) -> None:
             "installed": _distributions(job_path),
             "torch_cuda": _recorded("cuda", build),
             "torch_hip": _recorded("hip", build),
-            "shadows": [each for folder in own_folders for each in _shadows(folder, job_path, request["preloaded"])],
+            "shadows": [
+                shadow for folder in own_folders for shadow in _shadows(folder, job_path, request["preloaded"])
+            ],
             "op_names": _op_names(deepspeed["path"]) if deepspeed and deepspeed["genuine"] else [],
         },
     )
 
 
 def _fault_in(script: str) -> dict[str, Any] | None:
-    """Compiling runs none of it, and only this interpreter knows which syntax it takes."""
+    """Only this interpreter knows which syntax it accepts. Compiling the script runs none of it."""
     if not os.path.isfile(script) or os.path.getsize(script) > LARGEST_SCRIPT or not script.endswith(".py"):
         return None
     try:
@@ -56,7 +58,7 @@ def _fault_in(script: str) -> dict[str, Any] | None:
             "line": error.lineno or 0,
             "is_in_any_python": isinstance(error, IndentationError),
         }
-    except ValueError as error:  # Null bytes, as in a file saved as UTF-16.
+    except ValueError as error:  # The file has null bytes, for example because it is UTF-16.
         return {"message": str(error), "is_in_any_python": True}
     except (OSError, RecursionError, MemoryError):
         pass
@@ -110,7 +112,7 @@ def _locate(name: str, job_path: list[str], own_folders: list[str]) -> dict[str,
 
 
 def _distributions(job_path: list[str]) -> dict[str, dict[str, Any]]:
-    """By folder name: importlib.metadata would parse every package's metadata, on every check."""
+    """Reads the folder names, because importlib.metadata would parse every package's metadata on every check."""
     found: dict[str, dict[str, Any]] = {}
     for folder in job_path:
         for entry in procfs.listdir(folder):
@@ -123,7 +125,7 @@ def _distributions(job_path: list[str]) -> dict[str, dict[str, Any]]:
             found[name] = {"version": match[2] or ""}
             if name in DESCRIBED:
                 found[name].update(_read_metadata(os.path.join(folder, entry)))
-            elif not match[2]:  # Such as the project in the working folder, whose requirements are its own affair.
+            elif not match[2]:  # For example the project in the working folder. We do not check its requirements.
                 found[name]["version"] = _read_metadata(os.path.join(folder, entry)).get("version", "")
     return found
 

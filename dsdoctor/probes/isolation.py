@@ -1,4 +1,4 @@
-"""Running a step that may crash in a forked child, which shares the imports already paid for."""
+"""Runs a step that may crash in a forked child, which shares the slow imports that are already done."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .supervisor import describe_status
 
 
 def attempt(step: str, action: Callable[[], Any]) -> tuple[Any, dict[str, Any] | None]:
-    """The action's value and no failure, or no value and the failure."""
+    """Returns the action's value and None, or None and the failure."""
     try:
         return action(), None
     except BaseException as error:
@@ -19,7 +19,7 @@ def attempt(step: str, action: Callable[[], Any]) -> tuple[Any, dict[str, Any] |
 
 
 class Forked:
-    """`attempt`, started now in a child. A crash is a failure like any other."""
+    """Starts `attempt` in a child at once. A crash is reported like any other failure."""
 
     def __init__(self, step: str, action: Callable[[], Any], scratch: str) -> None:
         self._step = step

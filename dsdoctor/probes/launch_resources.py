@@ -1,4 +1,4 @@
-"""What a launch takes for granted here: a free port, its folders and data, and flags that its launcher has."""
+"""What a launch needs on this machine: a free port, its folders and data, and a launcher that has its flags."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any
 from . import channel, folders, procfs
 
 LISTENING = "0A"
-# How torchrun and accelerate show that they look for a free port themselves.
+# The source of torchrun or accelerate matches this if it looks for a free port itself.
 FINDS_A_PORT = re.compile(r"master_port is None:?\s+\):|and args\.master_port is None|finding an open port")
 
 
@@ -38,7 +38,7 @@ def run(request: dict[str, Any]) -> None:
 
 
 def _is_of_our_launch(holder: int) -> bool:
-    """It is the launcher that started the rank which asks, or another rank of that launcher's."""
+    """Whether the process is the launcher that started our rank, or another rank of that launcher."""
     ancestors = [os.getpid()]
     while ancestors[-1] > 1:
         ancestors.append(procfs.state_and_parent(ancestors[-1])[1])
@@ -87,5 +87,5 @@ def _holder(number: int) -> dict[str, Any]:
     rows = [line.split() for name in ("tcp", "tcp6") for line in procfs.read(f"/proc/net/{name}").splitlines()[1:]]
     sockets = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{number:04X}") and row[3] == LISTENING}
     pid = next((pid for pid in procfs.pids() if sockets & procfs.open_files(pid)), None) if sockets else None
-    # Its name alone: another job's arguments may hold that job's secrets.
+    # We report only the name, because another job's arguments may hold secrets.
     return {"holder": pid, "program": procfs.read(f"/proc/{pid}/comm").strip()} if pid else {}

@@ -1,4 +1,4 @@
-"""What a job leaves when it is killed: shared memory, a JIT lock, folders. Noted while it runs, removed after.
+"""Records what a running job would leave if killed (shared memory, a JIT lock, folders), and removes it later.
 
 The notes are a file, so that the supervisor can act on them however the probe ends.
 """
@@ -23,7 +23,7 @@ class Watch:
         self._there_before = [f"/dev/shm/{name}" for name in procfs.listdir("/dev/shm")]
         self._compiler_time: dict[int, int] = {}
         for folder in folders:
-            made = [folder]  # With any parents that are made for it.
+            made = [folder]  # The parents that are created for it are added too.
             while not os.path.exists(os.path.dirname(made[-1])):
                 made.append(os.path.dirname(made[-1]))
             self._note("folder", folder, made[1:])
@@ -36,7 +36,7 @@ class Watch:
                 stream.write(line + "\n")
 
     def expect_buffers(self, address: str) -> None:
-        """DeepSpeed's CPU all-reduce names them after the master, and never removes them."""
+        """DeepSpeed's CPU all-reduce names its buffers after the master, and never removes them."""
         if address:
             start = f"/dev/shm/deepspeed_allreduce_buffer_{address}_"
             self._note("buffers", start, [path for path in self._there_before if path.startswith(start)])
@@ -49,7 +49,7 @@ class Watch:
             for path in held | procfs.mapped_files(pid):
                 if path.startswith("/dev/shm/nccl-") and path not in self._there_before:
                     self._note("file", path)
-                # torch's newer lock is the kernel's, and ends with its holder.
+                # torch's newer lock is a kernel lock, which is released when its holder ends.
                 elif path.endswith("/lock") and self._jit_cache in path and "FLOCK" not in _locks_of(pid):
                     with contextlib.suppress(OSError):
                         self._note("lock", path, _identity(path))
@@ -82,8 +82,8 @@ def remove(scratch: str) -> None:
                 for parent in detail:
                     os.rmdir(parent)
             elif kind == "buffers":
-                for each in set(glob.glob(glob.escape(path) + "*")) - set(detail):
-                    os.unlink(each)
+                for buffer in set(glob.glob(glob.escape(path) + "*")) - set(detail):
+                    os.unlink(buffer)
             elif kind == "file" or (_identity(path) == detail and not _is_held(path)):
                 os.unlink(path)
 

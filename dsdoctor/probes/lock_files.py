@@ -1,4 +1,4 @@
-"""Environments whose packages a lock file decides. Its tool takes back any change that pip makes there."""
+"""Environments that are managed by a lock file. The managing tool reverts any change that pip makes there."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def owner_of(prefix: str) -> Owner | None:
         return _first_with_a_lock(in_pixi[1], "pixi")
     if os.path.basename(prefix) == ".venv":
         return _first_with_a_lock(os.path.dirname(prefix), "uv", "poetry")
-    # These two keep it outside the project, which is then the one that we run in.
+    # These two tools keep the environment outside the project, so we look in the working folder.
     project = project_around(os.getcwd())
     named = os.environ.get("UV_PROJECT_ENVIRONMENT")
     if project and named and os.path.realpath(os.path.join(project, named)) == os.path.realpath(prefix):

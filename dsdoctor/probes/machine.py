@@ -87,7 +87,7 @@ def _memory() -> dict[str, int | None] | None:
 
 
 def cgroup_limit(membership: str, root: str, total: int) -> int | None:
-    """The tightest memory limit on the way up from our cgroup, if it is below the machine's RAM."""
+    """The lowest memory limit of our cgroup and its parents, if it is below the machine's RAM."""
     files = _cgroup_files(membership, root, "memory", ["memory.limit_in_bytes"], "memory.max")
     return min((int(words[0]) for words in files if words[0].isdigit() and int(words[0]) < total), default=None)
 
@@ -99,7 +99,7 @@ def cgroup_cores(membership: str, root: str) -> int | None:
 
 
 def _cgroup_files(membership: str, root: str, controller: str, v1: list[str], v2: str) -> list[list[str]]:
-    """The words in a controller's files, for our cgroup and each above it."""
+    """The words in a controller's files, for our cgroup and each of its parents."""
     found = []
     for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", membership, re.M):
         if controllers and controller not in controllers.split(","):
@@ -138,7 +138,7 @@ def _shared_memory(folder: str) -> dict[str, Any] | None:
 
 
 def _gpu_signs() -> list[dict[str, str]]:
-    """GPUs that show without any driver library: device files, then the PCI bus."""
+    """Finds GPUs without a driver library: first by their device files, then on the PCI bus."""
     signs = [
         {"vendor": "nvidia", "path": "/dev/" + name}
         for name in procfs.listdir("/dev")

@@ -27,7 +27,8 @@ def run(request: dict[str, Any]) -> None:
     place = os.path.abspath(name) if is_local else _cached(name)
     found = _examine(place) if place else {}
     offline = any(
-        os.getenv(each, "").upper() in ("1", "ON", "YES", "TRUE") for each in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
+        os.getenv(variable, "").upper() in ("1", "ON", "YES", "TRUE")
+        for variable in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
     )
     channel.emit(model={"name": name, "place": place, "is_local": is_local, "is_offline": offline, **found})
 
@@ -63,7 +64,7 @@ def _examine(place: str) -> dict[str, Any]:
         listed = documents.get(first, {}).get("weight_map")
         files = sorted(set(map(str, listed.values()))) if isinstance(listed, dict) else _weights_by_name(present)
     faults = {name: fault for name, fault in faults.items() if fault and (name == first or name not in WEIGHTS)}
-    with ThreadPoolExecutor(16) as pool:  # For file systems that are slow to answer.
+    with ThreadPoolExecutor(16) as pool:  # Threads help on a slow file system.
         shards = list(pool.map(lambda name: _read_weights(os.path.join(folder, name)), files))
     faults.update({name: shard["fault"] for name, shard in zip(files, shards) if "fault" in shard})
     config = documents.get("config.json", {})
@@ -111,11 +112,10 @@ def _read_weights(path: str) -> dict[str, Any]:
             if start == LFS_POINTER:
                 return {"fault": "pointer"}
             if not path.endswith(".safetensors"):
-                # torch's older format is a bare pickle, whose end says nothing.
-                is_cut = size < 16 or (start.startswith(b"PK") and not zipfile.is_zipfile(stream))
-                return (
-                    {"fault": "truncated"} if is_cut else {"fault": "damaged"} if start[:1] == b"<" else {"size": size}
-                )
+                # torch's older format is a plain pickle, whose end does not show whether it is complete.
+                if size < 16 or (start.startswith(b"PK") and not zipfile.is_zipfile(stream)):
+                    return {"fault": "truncated"}
+                return {"fault": "damaged"} if start[:1] == b"<" else {"size": size}
             length = int.from_bytes(start[:8], "little")
             if length > LARGEST_HEADER or size < 8 + length:
                 return {"fault": "damaged" if length > LARGEST_HEADER else "truncated"}
@@ -133,4 +133,6 @@ def _count(header: dict[str, Any], room: int) -> dict[str, Any]:
     counts = [math.prod(map(int, tensor["shape"])) for tensor in tensors]
     packed = sum(count for count, tensor in zip(counts, tensors) if not FLOATS.fullmatch(tensor["dtype"]))
     found = {"parameters": sum(counts), "largest": max(counts, default=0), "is_packed": packed * 2 > sum(counts)}
-    return found if end == room else {**found, "fault": "truncated" if end > room else "damaged"}
+    if end == room:
+        return found
+    return {**found, "fault": "truncated" if end > room else "damaged"}

@@ -1,4 +1,4 @@
-"""One node among others: the job's files on it, its addresses, and its way to the first node."""
+"""Examines one node of a cluster: the job's files, the node's addresses, and its connection to the first node."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def describe(paths: list[str], files: list[str]) -> dict[str, Any]:
 
 
 def _digest(path: str) -> str:
-    """Spaces and line ends change nothing in a config."""
+    """Ignores spaces and line endings, because they do not change a config."""
     try:
         with open(path, "rb") as stream:
             return hashlib.sha256(b"".join(stream.read(LARGEST_COMPARED).split())).hexdigest()[:8]
@@ -36,7 +36,7 @@ def _digest(path: str) -> str:
 
 
 def _own_address() -> str:
-    """The one that gloo would offer to the other nodes."""
+    """The address that gloo would offer to the other nodes."""
     try:
         return str(socket.getaddrinfo(os.uname().nodename, 0, type=socket.SOCK_STREAM)[0][4][0])
     except (OSError, UnicodeError):
@@ -44,9 +44,9 @@ def _own_address() -> str:
 
 
 def listen(port: int, until: contextlib.ExitStack) -> dict[str, Any]:
-    """Stands in for the first rank, so that the other nodes can try its port."""
+    """Listens in place of the first rank, so that the other nodes can test its port."""
     found: dict[str, Any] = {"port": launch_resources.try_port(port), "address": ""}
-    with contextlib.suppress(OSError, subprocess.SubprocessError, IndexError):  # As the deepspeed launcher finds it.
+    with contextlib.suppress(OSError, subprocess.SubprocessError, IndexError):  # The deepspeed launcher does the same.
         found["address"] = subprocess.check_output(["hostname", "-I"], timeout=CONNECT_TIMEOUT).split()[0].decode()
     if "obstacle" not in found["port"]:
         is_dual = socket.has_dualstack_ipv6()
@@ -63,7 +63,7 @@ def _accept(server: socket.socket) -> None:
 
 
 def connect(address: str, port: int) -> str:
-    """Why it fails, if it does."""
+    """Returns the reason if the connection fails."""
     try:
         socket.create_connection((address, port), CONNECT_TIMEOUT).close()
     except (OSError, UnicodeError) as error:
@@ -73,7 +73,7 @@ def connect(address: str, port: int) -> str:
 
 @contextlib.contextmanager
 def hosting_smoke(folder: str) -> Iterator[None]:
-    """Puts the rank's script where every node has it, and afterwards ends what was started with it."""
+    """Puts the rank's script at the same path on every node, and afterwards ends the processes that run it."""
     before, script = set(procfs.listdir("/dev/shm")), os.path.join(folder, "smoke_rank.py")
     os.makedirs(folder, 0o700, exist_ok=True)  # Nodes may share it.
     if os.stat(folder).st_uid != os.geteuid():
@@ -81,7 +81,7 @@ def hosting_smoke(folder: str) -> Iterator[None]:
     partial = os.path.join(folder, os.urandom(4).hex())
     shutil.copyfile(os.path.join(os.path.dirname(__file__), "smoke_rank.py"), partial)
     os.replace(partial, script)
-    # Made now, so that a node which shares the folder and finishes first cannot take the ranks' notes away.
+    # We create this now. Otherwise a node that shares the folder and finishes first could remove the notes.
     with open(os.path.join(folder, f"addresses-{os.uname().nodename}"), "a+") as addresses:
         try:
             yield
@@ -96,7 +96,7 @@ def hosting_smoke(folder: str) -> Iterator[None]:
 
 
 def _end_processes_of(script: str) -> None:
-    """Its folder's name is random, so only a launcher or rank of this run has it among its arguments."""
+    """The folder's name is random, so only a launcher or rank of this run has it among its arguments."""
     ours = [pid for pid in procfs.pids() if script in procfs.command_line(pid).split()]
     for process in {*ours, *(child for pid in ours for child in procfs.descendants(pid))}:
         with contextlib.suppress(OSError):

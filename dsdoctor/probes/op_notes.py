@@ -13,7 +13,7 @@ FORMAT = 1
 
 
 def read(package: str) -> dict[str, dict[str, Any]]:
-    """By op: `torch`, `accelerator`, `cpu`, `cpu_features`, `gpu_code` and `library`."""
+    """For each op: `torch`, `accelerator`, `cpu`, `cpu_features`, `gpu_code` and `library`."""
     try:
         return dict(json.loads(procfs.read(os.path.join(package, FILE_NAME)))["ops"])
     except (ValueError, KeyError, TypeError):
@@ -25,7 +25,7 @@ def encode(notes: dict[str, dict[str, Any]]) -> bytes:
 
 
 def fits(record: dict[str, Any], note: dict[str, Any] | None, new: dict[str, Any]) -> bool:
-    """Whether an op, prebuilt under DeepSpeed's `record` and perhaps with a note, holds under the `new` record."""
+    """Whether an op that was prebuilt under DeepSpeed's `record` is still valid under the `new` record."""
     note = note or {}
     accelerator = record.get("accelerator_name") or note.get("accelerator") or new["accelerator_name"]
     return (

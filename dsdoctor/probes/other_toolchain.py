@@ -1,4 +1,4 @@
-"""After a failed build: which other toolchain on this machine gets the same ops through their trial."""
+"""After a failed build, finds another toolchain on this machine with which the same ops pass their trial."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Callable
 from . import alternatives, builders, channel, trial
 from .build_file import BuildFile
 
-# Given an op and a root, writes `root/<op>/build.ninja`, and returns what stood in the way.
+# Given an op and a root, it writes `root/<op>/build.ninja`, and returns the failures on the way.
 Planner = Callable[[str, str], trial.Failures]
 
 

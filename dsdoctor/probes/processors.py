@@ -14,7 +14,7 @@ KINDS: dict[str, dict[str, tuple[str, tuple[str, ...]]]] = {
     "x86_64": {"baseline": ("x86-64", ()), "avx2": ("haswell", _AVX2), "avx512": ("skylake-avx512", _AVX512)},
     "aarch64": {"baseline": ("armv8-a", ())},
 }
-# What else a compiler uses unasked under -march=native.
+# With -march=native, a compiler may also use these instructions.
 _EXTRAS = (
     "avx512_bf16", "avx512_bitalg", "avx512_fp16", "avx512_vbmi2", "avx512_vnni", "avx512_vpopcntdq", "avx512vbmi",
     "avx_vnni", "gfni", "sse4a", "atomics", "lrcpc", "sve", "sve2",

@@ -60,12 +60,12 @@ def mapped_files(pid: int | str = "self") -> set[str]:
 
 
 def ticks(pid: int) -> int:
-    """The processor time that it has used."""
+    """The processor time that the process has used."""
     return sum(map(int, read(f"/proc/{pid}/stat").rpartition(")")[2].split()[11:13]))
 
 
 def is_open(path: str) -> bool | None:
-    """Whether any process on this machine has it open or mapped, in whatever container. None if that cannot be told.
+    """Whether any process on this machine, in any container, has the file open or mapped. None means unknown.
 
     The kernel grants a write lease only on a file that nobody else has open, and only to its owner or to root.
     """

@@ -1,4 +1,4 @@
-"""Would a user's file that hides a module break the job's imports? Found out without running that file.
+"""Finds out whether a user's file that hides a module would break the job's imports, without running that file.
 
 The real module is imported in its place, and we note which of its names the importers use.
 """

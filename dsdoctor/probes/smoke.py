@@ -18,33 +18,33 @@ from . import channel, leftovers, procfs
 from .smoke_rank import MARKER, STAGES
 
 LOOK_EVERY = 0.5
-AFTER_AN_ERROR = 3  # Seconds for the other ranks to report theirs.
+AFTER_AN_ERROR = 3  # The other ranks get this many seconds to report their errors.
 AFTER_THE_END = 10  # Seconds for the launcher to notice that its ranks are done.
 
 
 class Ranks:
     def __init__(self) -> None:
         self.started = time.monotonic()
-        self.entered: dict[int, dict[str, float]] = {}  # When each began each stage.
-        self.errors: dict[int, tuple[str, str]] = {}  # In the order in which they came.
+        self.entered: dict[int, dict[str, float]] = {}  # When each rank began each stage.
+        self.errors: dict[int, tuple[str, str]] = {}  # They are kept in the order of arrival.
         self.pids: dict[int, int] = {}
         self.worlds: set[int] = set()
         self.said: dict[str, Any] = {}
         self._first_error = 0.0
-        self.ended: list[int] = []  # Those on this machine, in the order in which they did.
+        self.ended: list[int] = []  # The ranks on this machine, in the order in which they ended.
 
     def note_end(self, rank: int, pid: int) -> None:
-        """For a thread of its own: the launcher soon ends the other ranks, and the order is then lost."""
+        """Runs in its own thread, because the launcher soon ends the other ranks, and the order is then lost."""
         if pid in procfs.descendants(os.getpid()):
             while procfs.state_and_parent(pid)[0] not in ("", "Z"):
                 time.sleep(0.02)
-            time.sleep(0.05)  # For its last message.
+            time.sleep(0.05)  # The rank's last message may still be on its way.
             if not self.errors or time.monotonic() - self._first_error < 0.2:
                 self.ended.append(rank)
 
     @property
     def died_silently(self) -> int | None:
-        """The first to end, if it neither finished nor said why. The others' errors then only follow from that."""
+        """The first rank to end, if it neither finished nor gave an error. The others' errors are only consequences."""
         first = next((rank for rank in self.ended if STAGES[-1] not in self.entered[rank]), None)
         return None if first in self.errors else first
 
@@ -70,7 +70,7 @@ class Ranks:
     def times(self, until: str) -> list[dict[str, Any]]:
         pairs = zip(STAGES[: STAGES.index(until)], STAGES[1:])
         return [
-            {"name": name, "seconds": round(max(each[after] - each[name] for each in self.entered.values()), 3)}
+            {"name": name, "seconds": round(max(began[after] - began[name] for began in self.entered.values()), 3)}
             for name, after in pairs
         ]
 
@@ -91,17 +91,17 @@ def run(request: dict[str, Any]) -> None:
     dead = ranks.died_silently
     if dead is not None and (ending is not None or ranks.errors):
         stage = list(ranks.entered[dead])[-1]
-        fact.update(outcome="failed", stage=stage, culprits=[dead], message=_last_words(text, ending))
+        fact.update(outcome="failed", stage=stage, culprits=[dead], message=_reason_for_exit(text, ending))
     elif ranks.errors:
         rank, (stage, message) = next(iter(ranks.errors.items()))
-        alike = sorted(each for each in ranks.errors if ranks.errors[each] == ranks.errors[rank])
+        alike = sorted(other for other in ranks.errors if ranks.errors[other] == ranks.errors[rank])
         fact.update(outcome="failed", stage=stage, culprits=alike, message=message)
     elif expected and world and world != expected:
         fact.update(outcome="world-size")
     elif stage != STAGES[-1] and ending is None:
         fact.update(outcome="hung", stage=stage, culprits=culprits, message=f"{request['patience']:g} s")
     elif stage != STAGES[-1] or ending:
-        fact.update(outcome="failed", stage=stage, culprits=culprits, message=_last_words(text, ending))
+        fact.update(outcome="failed", stage=stage, culprits=culprits, message=_reason_for_exit(text, ending))
     outcome = fact.setdefault("outcome", "passed")
     channel.emit(smoke={**fact, "output": "" if outcome == "passed" else channel.clip(text)})
 
@@ -130,20 +130,29 @@ def _follow(request: dict[str, Any], ranks: Ranks, output: Any, watch: leftovers
                 return None if has_asked else launcher.wait(AFTER_THE_END)
             return None
         with contextlib.suppress(ValueError, KeyError):
-            if MARKER not in line:
-                output.extend([line] if line.strip() else ())
-            else:
+            if MARKER in line:
                 message = json.loads(line.partition(MARKER)[2])
                 ranks.hear(message)
                 watch.expect_buffers(message.get("address", ""))
-                progress = progress if has_asked else now
+                if not has_asked:
+                    progress = now
+            elif line.strip():
+                output.append(line)
         if now - looked >= LOOK_EVERY:
             looked, stage = now, ranks.furthest_behind(max(ranks.worlds, default=0))[0]
             compiles = watch.look()
-            progress = now if compiles and not (ranks.errors or has_asked) else progress
-            if shown != (shown := stage + " (compiling an op)" * compiles):
+            if compiles and not (ranks.errors or has_asked):
+                progress = now
+            label = f"{stage} (compiling an op)" if compiles else stage
+            if label != shown:
+                shown = label
                 channel.stage(shown)
-        patience = AFTER_AN_ERROR if ranks.errors else AFTER_THE_END if shown == STAGES[-1] else request["patience"]
+        if ranks.errors:
+            patience = AFTER_AN_ERROR
+        elif shown == STAGES[-1]:
+            patience = AFTER_THE_END
+        else:
+            patience = request["patience"]
         if now - progress > (LOOK_EVERY if has_asked else patience):
             if has_asked or ranks.errors or shown == STAGES[-1]:
                 return None
@@ -158,14 +167,14 @@ def _read(stream: IO[bytes], lines: queue.SimpleQueue[str | None]) -> None:
 
 
 def _ask_where_they_wait(ranks: Ranks) -> None:
-    # Another node's rank has a number that means nothing here.
+    # The pid of a rank on another node means nothing on this machine.
     for pid in set(ranks.pids.values()) & set(procfs.descendants(os.getpid())):
         with contextlib.suppress(OSError):
             if "smoke_rank" in procfs.command_line(pid):
                 os.kill(pid, signal.SIGUSR1)
 
 
-def _last_words(output: str, status: int | None) -> str:
+def _reason_for_exit(output: str, status: int | None) -> str:
     killed = re.search(r"(?:exits with return code = |exitcode: )-(\d+)", output)
     if killed:
         return f"it was killed by {signal.Signals(int(killed[1])).name}"

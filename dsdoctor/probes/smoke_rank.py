@@ -23,7 +23,7 @@ REDUCED_BYTES_ON_GPUS = 128 << 20
 
 
 def say(**message: Any) -> None:
-    """In one write, which other ranks' output cannot cut into."""
+    """Uses a single write, so that other ranks' output cannot break the line."""
     identity = {"rank": int(os.environ.get("RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or 0), "pid": os.getpid()}
     os.write(1, f"\n{MARKER}{json.dumps({**identity, **message})}\n".encode())
 
@@ -31,7 +31,7 @@ def say(**message: Any) -> None:
 def main(settings: dict[str, Any]) -> None:
     address = f"{os.getuid()}_{os.getenv('MASTER_ADDR', '')}_{os.getenv('MASTER_PORT', '')}"
     say(stage="import", address=address)
-    if settings["node_folder"]:  # The agent there removes the buffers that are named after it.
+    if settings["node_folder"]:  # The node's agent removes the buffers that are named after this address.
         with open(os.path.join(settings["node_folder"], f"addresses-{os.uname().nodename}"), "a") as addresses:
             print(address, file=addresses)
     import torch
@@ -51,7 +51,7 @@ def main(settings: dict[str, Any]) -> None:
     say(stage="reload")
     reload(engine, settings["checkpoints"])
     torch.distributed.barrier()
-    if engine.local_rank == 0:  # Another node's copy is out of dsdoctor's reach.
+    if engine.local_rank == 0:  # Each node removes its own copy, because dsdoctor cannot.
         shutil.rmtree(settings["checkpoints"], ignore_errors=True)
     say(stage="done")
 
@@ -88,7 +88,7 @@ def train(engine: Any, steps: int) -> list[float]:
 
 
 def all_reduce(device: Any) -> float | None:
-    """Bytes a second over the bus, as nccl-tests reckons it."""
+    """The bus bandwidth in bytes per second, as nccl-tests computes it."""
     import torch
 
     world, size = torch.distributed.get_world_size(), REDUCED_BYTES.get(device.type, REDUCED_BYTES_ON_GPUS)
@@ -104,7 +104,7 @@ def all_reduce(device: Any) -> float | None:
 
 
 def links(engine: Any) -> list[float]:
-    """Bytes a second between each node and the next. With three or more, a slow node is the one between two."""
+    """Bytes per second from each node to the next. With three or more, a slow node lies between two slow links."""
     import torch
 
     distributed, device = torch.distributed, engine.device
@@ -118,11 +118,11 @@ def links(engine: Any) -> list[float]:
         torch.zeros(len(leaders), device=device),
         torch.zeros(REDUCED_BYTES.get(device.type, REDUCED_BYTES_ON_GPUS) // 4, device=device),
     )
-    # No node is in two links of a turn.
+    # In each turn, a node is part of at most one link.
     turns = [range(0, len(leaders) - 1, 2), range(1, len(leaders) - 1, 2), [len(leaders) - 1]]
     for number in (number for turn in turns for number in turn):
         one, other = leaders[number], leaders[(number + 1) % len(leaders)]
-        for _ in range(3 if rank in (one, other) else 0):  # The best, as the first also connects.
+        for _ in range(3 if rank in (one, other) else 0):  # We keep the best, as the first try also connects.
             started = time.perf_counter()
             for step in (distributed.send, distributed.recv)[:: 1 if rank == one else -1]:
                 step(data, other if rank == one else one)
@@ -134,7 +134,7 @@ def links(engine: Any) -> list[float]:
 
 
 def reload(engine: Any, folder: str) -> None:
-    """Another step comes between, so that a load which does nothing is noticed."""
+    """Takes a step between saving and loading, so that a load which does nothing is noticed."""
     saved, expected = engine.global_steps, train(engine, 1)[0]
     path, state = engine.load_checkpoint(folder)
     if path is None or state["mark"] != STEPS or engine.global_steps != saved:

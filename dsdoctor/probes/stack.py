@@ -15,7 +15,7 @@ from .builders import replaced
 from .isolation import Forked, attempt
 from .shadowing import CheckoutFinder, ShadowWatch
 
-# Compiled against one torch, so only importing them tells.
+# These are compiled against one torch, so only importing them shows whether they work.
 COMPANIONS = ("torchvision", "torchaudio", "triton")
 
 
@@ -141,7 +141,7 @@ def _report_memory_query(deepspeed: Any, wanted: list[int] | None) -> None:
     accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()
     if not getattr(sys.modules[type(accelerator).__module__], "pynvml", None):
         return
-    failure = attempt("ask NVML", lambda: [accelerator.available_memory(each) for each in devices.indices(wanted)])[1]
+    failure = attempt("ask NVML", lambda: [accelerator.available_memory(index) for index in devices.indices(wanted)])[1]
     if failure:
         folder = os.path.join(os.path.dirname(deepspeed.__file__), "runtime/zero")
         files = {1: "stage_1_and_2.py", 2: "stage_1_and_2.py", 3: "utils.py"}

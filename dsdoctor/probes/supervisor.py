@@ -63,7 +63,7 @@ def _work(request: dict[str, Any]) -> NoReturn:
     except BaseException as error:
         channel.send(broke=channel.describe("probe", error))
     finally:
-        # A normal exit would run the patient's exit handlers, which are slow and write caches.
+        # A normal exit would run the target's exit handlers, which are slow and write caches.
         os._exit(0)
 
 
@@ -95,7 +95,7 @@ def _confine_writes(scratch: str) -> None:
     for name in ("TRITON_CACHE_DIR", "TRITON_HOME", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH"):
         os.environ[name] = os.path.join(scratch, name.lower())
     os.environ["CCACHE_DISABLE"] = "1"
-    # A TMPDIR that does not work stays, because it breaks the job's nvcc too.
+    # We keep a TMPDIR that does not work, because it breaks the job's nvcc too.
     if os.access(os.environ.get("TMPDIR") or "/tmp", os.W_OK):
         os.environ["TMPDIR"] = scratch
 

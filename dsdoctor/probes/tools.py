@@ -13,7 +13,7 @@ from . import channel, inputs, procfs
 
 
 def run(command: str | list[str], cwd: str | None = None) -> tuple[int, str]:
-    """Exit status and output, in English. A string goes through the shell, as ninja's commands do."""
+    """Returns the exit status and the output, in English. A string goes through the shell, as ninja's commands do."""
     try:
         done = subprocess.run(
             command,
@@ -43,7 +43,12 @@ def identify_compiler(name: str) -> dict[str, Any]:
     # A vendor's own version stands in brackets before the real one.
     compiler = identify(name, r"(?:\) |version )(\d+\.\d+(?:\.\d+)?)")
     banner = compiler.get("banner", "")
-    compiler["family"] = "clang" if "clang" in banner else "gcc" if "Free Software Foundation" in banner else ""
+    if "clang" in banner:
+        compiler["family"] = "clang"
+    elif "Free Software Foundation" in banner:
+        compiler["family"] = "gcc"
+    else:
+        compiler["family"] = ""
     return compiler
 
 

@@ -45,7 +45,7 @@ def try_builds(builds: list[BuildFile], scratch: str, is_rocm: bool) -> dict[str
         _preprocess(trials, key[0])
         return None
 
-    order = sorted(steps, key=lambda key: key[0] == "tiny")  # The long ones first.
+    order = sorted(steps, key=lambda key: key[0] == "tiny")  # The slow steps start first.
     with ThreadPoolExecutor(max(4, os.cpu_count() or 1)) as pool:
         outcomes = dict(zip(order, pool.map(run_step, order)))
     loads = {
@@ -142,7 +142,7 @@ class _Trial:
 
 
 def _preprocess(trials: list[_Trial], kind: str) -> None:
-    """All sources as one unit read torch's headers once. That can only pass: a failure is confirmed file by file."""
+    """Joins all sources, to read torch's headers only once. A failure is then confirmed file by file."""
     sources = list(dict.fromkeys(source for trial in trials for source in trial.sources[kind]))
     if trials[0].preprocess(kind, sources, quickly=kind == "cpp") is None:
         return
@@ -165,7 +165,7 @@ def _load_tiny(path: str) -> list[str]:
 
 
 def write_unit(path: str, sources: list[str]) -> str:
-    """One source, at `path`, that includes these."""
+    """Writes one source at `path` that includes all of these."""
     with open(path, "wb") as stream:
         stream.writelines(b'#include "%s"\n' % os.fsencode(source) for source in sources)
     return path
@@ -192,7 +192,7 @@ def _search_folders(command: str) -> list[str]:
 
 
 def _own_source_text(build: BuildFile) -> str:
-    """The op's C++ sources with the headers of DeepSpeed's that they include."""
+    """The op's C++ sources, with the DeepSpeed headers that they include."""
     folders = _search_folders(build.flags("cflags").partition(" -isystem ")[0])
     queue, texts = list(build.cxx_sources), []
     for path in queue:

@@ -16,14 +16,14 @@ from dsdoctor.errors import UsageError
 from dsdoctor.job.plan import Plan
 from dsdoctor.knowledge import deepspeed
 from dsdoctor.probing import project_code
-from dsdoctor.probing.gpus import find_cure, gpus_request, left_after_exclusion
+from dsdoctor.probing.gpus import find_fix, gpus_request, left_after_exclusion
 from dsdoctor.probing.job_probes import config_request, entry_to_compile, launch_resources_request, ops_request
 from dsdoctor.probing.site import Cache, Probe, Site
 
 if TYPE_CHECKING:
     from dsdoctor import plugins
 
-# They run beside a slow probe, whose stage is the one to show.
+# These run at the same time as a slow probe, so the progress display shows that probe's stage and not theirs.
 BRIEF_PROBES = ("interpreter", "machine", "nvml", "launch_resources", "model", "folders", "loader")
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
@@ -61,9 +61,9 @@ class Collection(contextlib.ExitStack):
         return self
 
     def finish(self, plugin_probes: Sequence[plugins.Probe] = ()) -> dict[str, Any]:
-        """The fields of `Facts`, as JSON data."""
+        """Returns the fields of `Facts` as JSON data. They hold every variable, until `Report.masked` filters them."""
         self._finish(self._first.pop("interpreter"))
-        self._refuse_unknown_ops()
+        self._reject_unknown_ops()
         self._work()
         self._finish_first()
         if "python" in self._facts and not self._job.is_static:
@@ -73,7 +73,7 @@ class Collection(contextlib.ExitStack):
         return dict(tree_without_escapes(observed))
 
     def _run_plugin_probes(self, declared: Sequence[plugins.Probe]) -> None:
-        running = {each.name: self._start("plugin", in_target=True, **vars(each)) for each in declared}
+        running = {probe.name: self._start("plugin", in_target=True, **vars(probe)) for probe in declared}
         for name, probe in running.items():
             sent = probe.wait()
             if probe.interruption:
@@ -82,11 +82,11 @@ class Collection(contextlib.ExitStack):
                 self._facts.setdefault("probes", {})[name] = sent["result"]
 
     def _work(self) -> None:
-        of_job = self._start_job_probes() if self._job.is_described and sys.platform != "win32" else []
+        job_probes = self._start_job_probes() if self._job.is_described and sys.platform != "win32" else []
         has_work = not self._job.is_static or (self._is_genuine("deepspeed") and config_request(self._job))
         if self._is_genuine("torch") and sys.platform != "win32" and has_work:
             self._examine_stack()
-        for probe in of_job:
+        for probe in job_probes:
             self._finish(probe)
 
     def _start_job_probes(self) -> list[Probe]:
@@ -103,7 +103,7 @@ class Collection(contextlib.ExitStack):
         return probes
 
     def _assume_the_nodes_gpus(self) -> None:
-        """On a login node DeepSpeed would pick the CPU, and then need other ops than the job will."""
+        """On a login node DeepSpeed would pick the CPU, and would then need different ops from the job's."""
         if self._job.elsewhere and self._job.wants_gpus and self._facts["packages"]["torch_cuda"]:
             self._env = deepspeed.accelerator_env("cuda", self._deepspeed_version()) | self._env
 
@@ -135,12 +135,13 @@ class Collection(contextlib.ExitStack):
 
     def _is_genuine(self, module: str) -> bool:
         found = self._facts.get("packages", {}).get("modules", {}).get(module, {})
-        return bool(found.get("genuine")) and not (self._job.is_static and found["is_own"])  # That would run it.
+        # --static runs no project code, so it cannot import a copy inside the project.
+        return bool(found.get("genuine")) and not (self._job.is_static and found["is_own"])
 
     def _deepspeed_version(self) -> str:
         return str(self._facts["packages"]["installed"].get("deepspeed", {}).get("version", ""))
 
-    def _refuse_unknown_ops(self) -> None:
+    def _reject_unknown_ops(self) -> None:
         known = self._facts.get("packages", {}).get("op_names") or deepspeed.KNOWN_OPS
         for name in self._job.ops:
             if name not in known:
@@ -182,23 +183,22 @@ class Collection(contextlib.ExitStack):
             folders = self._start_folders(stack.facts)
             self._retry_without_loader_variables()
             self._finish_first()
-            is_stuck = any(each.get("on_gpu") and each["probe"] == "stack" for each in facts["interruptions"])
-            if (
-                request["gpus"]
-                and "devices" not in facts
-                and "torch" in facts
-                and self._has_gpu_signs()
-                and not is_stuck
-            ):
+            if request["gpus"] and self._gpus_are_untested():
                 self._finish(self._start_devices(request, self._env))
             if facts.pop("inputs", None) and self._settings.use_cache and not facts["interruptions"]:
-                self._keep(cache, dict(stack.facts))
+                self._store_if_reusable(cache, dict(stack.facts))
             self._finish(folders)
         if "devices" in facts and self._has_gpu_signs():
-            facts["devices"]["cure"] = find_cure(facts, self._env, lambda env: self._retry_devices(request, env))
+            facts["devices"]["cure"] = find_fix(facts, self._env, lambda env: self._retry_devices(request, env))
+
+    def _gpus_are_untested(self) -> bool:
+        """A GPU that already stopped the stack probe is not tested again."""
+        facts = self._facts
+        is_stuck = any(stop.get("on_gpu") and stop["probe"] == "stack" for stop in facts["interruptions"])
+        return "devices" not in facts and "torch" in facts and self._has_gpu_signs() and not is_stuck
 
     def _answer_from(self, cache: Cache, request: dict[str, Any]) -> bool:
-        """GPUs are always tried afresh, and a cached result holds only for the same GPUs."""
+        """GPUs are tested in every run, and a cached result is valid only for the same GPUs."""
         entry = cache.read()
         if entry is None:
             return False
@@ -216,14 +216,14 @@ class Collection(contextlib.ExitStack):
 
     def _start_stack(self, request: dict[str, Any], probe: str = "stack") -> Probe:
         stack = self._start(probe, in_target=True, spare_ninja=self._site.spare_ninja, **request)
-        # Imported here: it takes half as long as the rest of a cached check.
+        # This import is late, because it takes half as long as the rest of a cached check.
         from dsdoctor.probing.requirements import unmet_requirements
 
         unmet = unmet_requirements(self._facts["python"]["version"], self._facts["packages"]["installed"])
         stack.facts["unmet_requirements"] = list(unmet)
         return stack
 
-    def _keep(self, cache: Cache, observed: dict[str, Any]) -> None:
+    def _store_if_reusable(self, cache: Cache, observed: dict[str, Any]) -> None:
         if any(device["failure"] for device in observed.pop("devices", {}).get("visible", ())):
             return  # The ops may have had no GPU to take their step on.
         entry = {**observed.pop("inputs"), "facts": observed, "gpus": self._gpu_identity()}
@@ -248,7 +248,7 @@ class Collection(contextlib.ExitStack):
         return [[device["name"], device["capability"]] for device in visible]
 
     def _retry_without_loader_variables(self) -> None:
-        timed_out = any(each["cause"] == "timeout" for each in self._facts["interruptions"])
+        timed_out = any(stop["cause"] == "timeout" for stop in self._facts["interruptions"])
         if "torch" not in self._facts and not timed_out and any(map(self._env.get, LOADER_VARIABLES)):
             folders = self._env.get("LD_LIBRARY_PATH", "").split(os.pathsep)
             env = {name: value for name, value in self._env.items() if name not in LOADER_VARIABLES}
@@ -268,6 +268,6 @@ def _is_reusable(stack: dict[str, Any], is_static: bool) -> bool:
     if not is_whole or stack["shadows_used"] or stack["deepspeed"]["accelerator"] not in ("cpu", "cuda"):
         return False
     failures = [op["failures"] for op in stack.get("ops", ())]
-    failures += (each["failure"] for each in stack["companions"].values())
+    failures += (companion["failure"] for companion in stack["companions"].values())
     failures += map(stack.get("config_trial", {}).get, ("failure", "rejections"))
     return not any(failures) and stack["deepspeed"]["slots"] != 0 and not stack["torch"]["numpy_failure"]

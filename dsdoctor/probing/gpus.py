@@ -11,7 +11,7 @@ from dsdoctor._util.unknowns import whole_number
 from dsdoctor.facts.job import Job, Launcher
 from dsdoctor.knowledge.launchers import MOST_SLOTS
 
-# For each step of the trial. Those that choose GPUs, or share one out, are the scheduler's and are never taken away.
+# The variables that can break each step. Those that select or partition GPUs belong to the scheduler, and stay set.
 SUSPECTS = {
     "start": re.compile(r"PYTORCH_\w*(ALLOC_CONF|MEMORY_CACHING)|CUDA_(MODULE_LOADING|\w*PTX_JIT|DEVICE_MAX_\w+)"),
     "matmul": re.compile(r"(TORCH_)?(CU)?BLAS(LT)?_\w+|PYTORCH_TUNABLEOP_\w+"),
@@ -21,14 +21,14 @@ VariableChange = dict[str, Any]  # The fields of the fact of that name.
 
 
 def gpus_request(job: Job, env: Mapping[str, str]) -> dict[str, Any] | None:
-    """None if the job uses no GPU of this machine."""
+    """Returns None if the job uses no GPU of this machine."""
     if job.is_static or job.elsewhere or env.get("DS_ACCELERATOR") == "cpu":
         return None
     return {"wanted": _wanted(job, env), "trains": job.trains}
 
 
 def _wanted(job: Job, env: Mapping[str, str]) -> list[int] | None:
-    """Among those that the ranks see, where each takes the GPU of its local rank. None is all."""
+    """The indices of the visible GPUs that the ranks will use, or None for all. A rank uses its local rank's GPU."""
     launch, entry = job.launch, job.entry
     if job.min_gpus or (entry and entry.starts_own_ranks):
         return None
@@ -48,29 +48,29 @@ def left_after_exclusion(excluded: Sequence[int], facts: Mapping[str, Any]) -> d
 
 
 def failure_in(devices: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The first, unless some GPU of the job's works and another does not, which no variable brings about."""
+    """The first failure. One GPU that fails while another works is ignored, because no variable causes that."""
     failures = [device["failure"] for device in devices.get("visible", ()) if device["is_used"]]
     of_every_gpu = failures[0] if failures and all(failures) else None
     return devices.get("failure") or of_every_gpu or devices.get("library_failure")
 
 
-def find_cure(
+def find_fix(
     facts: Mapping[str, Any], env: Mapping[str, str], try_with: Callable[[dict[str, str]], Mapping[str, Any]]
 ) -> VariableChange | None:
-    """The least change with which the failed step passes. `try_with` runs the trial again, with those variables."""
+    """The smallest change that makes the failed step pass. `try_with` repeats the trial with other variables."""
     failure = failure_in(facts["devices"])
     if failure is None:
         return None
     step = "start" if failure["step"] == "kernel" else failure["step"]
 
-    def works(cure: VariableChange) -> bool:
-        devices = try_with(_changed(env, **cure))
+    def works(change: VariableChange) -> bool:
+        devices = try_with(_changed(env, **change))
         again = failure_in(devices)
         return bool(devices.get("visible")) and (again is None or again["step"] in _steps_after(step))
 
-    for cure in _other_libraries(facts, env, step):
-        if works(cure):
-            return cure
+    for change in _other_libraries(facts, env, step):
+        if works(change):
+            return change
     names = sorted(filter(SUSPECTS[step].fullmatch, env))
     if names and works({"unset": names}):
         return {"unset": fewest(names, lambda some: works({"unset": some}))}
@@ -83,12 +83,12 @@ def _steps_after(step: str) -> list[str]:
 
 
 def _other_libraries(facts: Mapping[str, Any], env: Mapping[str, str], step: str) -> Iterator[VariableChange]:
-    """Do without a folder that the step's library came from, or put the driver's own before the system's list."""
+    """Changes to LD_LIBRARY_PATH: drop the folder of a loaded library, or add the driver's own folder."""
     loaded = facts["devices"].get("libraries", {}).get(step, ())
-    for folder in dict.fromkeys(each["folder"] for each in loaded if each["folder"]):
+    for folder in dict.fromkeys(library["folder"] for library in loaded if library["folder"]):
         yield {"drop_folder": folder}
     drivers = facts.get("nvidia", {}).get("folder")
-    if step == "start" and drivers and any(os.path.dirname(each["path"]) != drivers for each in loaded):
+    if step == "start" and drivers and any(os.path.dirname(library["path"]) != drivers for library in loaded):
         yield {"add_folder": drivers}
 
 
@@ -98,12 +98,12 @@ def _changed(
     changed = {name: value for name, value in env.items() if name not in unset}
     if drop_folder or add_folder:
         folders = [*env.get("LD_LIBRARY_PATH", "").split(":"), add_folder]
-        changed["LD_LIBRARY_PATH"] = ":".join(each for each in folders if each and each != drop_folder)
+        changed["LD_LIBRARY_PATH"] = ":".join(entry for entry in folders if entry and entry != drop_folder)
     return changed
 
 
 def fewest(names: list[str], suffices: Callable[[list[str]], bool], taken: Sequence[str] = ()) -> list[str]:
-    """Those of `names` that are needed beside `taken`, given that all of them suffice. Trials are slow: it halves."""
+    """The `names` that are needed in addition to `taken`, if all of them suffice. Trials are slow, so it bisects."""
     if len(names) == 1:
         return names
     first, second = names[: len(names) // 2], names[len(names) // 2 :]

@@ -20,14 +20,15 @@ def ops_request(job: Job, version: str) -> dict[str, Any]:
 
 def config_request(job: Job) -> dict[str, Any] | None:
     entry, filled = job.entry, job.settings
-    if filled is None and not (entry and entry.optimizers):
+    optimizers = entry.optimizers if entry else ()
+    if filled is None and not optimizers:
         return None
     data = {name: value for name, value in (filled or {}).items() if name not in BATCH_KEYS}
     return {
         "data": {**data, BATCH_KEYS[1]: 1},  # The batch is judged once the ranks are known.
         "builds_optimizer": not (entry and entry.passes_optimizer),
         "builds_scheduler": not (entry and entry.passes_scheduler),
-        "optimizers": [{"name": each.name, "keywords": each.keywords} for each in (entry.optimizers if entry else ())],
+        "optimizers": [{"name": optimizer.name, "keywords": optimizer.keywords} for optimizer in optimizers],
     }
 
 
@@ -37,15 +38,15 @@ def entry_to_compile(job: Job, start: str) -> str:
 
 
 def launch_resources_request(job: Job, workdir: str, search_path: list[str]) -> dict[str, Any]:
-    launch, is_here = job.launch, not (job.is_static or job.elsewhere)
+    launch, runs_here = job.launch, not (job.is_static or job.elsewhere)
     folders = [
         *nvme_paths(job.settings, workdir).values(),
         job.output.value if job.output else workdir,
     ]
     return {
-        "port": launch.port if launch and is_here else None,
+        "port": launch.port if launch and runs_here else None,
         "launcher": launch and SOURCES.get(launch.launcher),
         "search_path": search_path,
         "folders": [] if job.is_static else [path for path in folders if "\0" not in path],
-        "data": [] if job.is_static else [each.value for each in job.data],
+        "data": [] if job.is_static else [argument.value for argument in job.data],
     }

@@ -1,4 +1,4 @@
-"""From a plan to its facts."""
+"""Runs the probes of a collection, and returns the facts."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the installed packages' own metadata asks of each other."""
+"""Finds the requirements of installed packages that are not met."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from dsdoctor._util.versions import major_minor
 
-# These extras' bounds matter once the package is there.
+# The version bounds of these extras matter if the package is installed.
 EXTRAS = ("torch", "deepspeed")
 
 
@@ -39,4 +39,6 @@ def _is_met(requirement: Requirement, version: str, environment: dict[str, str])
         return True
     # NGC's 2.6.0a0+ecf3bae stands in for 2.6.0. The label stays, for requirements such as ==2.1.0+cu118.
     release = re.sub(r"(?<=\d)(a|b|rc|\.dev)\d+(?=\+)", "", version)
-    return bool(version) and any(requirement.specifier.contains(each, prereleases=True) for each in (version, release))
+    return bool(version) and any(
+        requirement.specifier.contains(candidate, prereleases=True) for candidate in (version, release)
+    )

@@ -39,7 +39,7 @@ class Site:
 
     @property
     def spare_ninja(self) -> str:
-        from ninja import BIN_DIR  # Here, because it takes half as long as the rest of a cached check.
+        from ninja import BIN_DIR  # This import takes half as long as the rest of a cached check.
 
         return os.path.join(BIN_DIR, "ninja")
 

@@ -14,9 +14,11 @@ from dsdoctor.render.console import make_console
 
 def write(changes: Sequence[Change], header: Sequence[str], stream: TextIO, format: str) -> None:
     if format == "json":
-        stream.write(json.dumps({"schema": SCHEMA, "changes": [each._asdict() for each in changes]}, indent=2) + "\n")
+        stream.write(
+            json.dumps({"schema": SCHEMA, "changes": [change._asdict() for change in changes]}, indent=2) + "\n"
+        )
     elif not changes:
-        stream.write("They differ in nothing that bears on a job.\n")
+        stream.write("The reports have no differences that affect a job.\n")
     elif format == "markdown":
         stream.write(markdown.table([markdown.escape(title) for title in header], changes) + "\n")
     else:

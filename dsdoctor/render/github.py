@@ -30,9 +30,13 @@ def _annotation(finding: Finding) -> str:
     if finding.location:
         workspace = os.path.join(os.environ.get("GITHUB_WORKSPACE") or os.getcwd(), "")
         properties["file"] = os.path.abspath(finding.location.file).removeprefix(workspace)
-        properties.update({"line": str(finding.location.line)} if finding.location.line else {})
+        if finding.location.line:
+            properties["line"] = str(finding.location.line)
     properties["title"] = finding.id
     listed = ",".join(f"{name}={value.translate(_IN_PROPERTY)}" for name, value in properties.items())
-    fix = [line for fix in finding.fixes[:1] for line in (f"Fix: {fix.title}", *fix.commands)]
-    message = "\n".join([finding.summary, *fix]).translate(_IN_MESSAGE)
-    return f"::{'warning' if finding.status is Status.WARN else 'error'} {listed}::{message}\n"
+    lines = [finding.summary]
+    if finding.fixes:
+        lines += [f"Fix: {finding.fixes[0].title}", *finding.fixes[0].commands]
+    message = "\n".join(lines).translate(_IN_MESSAGE)
+    level = "warning" if finding.status is Status.WARN else "error"
+    return f"::{level} {listed}::{message}\n"

@@ -1,3 +1,5 @@
+"""The report as JSON, in the form that report.schema.json describes."""
+
 import json
 from typing import TextIO
 

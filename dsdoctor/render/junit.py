@@ -12,8 +12,8 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 def write(report: Report, stream: TextIO, verbose: bool) -> None:
     tags = {Status.FAIL: "failure", Status.UNKNOWN: "error", Status.SKIP: "skipped"}
-    if report.verdict is Verdict.BLOCKED and all(each.status is not Status.FAIL for each in report.findings):
-        tags[Status.WARN] = "failure"  # --strict
+    if report.verdict is Verdict.BLOCKED and all(finding.status is not Status.FAIL for finding in report.findings):
+        tags[Status.WARN] = "failure"  # With --strict, a warning alone can block the job.
     suite = ElementTree.Element("testsuite", name="dsdoctor", tests=str(len(report.findings)))
     names: dict[str, int] = {}
     for finding in report.findings:
@@ -36,5 +36,9 @@ def write(report: Report, stream: TextIO, verbose: bool) -> None:
 
 
 def _details(finding: Finding, with_evidence: bool) -> str:
-    fixes = (line for fix in finding.fixes for line in (f"Fix: {fix.title}", *fix.commands))
-    return "\n".join([f"{finding.status.value}: {finding.summary}", *fixes, *finding.evidence * with_evidence])
+    lines = [f"{finding.status.value}: {finding.summary}"]
+    for fix in finding.fixes:
+        lines += [f"Fix: {fix.title}", *fix.commands]
+    if with_evidence:
+        lines += finding.evidence
+    return "\n".join(lines)

@@ -34,18 +34,20 @@ def _blocks(report: Report, verbose: bool) -> Iterator[str]:
     yield f"**Verdict:** {escape(report.headline)}"
     yield from (f"**{label}:** {escape(text)}" for label, text in report.footnotes.items())
     for finding in report.advised:
-        yield from _problem(finding)
-    others = [
-        each for each in report.findings if each.status is Status.PASS or (verbose and each.status is Status.SKIP)
-    ]
-    if others:
+        yield from _problem(finding, report.fix_command(finding))
+    shown = (Status.PASS, Status.SKIP) if verbose else (Status.PASS,)
+    rows = [(found.area, found.status.value, found.summary) for found in report.findings if found.status in shown]
+    if rows:
         yield "## Environment"
-        yield table(("Area", "Status", "Finding"), ((each.area, each.status.value, each.summary) for each in others))
+        yield table(("Area", "Status", "Finding"), rows)
     if report.ops:
         yield "## Ops"
         yield table(("Op", "From", "State"), ((op.name, op.source, op.state) for op in report.ops))
-    for each in report.tables:
-        yield from (f"## {each.title}", table(each.header, each.rows), escape(each.note))
+    for extra in report.tables:
+        yield f"## {extra.title}"
+        yield table(extra.header, extra.rows)
+        if extra.note:
+            yield escape(extra.note)
     if facts.variables:
         yield _folded("Variables", "\n".join(f"{name}={value}" for name, value in facts.variables.items()))
     if facts.packages:
@@ -53,11 +55,15 @@ def _blocks(report: Report, verbose: bool) -> Iterator[str]:
         yield _folded("Packages", "\n".join(f"{name}=={found.version}" for name, found in installed))
 
 
-def _problem(finding: Finding) -> Iterator[str]:
+def _problem(finding: Finding, fix_command: str) -> Iterator[str]:
     yield f"## {finding.status.value}: {escape(finding.id)}"
     yield f"**Cause:** {escape(finding.summary)}"
+    if fix_command:
+        yield "**Fix:** Let dsdoctor fix it. It asks before it changes anything."
+        yield fenced(fix_command, "sh")
+    label = "By hand" if fix_command else "Fix"
     for fix in finding.fixes:
-        yield f"**Fix ({fix.safety.value}):** {escape(fix.title)}"
+        yield f"**{label} ({fix.safety.value}):** {escape(fix.title)}"
         yield fenced("\n".join(fix.commands), "sh")
     if finding.evidence:
         yield _folded("Evidence", "\n".join(finding.evidence))

@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from lab import DSDOCTOR
 
 import dsdoctor
+from dsdoctor import cli
 from dsdoctor.job.target import choose_target
 
 
@@ -52,12 +54,20 @@ def test_wrong_usage_exits_2_and_says_why(run, arguments, said):
 
 
 def test_no_torch_says_what_to_install_in_any_encoding(run, empty_venv):
-    done = run("check", PYTHONIOENCODING="ascii")
+    done = run("check", "-v", PYTHONIOENCODING="ascii")
     assert (
         done.returncode == 1
         and "pip install torch" in done.stdout
         and "the active venv" in " ".join(done.stdout.split())
     )
+
+
+def test_an_internal_error_asks_for_a_report(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(cli.listing, "run", lambda options: 1 / 0)
+    assert cli.main(["list"]) == 3
+    assert "internal error; please report it" in capsys.readouterr().err
+    assert "ZeroDivisionError" in next(tmp_path.glob("dsdoctor-error-*")).read_text()
 
 
 def test_output_file_is_private_and_stdout_is_empty(run, tmp_path):

@@ -8,16 +8,38 @@ import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from machines import report_on
-from nodes import observed_nodes, report_on_nodes
+from machines import builtin_registry, report_on
+from nodes import observed_nodes
 
 import dsdoctor
 from dsdoctor._util.phrases import host_list
-from dsdoctor.cluster.routes import route_of
+from dsdoctor._util.redact import Redactor
+from dsdoctor.cluster.judgement import judge_cluster
+from dsdoctor.cluster.routes import Route, route_of
+from dsdoctor.cluster.survey import Survey
 from dsdoctor.commands.smoke.culprits import narrowed
-from dsdoctor.render import text
+from dsdoctor.engine.selection import Selection
+from dsdoctor.facts.cluster import Transport
+from dsdoctor.facts.job import Job
+from dsdoctor.facts.target import Target
+from dsdoctor.job.plan import Plan
+from dsdoctor.probing.collect import Settings
+from dsdoctor.render import markdown, text
 
 SMALL_SHM = {"machine": {"shm": {"size": 1 << 20, "free": 1 << 20}}}
+
+
+def report_on_nodes(nodes, slots=1, by=Transport.SLURM):
+    plan = Plan(Job(is_described=True), Target("/env/bin/python", "--python", "/"), {}, Redactor({}))
+    route = Route(by, {node.host: slots for node in nodes}, {}, "", 29500)
+    survey = Survey(plan, route, Settings(1), address="gpu0001")
+    return judge_cluster(survey, nodes, builtin_registry(), Selection(), strict=False)
+
+
+def rendered(renderer, report):
+    stream = io.StringIO()
+    renderer.write(report, stream, verbose=False)
+    return stream.getvalue()
 
 
 def pinned(report):
@@ -33,6 +55,34 @@ def test_a_healthy_cluster_fits_one_screen():
     assert (
         report.exit_status == 0 and len(screen.getvalue().splitlines()) <= 24 and "gpu[0001-0100]" in screen.getvalue()
     )
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"machine": {"shm": None}},
+        {"node": {"obstacle": "login", "said": "Connection refused"}},
+        {"node": {"cannot_reach_master": "timed out"}},
+        {"deepspeed": {"version": "0.99.0"}},
+    ],
+)
+def test_a_report_of_one_fault_fits_one_screen(monkeypatch, fault):
+    monkeypatch.setenv("COLUMNS", "100")
+    report = report_on_nodes(observed_nodes(100, gpu0042=fault))
+    lines = rendered(text, report).splitlines()
+    assert report.problems and len(lines) <= 24 and max(map(len, lines)) <= 100, "\n".join(lines)
+
+
+def test_a_report_lists_only_the_variables_that_affect_deepspeed():
+    report = report_on_nodes(observed_nodes(3, {"variables": {"NCCL_DEBUG": "INFO", "MY_DIARY": "private"}}))
+    for document in (json.dumps(report.to_json()), rendered(markdown, report)):
+        assert "NCCL_DEBUG" in document and "MY_DIARY" not in document
+
+
+def test_markdown_leads_with_the_fix_command():
+    lacking = {"node": {"lacks_variables": {"CUDA_HOME": "/cuda"}}}
+    document = rendered(markdown, report_on_nodes(observed_nodes(2, gpu0002=lacking), by=Transport.SSH))
+    assert document.index("```sh\ndsdoctor fix") < document.index("**By hand")
 
 
 def test_a_finding_stands_once_and_a_dead_node_hides_none():

@@ -10,6 +10,7 @@ from dsdoctor.cluster.link import Link, Unreachable, landing_command
 from dsdoctor.cluster.node_site import NodeSite
 from dsdoctor.cluster.routes import Route
 from dsdoctor.cluster.survey import Survey
+from dsdoctor.facts.cluster import Transport
 from dsdoctor.probing.collect import Settings
 
 
@@ -44,6 +45,6 @@ def test_a_failed_login_gives_its_last_words():
 def test_a_survey_gathers_a_nodes_facts_through_its_link(project):
     project.write("bin/ssh", '#!/bin/sh\nfor last; do :; done\nexec sh -c "$last"\n').chmod(0o755)
     (plan,) = project.plans(config="ds.json")
-    route = Route("ssh", {"localhost": 1}, project.env, "", port=0)
+    route = Route(Transport.SSH, {"localhost": 1}, project.env, "", port=0)
     (observed,) = Survey(plan, route, Settings(60)).run()
     assert not observed.node.get("obstacle") and observed.facts["machine"]["host"] == os.uname().nodename

@@ -1,4 +1,4 @@
-"""`dsdoctor.smoke`, which the command of that name is a thin layer over."""
+"""`dsdoctor.smoke`, the function behind the `smoke` command."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ def smoke(
 ) -> Report:
     """Train a tiny model through the job's launcher, config and ranks. It prints nothing.
 
-    A stage that makes no progress for `timeout` seconds fails. Of a script's launches, the first is tried.
+    A stage that makes no progress for `timeout` seconds fails. If a script has several launches, only the first runs.
     """
     if sys.platform != "linux":
         raise UsageError("smoke works only on Linux")
     validate_timeout(timeout)
     plan = make_plans(Job(), job, python, dict(os.environ if env is None else env), working_folder(cwd))[0]
-    _refuse_unless_it_runs_here(plan)
+    _require_startable_here(plan)
     settings = Settings(DEFAULT_TIMEOUT, on_stage=on_stage)
     # Ranks that srun starts need the script on their nodes, whether or not --slurm was given.
     in_slurm = bool(job.get("slurm")) or _uses_our_allocation(plan)
@@ -59,15 +59,17 @@ def _uses_our_allocation(plan: Plan) -> bool:
     return bool(plan.job.launch and "srun" in plan.job.launch.wrappers and plan.env.get("SLURM_JOB_ID"))
 
 
-def _refuse_unless_it_runs_here(plan: Plan) -> None:
+def _require_startable_here(plan: Plan) -> None:
     job = plan.job
-    hidden = next(
-        (f"`{note.text}` cannot be followed" for note in job.script_notes if note.kind is NoteKind.ENVIRONMENT), ""
-    )
-    is_in_reach = job.elsewhere is Elsewhere.HOSTFILE or (
-        job.elsewhere is Elsewhere.SLURM and _uses_our_allocation(plan)
-    )
-    reason = f"the job runs {job.elsewhere.phrase}" if job.elsewhere and not is_in_reach else hidden
-    if reason and job.launch:
-        advice = f"Put this inside the job, just before its launch:\n  dsdoctor smoke -- {job.launch.written}"
-        raise UsageError(plan.redactor.text(f"smoke cannot start it from here: {reason}. {advice}"))
+    if not job.launch:
+        return
+    is_in_allocation = job.elsewhere is Elsewhere.SLURM and _uses_our_allocation(plan)
+    unfollowed = [note.text for note in job.script_notes if note.kind is NoteKind.ENVIRONMENT]
+    if job.elsewhere and job.elsewhere is not Elsewhere.HOSTFILE and not is_in_allocation:
+        reason = f"the job runs {job.elsewhere.phrase}"
+    elif unfollowed:
+        reason = f"the effect of `{unfollowed[0]}` could not be determined"
+    else:
+        return
+    advice = f"Put this line in the job's script, just before the launch:\n  dsdoctor smoke -- {job.launch.written}"
+    raise UsageError(plan.redactor.text(f"smoke cannot start the job from here: {reason}. {advice}"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from dsdoctor._util.phrases import plural
 from dsdoctor._util.records import to_json
 from dsdoctor._util.redact import Redactor
 from dsdoctor.engine.selection import Selection
@@ -20,16 +21,21 @@ class SmokeReport(Report):
     @property
     def headline(self) -> str:
         run = self.facts.smoke
-        if self.cause or not run:
-            return self.cause.summary if self.cause else "The tiny job was not started."
-        proved = f"A tiny model trained, all-reduced, saved and reloaded on {run.ranks} rank{'s' * (run.ranks != 1)}."
+        if self.cause:
+            return self.cause.summary
+        if not run:
+            return "The tiny job was not started."
+        proved = f"A tiny model trained, all-reduced, saved and reloaded on {plural(run.ranks or 0, 'rank')}."
         return f"{proved} {self._not_judged}".strip()
 
     @property
     def tables(self) -> list[Table]:
         stages = self.facts.smoke.stages if self.facts.smoke else ()
         rows = [(stage.name, f"{stage.seconds:.2f} s") for stage in stages]
-        return [Table("Stages", ("Stage", "Time"), rows, "Each time is the slowest rank's.")] if rows else []
+        if not rows:
+            return []
+        note = "Each row shows the time of the slowest rank."
+        return [Table("Stages", ("Stage", "Time"), rows, note, is_detail=self.cause is not None)]
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "smoke": to_json(self.facts.smoke)}
@@ -39,6 +45,6 @@ def judge_smoke(facts: Facts, registry: Registry, redactor: Redactor) -> SmokeRe
     if facts.smoke and facts.smoke.outcome is SmokeOutcome.PASSED:
         registry = registry.with_checks(lambda check: Tag.AFTER_SMOKE in check.tags)
     report = judge(facts, registry, redactor, Selection(), strict=False)
-    # What is only a warning to `check` can keep the tiny job from starting, and then nothing is proved.
+    # A mere warning can keep the tiny job from starting. Nothing is proved then, so the verdict is not "ready".
     verdict = Verdict.UNKNOWN if facts.smoke is None and report.verdict is Verdict.READY else report.verdict
     return SmokeReport(verdict, report.findings, report.ops, report.facts)

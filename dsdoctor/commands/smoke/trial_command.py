@@ -1,4 +1,4 @@
-"""The command of the tiny job: the real one's launcher and flags, with our script."""
+"""The command of the tiny job: the real job's launcher and flags, with our script."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dsdoctor.job.options import normalized
 from dsdoctor.job.plan import Plan
 from dsdoctor.knowledge.launchers import MAIN_MODULES, variables_of_a_lone_rank
 
-# These would run something else than our script, or take its output away.
+# These would run something other than our script, or redirect its output.
 DROPPED_FLAGS = (
     "m", "module", "no_python", "run_path", "r", "redirects", "log_dir", "local_ranks_filter", "enable_each_rank_log",
     "autotuning", "max_restarts", "save_pid",
@@ -30,27 +30,27 @@ _SET_BY_SLURM = re.compile(rf"{OPEN}(SLURM\w+){CLOSE}")
 
 
 @dataclass(frozen=True)
-class Spread:
-    """For a job on several nodes."""
+class NodeLayout:
+    """Where the tiny job runs, if it has several nodes."""
 
-    folder: str  # On each of them, with the rank's script.
+    folder: str  # It holds the rank's script on every node.
     slots: dict[str, int | None]
     is_by_slurm: bool
-    only: tuple[str, ...] = ()  # Some of the hosts, in a search for the one at fault.
-    gpus: int = 0  # That Slurm has allocated on the node with the fewest.
+    only: tuple[str, ...] = ()  # The hosts to use while searching for the bad one.
+    gpus: int = 0  # The fewest that Slurm has allocated on any node.
 
 
 def make_trial_command(
-    plan: Plan, script: str, argument: str, spread: Spread | None
+    plan: Plan, script: str, argument: str, layout: NodeLayout | None
 ) -> tuple[list[str], str, dict[str, str]]:
-    """Its words, the same to show without the argument, and its variables."""
+    """Returns the command's words, its text for the report (without `argument`), and its variables."""
     (start, env), wrapper = _launcher(plan), plan.wrapper
-    if spread and spread.only:
-        start = _on_only(start, spread, plan.job.launch)
-    elif spread and spread.is_by_slurm and not plan.job.launch:
-        wrapper, start = _over_the_allocation(plan, spread)
+    if layout and layout.only:
+        start = _on_some_hosts(start, layout, plan.job.launch)
+    elif layout and layout.is_by_slurm and not plan.job.launch:
+        wrapper, start = _over_the_allocation(plan, layout)
         env = allocation.for_one_task_on_each_node(env)
-    return _under(wrapper, [*start, script, argument]), shlex.join([*wrapper, *start, script]), env
+    return _wrapped(wrapper, [*start, script, argument]), shlex.join([*wrapper, *start, script]), env
 
 
 def _launcher(plan: Plan) -> tuple[list[str], dict[str, str]]:
@@ -58,16 +58,19 @@ def _launcher(plan: Plan) -> tuple[list[str], dict[str, str]]:
     if started and started.launch.launcher is not Launcher.OTHER:
         command = started.command
         starts_own_ranks = job.entry and job.entry.starts_own_ranks and not started.launch.sets_rank_variables
-        alone = variables_of_a_lone_rank(_free_port()) if starts_own_ranks else {}
-        own = [word for words in command.own if normalized(words[0]) not in DROPPED_FLAGS for word in words]
-        return [*(command.start or [plan.target.python]), *own], started.env | alone
+        rank_variables = variables_of_a_lone_rank(_free_port()) if starts_own_ranks else {}
+        flags = [word for words in command.own if normalized(words[0]) not in DROPPED_FLAGS for word in words]
+        return [*(command.start or [plan.target.python]), *flags], started.env | rank_variables
     if not job.hostfile and (given := plan.env.get("CUDA_VISIBLE_DEVICES")):
-        # The deepspeed launcher refuses UUIDs, and with --num_gpus takes devices from 0, whichever we were given.
+        # The deepspeed launcher rejects UUIDs, and with --num_gpus it ignores the variable and counts from GPU 0.
         ranks = job.ranks or len(given.strip(",").split(","))
         torchrun = [plan.target.python, "-m", MAIN_MODULES[Launcher.TORCHRUN], "--nproc_per_node", str(ranks)]
         return [*torchrun, "--master_port", _free_port()], plan.env
-    beside = os.path.join(os.path.dirname(plan.target.python), "deepspeed")
-    start = [plan.target.python, *([beside] if os.path.isfile(beside) else ["-m", MAIN_MODULES[Launcher.DEEPSPEED]])]
+    program = os.path.join(os.path.dirname(plan.target.python), "deepspeed")
+    if os.path.isfile(program):
+        start = [plan.target.python, program]
+    else:
+        start = [plan.target.python, "-m", MAIN_MODULES[Launcher.DEEPSPEED]]
     if job.hostfile:
         start += ["--hostfile", job.hostfile.path]
     elif job.ranks:
@@ -75,37 +78,25 @@ def _launcher(plan: Plan) -> tuple[list[str], dict[str, str]]:
     return [*start, "--master_port", _free_port()], plan.env
 
 
-def _on_only(start: list[str], spread: Spread, launch: Launch | None) -> list[str]:
-    """The deepspeed launcher, on some hosts. Their first is then the master."""
+def _on_some_hosts(start: list[str], layout: NodeLayout, launch: Launch | None) -> list[str]:
+    """Limits the deepspeed launcher to some hosts. The first of them becomes the master."""
     command = parse_command([*start, "script.py"])
-    own = [word for words in command.own if normalized(words[0]) not in CHOOSING_FLAGS for word in words]
-    slots = (f"{host}:{slots_on(launch, host, spread.slots[host] or 1)}" for host in spread.only)
-    return [*command.start, *own, "--master_port", _free_port(), "--include", "@".join(slots)]
+    flags = [word for words in command.own if normalized(words[0]) not in CHOOSING_FLAGS for word in words]
+    slots = (f"{host}:{slots_on(launch, host, layout.slots[host] or 1)}" for host in layout.only)
+    return [*command.start, *flags, "--master_port", _free_port(), "--include", "@".join(slots)]
 
 
-def _over_the_allocation(plan: Plan, spread: Spread) -> tuple[tuple[str, ...], list[str]]:
-    nodes, ranks = len(spread.slots), plan.job.ranks
-    each = str(max(1, ranks // nodes if ranks else spread.gpus))
-    gpus = [f"--gpus-per-node={spread.gpus}"] if spread.gpus else []
-    tasks = (
-        "srun",
-        f"--nodes={nodes}",
-        f"--ntasks={nodes}",
-        "--ntasks-per-node=1",
-        *gpus,
-    )
-    master = next(iter(spread.slots))
-    meeting = ["--master_addr", master, "--master_port", _free_port(), "--node_rank", unknown("SLURM_NODEID")]
-    torchrun = [
-        plan.target.python,
-        "-m",
-        MAIN_MODULES[Launcher.TORCHRUN],
-        "--nnodes",
-        str(nodes),
-        "--nproc_per_node",
-        each,
-    ]
-    return tasks, [*torchrun, *meeting]
+def _over_the_allocation(plan: Plan, layout: NodeLayout) -> tuple[tuple[str, ...], list[str]]:
+    nodes, ranks = len(layout.slots), plan.job.ranks
+    per_node = max(1, ranks // nodes if ranks else layout.gpus)
+    srun = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
+    if layout.gpus:
+        srun.append(f"--gpus-per-node={layout.gpus}")
+    master = next(iter(layout.slots))
+    torchrun = [plan.target.python, "-m", MAIN_MODULES[Launcher.TORCHRUN]]
+    torchrun += ["--nnodes", str(nodes), "--nproc_per_node", str(per_node)]
+    torchrun += ["--master_addr", master, "--master_port", _free_port(), "--node_rank", unknown("SLURM_NODEID")]
+    return tuple(srun), torchrun
 
 
 def _free_port() -> str:
@@ -114,12 +105,14 @@ def _free_port() -> str:
         return str(trial.getsockname()[1])
 
 
-def _under(wrapper: tuple[str, ...], words: list[str]) -> list[str]:
+def _wrapped(wrapper: tuple[str, ...], words: list[str]) -> list[str]:
     """Slurm's variables differ from task to task, so each task's own shell fills them in."""
     if any(map(_SET_BY_SLURM.search, words)):
         words = ["sh", "-c", "exec " + " ".join(_SET_BY_SLURM.sub(r"""'"$\1"'""", shlex.quote(word)) for word in words)]
-    for word in (word for word in (*wrapper, *words) if not is_known(word)):
+    unresolved = [word for word in (*wrapper, *words) if not is_known(word)]
+    if unresolved:
         raise UsageError(
-            f"smoke cannot know {word} without running the script; put `dsdoctor smoke -- COMMAND` inside it"
+            f"smoke cannot determine {unresolved[0]} without running the script."
+            " Put `dsdoctor smoke --` before the launch command, inside the script"
         )
     return [*wrapper, *words]

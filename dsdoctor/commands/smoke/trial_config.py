@@ -1,4 +1,4 @@
-"""The config of the tiny job: the real one's, less what needs the real model."""
+"""The config of the tiny job: the real job's config, without the blocks that need the real model."""
 
 from __future__ import annotations
 
@@ -32,19 +32,19 @@ class TrialConfig:
 def make_trial_config(job: Job, workdir: str, folder_name: str, has_fewer_ranks: bool) -> TrialConfig:
     data = json.loads(json.dumps(USUAL_CONFIG if job.settings is None else job.settings))
     left_out = [key for key in LEFT_OUT if data.pop(key, None) is not None]
-    if has_fewer_ranks or _batch_is_not_ours(job):
+    if has_fewer_ranks or _batch_depends_on_the_real_job(job):
         data.pop(BATCH_KEYS[0], None)
         data.setdefault(BATCH_KEYS[1], 1)
     folders = []
     for block, path in nvme_paths(data, workdir).items():
-        # Never among the swap files of a job that is running.
+        # A folder of our own keeps us away from the swap files of a running job.
         folders.append(os.path.join(path, folder_name))
         lookup(data, block)["nvme_path"] = folders[-1]
     return TrialConfig(data, _optimizer(job, data), left_out, folders)
 
 
-def _batch_is_not_ours(job: Job) -> bool:
-    """It rests on the real job's data-parallel size, or on a value that the real job computes."""
+def _batch_depends_on_the_real_job(job: Job) -> bool:
+    """Whether the batch size depends on the real data-parallel size, or on a value that the real job computes."""
     written = job.config.written if job.config and job.config.written is not None else {BATCH_KEYS[1]: "auto"}
     is_computed = not is_known([*written, *map(written.get, BATCH_KEYS)]) or bool(job.config and job.config.doubt)
     is_filled = not job.framework.script_initializes and "auto" in map(written.get, BATCH_KEYS)
@@ -53,7 +53,7 @@ def _batch_is_not_ours(job: Job) -> bool:
 
 def _optimizer(job: Job, data: dict[str, Any]) -> str:
     """The class that the rank makes itself, if the config names none or the script passes its own."""
-    made = [each.name for each in job.entry.optimizers if each.is_certain] if job.entry else []
+    made = [optimizer.name for optimizer in job.entry.optimizers if optimizer.is_certain] if job.entry else []
     if made and job.framework.script_initializes:
         return made[0]
     if "optimizer" in data:

@@ -27,7 +27,7 @@ VOLATILE = re.compile(
 
 
 class ProbeCache:
-    """One entry, named by everything that was given to the probe. Any trouble with it is a miss."""
+    """One entry, keyed by all of the probe's inputs. An entry that cannot be read counts as a miss."""
 
     def __init__(self, folder: str, given: Any, env: Mapping[str, str], workdir: str) -> None:
         self._env, self._workdir = env, workdir
@@ -58,7 +58,7 @@ class ProbeCache:
         """`entry` has the `paths` and `witnesses` that the probe noted, and whatever else is to be kept."""
         fingerprint, newest_change = _fingerprint(entry["paths"])
         if newest_change >= self._started:
-            return  # It may have changed after the probe read it.
+            return  # A file may have changed after the probe read it.
         body = json.dumps({**entry, "fingerprint": fingerprint}).encode()
         folder, partial = os.path.dirname(self._path), f"{self._path}.{os.urandom(4).hex()}"
         with contextlib.suppress(OSError):

@@ -16,7 +16,7 @@ from dsdoctor.probes import channel
 
 BOOT = os.path.join(os.path.dirname(channel.__file__), "boot.py")
 SLOW_STAGE_FACTOR = 6  # A real build may take this many deadlines.
-GRACE = 3  # Seconds that a probe gets to end its children and tidy up.
+GRACE = 3  # A probe gets this many seconds to end its children and clean up.
 
 
 class RunningProbe:
@@ -69,7 +69,7 @@ class RunningProbe:
         self._stop()
 
     def wait(self) -> dict[str, Any]:
-        """The facts sent before it ended or ran out of time. One that holds files for us runs on until we leave."""
+        """The facts that the probe sent before it ended or timed out. One that holds files runs until we exit."""
         while not self._answered.wait(max(0, self._deadline - time.monotonic())):
             if time.monotonic() >= self._deadline:
                 self._timed_out = True
@@ -80,7 +80,7 @@ class RunningProbe:
 
     @property
     def interruption(self) -> dict[str, Any] | None:
-        """After `wait`: why it did not reach its end."""
+        """Why the probe did not finish, if it did not. Read this after `wait`."""
         state = self._state
         if "done" in state:
             return None
@@ -105,12 +105,12 @@ class RunningProbe:
         with process.stdout:
             for line in iter(lambda: process.stdout.readline(1 << 24), b""):  # type: ignore[union-attr]
                 if line.startswith(marker):
-                    with contextlib.suppress(ValueError):  # A line cut short by a kill.
+                    with contextlib.suppress(ValueError):  # A kill may have cut the line short.
                         self._receive(json.loads(line[len(marker) :]))
         self._note_end()
 
     def _receive(self, message: dict[str, Any]) -> None:
-        if self._timed_out:  # Asking a probe where it hangs can wake it. What it does then is not the job's doing.
+        if self._timed_out:  # Asking a probe where it hangs can wake it, so we ignore what it sends later.
             message = {key: message[key] for key in ("running", "ended") if key in message}
         self.facts.update(message.pop("facts", {}))
         self._state.update(message)
