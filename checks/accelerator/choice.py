@@ -61,7 +61,8 @@ def gpu_access(facts: Facts, job: Job, torch: Torch, machine: Machine) -> Iterat
         if facts.nvidia and facts.nvidia.library_mismatch:
             yield warn("driver.library-mismatch", f"{mismatch(machine)}; torch works, but NCCL may not.")
         return
-    if facts.interruptions and facts.devices is None and (torch.cuda or torch.hip):
+    was_cut_short = any(each.probe != "plugin" for each in facts.interruptions)
+    if was_cut_short and facts.devices is None and (torch.cuda or torch.hip):
         return  # The GPUs were never tried.
     effect = "DeepSpeed falls back to the CPU" if accelerator == "cpu" else "torch has no GPU"
     failure = facts.devices.failure if facts.devices else None

@@ -38,6 +38,7 @@ from dsdoctor.facts.software import (
     Distribution,
     LoaderConflict,
     MemoryQuery,
+    MissingFiles,
     Packages,
     Python,
     Shadow,
@@ -72,6 +73,7 @@ __all__ = [
     "Machine",
     "Memory",
     "MemoryQuery",
+    "MissingFiles",
     "Model",
     "Node",
     "Nvidia",
@@ -110,6 +112,7 @@ class Facts:
     unmet_requirements: tuple[UnmetRequirement, ...] = ()  # Conflicts between installed packages.
     shadows_used: tuple[Shadow, ...] = ()  # The job's files that were imported in place of a library.
     import_failure: Failure | None = None  # The error from `import torch` or `import deepspeed`.
+    missing_files: MissingFiles | None = None  # Set if the package behind that error has lost files.
     loader_conflict: LoaderConflict | None = None  # Set if the loader's variables break `import torch`.
     torch: Torch | None = None  # Set if torch was imported.
     deepspeed: DeepSpeed | None = None  # Set if DeepSpeed was imported.

@@ -81,6 +81,15 @@ class Packages:
 
 
 @dataclass(frozen=True)
+class MissingFiles:
+    """The record of an installed package lists code that is not on the disk."""
+
+    package: str
+    count: int
+    example: str  # A path under site-packages.
+
+
+@dataclass(frozen=True)
 class UnmetRequirement:
     """The package `of` requires `package`, which is missing or has the wrong version."""
 

@@ -73,6 +73,7 @@ def import_or_report(name: str) -> Any:
     module, failure = attempt(f"import {name}", lambda: importlib.import_module(name))
     if failure:
         channel.emit(import_failure=failure)
+        channel.emit(missing_files=importlib.import_module(".missing_files", __package__).behind(failure))
     return module
 
 

@@ -23,7 +23,7 @@ def with_plugin(tmp_path, monkeypatch):
             f"from dsdoctor.plugins import *\nfrom dsdoctor.findings import *\n{source}"
         )
         monkeypatch.syspath_prepend(tmp_path)
-        registry = Registry(list(builtin_registry().checks), dict(builtin_registry().recipes))
+        registry = Registry(list(builtin_registry().checks), _recipes=dict(builtin_registry().recipes))
         registry.add("site_plugin")
         report = report_on(registry=registry)
         sys.modules.pop("site_plugin", None)

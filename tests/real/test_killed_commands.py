@@ -13,7 +13,7 @@ from lab import DSDOCTOR, Lab
 from tiny_venv import write_wheel
 
 USE_PYDANTIC = "import pydantic\nclass Model(pydantic.BaseModel): size: int\nModel(size=1)"
-USE_DEEPSPEED = "import deepspeed"
+USE_DEEPSPEED = "from deepspeed import initialize"  # Half a package still imports, as a namespace.
 BASE_PYTHON = os.path.realpath(stacks.ROOT / "cpu/bin/python")
 
 

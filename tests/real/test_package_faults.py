@@ -119,6 +119,12 @@ def test_torch_lost_a_library(cpu):
     cpu.check().assert_blocked_by("deps.install-damaged", "torch", "libc10.so")
 
 
+def test_a_package_that_an_installer_left_half_written(cpu):
+    cpu.remove(cpu.site / "pydantic/__init__.py")
+    cpu.assert_job_fails(saying="unknown location")
+    cpu.check().assert_blocked_by("deps.install-damaged", "pydantic/__init__.py")
+
+
 def test_library_path_hides_a_library_of_torchs(old):
     folder = old.folder / "old-cuda"
     folder.mkdir()
