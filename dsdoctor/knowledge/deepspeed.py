@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dsdoctor._util.versions import between, major_minor, numbers
+from dsdoctor.knowledge import pytorch
 
 OLDEST_SUPPORTED = "0.9.2"
 OLDEST_TORCH = "1.13"
 USUAL_OPTIMIZER_OPS = ("cpu_adam", "fused_adam")
-# Of the modules that DeepSpeed and torch import, those whose package has another name.
+# These modules, which DeepSpeed or torch imports, come from a package with another name.
 DISTRIBUTIONS = {"cpuinfo": "py-cpuinfo", "yaml": "pyyaml", "PIL": "pillow", "pynvml": "nvidia-ml-py"}
 
-# For when no DeepSpeed is installed to ask.
+# These are used when no DeepSpeed is installed to ask.
 KNOWN_OPS = (
     "async_io", "cpu_adagrad", "cpu_adam", "cpu_lion", "custom_collective", "cutlass_ops", "dc", "deepspeed_ccl_comm",
     "deepspeed_shm_comm", "evoformer_attn", "fp_quantizer", "fused_adam", "fused_glu", "fused_lamb", "fused_lion",
@@ -21,7 +22,7 @@ KNOWN_OPS = (
     "transformer_inference", "utils",
 )  # fmt: skip
 
-# The last of each minor release, and the last for Python 3.8.
+# The last patch of each release, and the last one for Python 3.8, newest first.
 LATEST_PATCHES = (
     "0.20.4", "0.19.9", "0.19.1", "0.18.9", "0.17.6", "0.16.9", "0.15.4", "0.14.5", "0.13.5", "0.12.6", "0.11.2",
     "0.10.3", "0.9.5",
@@ -41,18 +42,18 @@ JIT_HONOURS_ARCH_LIST_FROM = "0.19.0"
 REFUSES_ZERO_WARMUP_FROM = "0.19.3"
 HAS_CPU_FALLBACK_FROM = "0.14.1"
 HAS_SHM_COMM_FROM = "0.14.2"
-AVOIDS_PRIVATE_TORCH_NAMES_FROM = "0.14.4"  # Those of torch.distributed.elastic.
+AVOIDS_PRIVATE_TORCH_NAMES_FROM = "0.14.4"  # Earlier releases import some from torch.distributed.elastic.
 # Earlier releases do not ask whether the device has the precision.
 REFUSES_PRECISION_FROM = {"fp16": "0.13.0", "bf16": "0.16.0"}
-# To a script's parser, by `add_config_arguments`.
+# `add_config_arguments` adds these options to a script's parser.
 ADDED_BY_DEEPSPEED = ("--deepspeed", "--deepspeed_config", "--deepscale", "--deepscale_config")
 # In these, ZeRO-1 and ZeRO-2 keep their flat buffer in the autograd graph, and gloo cannot gather into it.
 BREAKS_ZERO_ON_GLOO = ("0.18.7", "0.19.0")
-BUILT_BESIDE_TRITON = frozenset({"fp_quantizer", "sparse_attn"})  # Their builders refuse without it.
+BUILT_BESIDE_TRITON = frozenset({"fp_quantizer", "sparse_attn"})  # Their builders fail without it.
 SPARSE_ATTENTION_NEEDS = "torch 1.x and triton 1.0.0"
 JIT_CACHE_VARIABLE, TRITON_CACHE_VARIABLE = "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR"
-# torch is built for numpy 1 before the first, and imports what only an old setuptools has before the second.
-TORCH_TAKES_NUMPY_2_FROM, TORCH_TAKES_ANY_SETUPTOOLS_FROM = "2.3", "2.2"
+TORCH_TAKES_NUMPY_2_FROM = "2.3"
+TORCH_TAKES_ANY_SETUPTOOLS_FROM = "2.2"  # Earlier releases import a name that only an old setuptools has.
 OLD_SETUPTOOLS = "setuptools<70"
 
 
@@ -84,7 +85,7 @@ INCOMPATIBILITIES = (
 
 
 def accelerator_env(accelerator: str, deepspeed: str) -> dict[str, str]:
-    """The variable that names it, where one is needed. Early releases take CUDA, and some fail when told to."""
+    """The variable that selects the accelerator. Early releases use CUDA anyway, and some fail if it is set."""
     is_the_default = accelerator == "cuda" and between(deepspeed, before=HAS_CPU_FALLBACK_FROM)
     return {} if is_the_default or not accelerator else {"DS_ACCELERATOR": accelerator}
 
@@ -98,8 +99,20 @@ def incompatibilities(deepspeed: str, package: str, version: str) -> list[Incomp
     ]
 
 
+def works_with(deepspeed: str, torch: str, python: str) -> bool:
+    """Whether this DeepSpeed has no known conflict with that torch or that Python."""
+    return not (incompatibilities(deepspeed, "torch", torch) or incompatibilities(deepspeed, "python", python))
+
+
+def exact(version: str) -> str:
+    """A release stands for its last patch, so 0.16 gives 0.16.9."""
+    if len(numbers(version)) != 2:
+        return version
+    return next((patch for patch in LATEST_PATCHES if major_minor(patch) == version), f"{version}.0")
+
+
 def first_to_accept(package: str, version: str) -> str:
-    """The release from which all work with that version of the package. If the newest do not, the oldest."""
+    """The first DeepSpeed from which all work with that version. If the newest does not, it is the oldest."""
     fixes = [
         known.fixed
         for known in INCOMPATIBILITIES
@@ -120,21 +133,13 @@ def needs_old_setuptools(torch: str) -> bool:
     return between(torch, before=TORCH_TAKES_ANY_SETUPTOOLS_FROM)
 
 
-# The DeepSpeed that was current when each torch came out.
-_CONTEMPORARIES = {
-    "1.13": "0.7.4", "2.0": "0.8.2", "2.1": "0.10.3", "2.2": "0.13.1", "2.3": "0.14.2", "2.4": "0.14.4",
-    "2.5": "0.15.2", "2.6": "0.16.3", "2.7": "0.16.7", "2.8": "0.17.4", "2.9": "0.18.0",
-    "2.10": "0.18.4", "2.11": "0.18.8", "2.12": "0.19.0", "2.13": "0.19.2", "2.14": "0.19.6", "2.15": "0.19.8",
-    "2.16": "0.20.3",
-}  # fmt: skip
-
-
 def torch_is_the_older(deepspeed: str, torch: str) -> bool:
-    """Of a pair that does not work together."""
+    """For a pair that does not work together, whether torch is too old rather than too new."""
     if known := incompatibilities(deepspeed, "torch", torch):
         return known[0].before is not None
-    contemporary = _CONTEMPORARIES.get(major_minor(torch))
-    return between(torch, before=OLDEST_TORCH) or (contemporary is not None and between(deepspeed, contemporary))
+    if release := pytorch.release_of(torch):
+        return between(deepspeed, release.deepspeed_of_its_day)
+    return between(torch, before=OLDEST_TORCH)
 
 
 def requirement_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORTED, before: str = "") -> str:
@@ -151,7 +156,8 @@ def has_release_for(installed: Mapping[str, str], at_least: str = OLDEST_SUPPORT
 
 def _range_for(installed: Mapping[str, str], at_least: str, before: str) -> tuple[str, str]:
     floors, ceilings = [at_least], [before] if before else []
-    floors += [LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM] * between(installed.get("torch", ""), "2.6")
+    if between(installed.get("torch", ""), "2.6"):
+        floors.append(LOADS_CHECKPOINTS_OF_TORCH_2_6_FROM)
     for known in INCOMPATIBILITIES:
         if known.package in ("torch", "python", "numpy") and between(
             installed.get(known.package, ""), known.since, known.before
@@ -169,16 +175,18 @@ def training_ops(version: str) -> dict[str, dict[str, str]]:
 
 
 def runtime_ops(version: str) -> dict[str, dict[str, str]]:
-    """Those of them that it loads whatever its optimizer."""
-    return {
+    """The ops that a training job loads with any optimizer."""
+    ops = {
         "deepspeed_shm_comm": {"accelerator": "cpu"},
         "deepspeed_ccl_comm": {"accelerator": "cpu", "backend": "ccl"},
-        **({"utils": {}} if between(version, before="0.9.5") else {}),
     }
+    if between(version, before="0.9.5"):
+        ops["utils"] = {}
+    return ops
 
 
 def build_variable(op: str) -> str:
-    """For when no DeepSpeed is installed to ask."""
+    """The variable that prebuilds this op. An installed DeepSpeed is asked instead, where there is one."""
     return "DS_BUILD_" + _BUILD_VARIABLES.get(op, op.removeprefix("deepspeed_").upper())
 
 

@@ -1,98 +1,130 @@
 """torch's releases: what each runs on, what goes with it, and where each build is published."""
 
+import json
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dsdoctor._util.versions import between, major_minor, numbers
 
 INDEX = "https://download.pytorch.org/whl/"
-FAMILY = ("torch", "torchvision", "torchaudio")
-ARM_HAS_CUDA_ON_PYPI_FROM = "2.11"
+COMPANIONS = ("torchvision", "torchaudio")
+FAMILY = ("torch", *COMPANIONS)
 
 
 class Release(NamedTuple):
-    latest: str
-    on_pypi: str  # The CUDA version of the x86-64 build that has no label.
+    """One row of torch_releases.json, which scripts/refresh_torch_releases.py fills from the package index."""
+
+    latest: str  # Its last patch, such as 2.5.1.
     oldest_python: str
     newest_python: str
-    glibc: str = "2.17"
+    glibc: str  # The oldest that its x86-64 wheels run on.
+    on_pypi: str  # The CUDA version of PyPI's build for x86-64.
+    on_pypi_for_arm: str  # The same for aarch64. It is empty where that build is for the CPU.
+    deepspeed_of_its_day: str  # The newest DeepSpeed when this release came out.
+    companions: Mapping[str, Mapping[str, str]]  # For each patch, the torchvision and torchaudio that go with it.
+    # The index does not show these two, so they are added by hand, and a new row lacks them.
+    builds: Sequence[str] = ()  # The CUDA versions on PyTorch's own index, oldest first.
+    oldest_gcc: int | None = None
+
+    @property
+    def name(self) -> str:
+        return major_minor(self.latest)
+
+    @property
+    def pythons(self) -> list[str]:
+        oldest, newest = numbers(self.oldest_python)[1], numbers(self.newest_python)[1]
+        return [f"3.{minor}" for minor in range(oldest, newest + 1)]
+
+    @property
+    def is_fully_known(self) -> bool:
+        return bool(self.builds and self.oldest_gcc)
+
+    @property
+    def known_builds(self) -> Sequence[str]:
+        return self.builds or (self.on_pypi,)
 
 
-RELEASES = {
-    major_minor(release.latest): release
-    for release in (
-        Release("1.13.1", "11.7", "3.8", "3.10"),
-        Release("2.0.1", "11.7", "3.8", "3.11"),
-        Release("2.1.2", "12.1", "3.8", "3.11"),
-        Release("2.2.2", "12.1", "3.8", "3.12"),
-        Release("2.3.1", "12.1", "3.8", "3.12"),
-        Release("2.4.1", "12.1", "3.8", "3.12"),
-        Release("2.5.1", "12.4", "3.9", "3.13"),
-        Release("2.6.0", "12.4", "3.9", "3.13"),
-        Release("2.7.1", "12.6", "3.9", "3.13", "2.28"),
-        Release("2.8.0", "12.8", "3.9", "3.13", "2.28"),
-        Release("2.9.1", "12.8", "3.10", "3.14", "2.28"),
-        Release("2.10.0", "12.8", "3.10", "3.14", "2.28"),
-        Release("2.11.0", "13.0", "3.10", "3.14", "2.28"),
-        Release("2.12.1", "13.0", "3.10", "3.14", "2.28"),
-        Release("2.13.0", "13.0", "3.10", "3.15", "2.28"),
-        Release("2.14.1", "13.0", "3.10", "3.15", "2.28"),
-    )
-}
+def _read_releases() -> dict[str, Release]:
+    with open(os.path.join(os.path.dirname(__file__), "torch_releases.json"), encoding="utf-8") as table:
+        releases = [Release(**row) for row in json.load(table)]
+    return {release.name: release for release in releases}
 
 
-def pythons_for(torch: str) -> list[str]:
-    """A release that we do not know is taken to run on what the newest does."""
-    release = RELEASES.get(major_minor(torch)) or list(RELEASES.values())[-1]
-    return [f"3.{minor}" for minor in range(numbers(release.oldest_python)[1], numbers(release.newest_python)[1] + 1)]
+RELEASES = _read_releases()  # Oldest first.
+NEWEST = list(RELEASES.values())[-1]
+NEWEST_FULLY_KNOWN = [release for release in RELEASES.values() if release.is_fully_known][-1]
 
 
-def releases_for(python: str) -> list[str]:
-    """Oldest first. All of them, if that Python is not known or is newer than any of them."""
-    return [each for each in RELEASES if major_minor(python) in pythons_for(each)] or list(RELEASES)
+def release_of(torch: str) -> Release | None:
+    return RELEASES.get(major_minor(torch))
+
+
+def is_newer_than_known(torch: str) -> bool:
+    return release_of(torch) is None and between(torch, NEWEST.name)
 
 
 def label(cuda: str) -> str:
+    """The name of a build, such as "cu126" for CUDA 12.6, or "cpu" for no CUDA."""
     return "cu" + major_minor(cuda).replace(".", "") if cuda else "cpu"
 
 
 def exact(version: str) -> str:
-    """2.6 is that release's last patch."""
-    known = RELEASES.get(major_minor(version))
-    return known.latest if known and len(numbers(version)) < 3 else ".".join(map(str, (*numbers(version), 0)[:3]))
+    """A version in three parts. A release stands for its last patch, so 2.5 gives 2.5.1."""
+    release = release_of(version)
+    if release and len(numbers(version)) < 3:
+        return release.latest
+    return ".".join(map(str, (*numbers(version), 0)[:3]))
+
+
+def known_companion(package: str, torch: str) -> str | None:
+    """The version of torchvision or torchaudio that goes with this torch, if the table has it."""
+    release = release_of(torch)
+    return release.companions.get(exact(torch), {}).get(package) if release else None
 
 
 def companion(package: str, torch: str) -> str:
-    """The release of torchvision or torchaudio that was built for this torch."""
-    major, minor, patch = numbers(exact(torch))
-    patch += (major, minor) == (2, 0)
-    if major == 1:
-        return f"0.{minor + (package == 'torchvision')}.{patch}"
-    if package == "torchvision":
-        return f"0.{minor + 15}.{patch}"
-    return "2.11.0" if between(torch, "2.11") else f"2.{minor}.{patch}"  # From there it works with later torches.
+    """Like `known_companion`, but for a torch that the table lacks it gives the closest version that it has."""
+    if between(torch, "1", "1.13"):  # These are older than the table, and were numbered in step with torch.
+        minor = numbers(exact(torch))[1]
+        return f"0.{minor + 1}" if package == "torchvision" else f"0.{minor}"
+    release = release_of(torch) or NEWEST
+    return known_companion(package, torch) or known_companion(package, release.latest) or ""
 
 
-def sources(requirements: Sequence[str], build: str, installed: str, processor: str) -> Iterator[tuple[list[str], str]]:
-    """The same requirements with torch's family pinned to that build, and any index to add. The user's come first."""
-    named = {
-        found[1]: found[2]
-        for each in requirements
-        if (found := re.fullmatch(r"(torch(?:vision|audio)?)(?:==+([\d.]+\d).*)?", each))
-    }
-    others = [each for each in requirements if re.split(r"\W", each)[0] not in named]
-    torch = exact(named.get("torch") or ("" if "torch" in named else installed) or list(RELEASES)[-1])
-    versions = {name: torch if name == "torch" else companion(name, torch) for name in named}
+class Source(NamedTuple):
+    requirements: list[str]
+    extra_index: str = ""  # An index to use in addition to the user's own.
+
+
+def is_on_pypi(torch: str, build: str, processor: str) -> bool:
+    """Whether PyPI's wheel, whose version has no label, is known to be that CUDA build."""
+    release = release_of(torch)
+    if release is None:
+        return False
+    cuda = release.on_pypi_for_arm if processor == "aarch64" else release.on_pypi
+    return bool(cuda) and label(cuda) == build
+
+
+def sources(requirements: Sequence[str], build: str, installed: str, processor: str) -> Iterator[Source]:
+    """The ways to install `requirements` with that build of torch. Those that use the user's own index come first."""
+    matches = (re.fullmatch(r"(torch(?:vision|audio)?)(?:==+([\d.]+\d).*)?", text) for text in requirements)
+    family = {match[1]: match[2] for match in matches if match}
+    others = [text for text in requirements if re.split(r"\W", text)[0] not in family]
+    torch = exact(family.get("torch", installed) or NEWEST_FULLY_KNOWN.latest)
+
+    def pin(package: str, suffix: str) -> str:
+        version = torch if package == "torch" else known_companion(package, torch)
+        # Without a version, the installer finds the companion that accepts this torch.
+        return f"{package}==={version}{suffix}" if version else package
 
     def pinned(suffix: str) -> list[str]:
-        return [*(f"{name}==={version}{suffix}" for name, version in versions.items()), *others]
+        return [*(pin(package, suffix) for package in family), *others]
 
-    release = RELEASES.get(major_minor(torch))
-    has_cuda = processor != "aarch64" or between(torch, ARM_HAS_CUDA_ON_PYPI_FROM)
-    if has_cuda and label((release or list(RELEASES.values())[-1]).on_pypi) == build:
-        yield pinned(""), ""
-    yield pinned(f"+{build}"), ""
-    yield pinned(f"+{build}"), INDEX + build
-    if build == "cpu":  # PyPI's runs on the CPU too.
-        yield pinned(""), ""
+    if is_on_pypi(torch, build, processor):
+        yield Source(pinned(""))
+    yield Source(pinned(f"+{build}"))
+    yield Source(pinned(f"+{build}"), INDEX + build)
+    if build == "cpu":  # PyPI's build runs on the CPU too.
+        yield Source(pinned(""))

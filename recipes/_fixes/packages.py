@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterable
 from shlex import join
 
-from dsdoctor._util.versions import major_minor
+from dsdoctor._util.versions import major, major_minor, numbers
 from dsdoctor.actions import Action, Packages
 from dsdoctor.findings import Proposal, confirm, manual
-from dsdoctor.knowledge import cuda, pytorch
+from dsdoctor.knowledge import pytorch
 from dsdoctor.knowledge.deepspeed import OLDEST_SUPPORTED, has_release_for, requirement_for
 from dsdoctor.knowledge.places import may_change_python
+from dsdoctor.knowledge.torch_choice import TorchBuild, TorchNeeds, choose_torch
 from dsdoctor.situation import Situation
 
 
@@ -19,7 +20,7 @@ def pinned(situation: Situation, package: str) -> str:
 
 
 def change_packages(situation: Situation, title: str, *changes: Action) -> Proposal:
-    """It is manual where the packages are not dsdoctor's to change."""
+    """The fix is manual if dsdoctor may not change this environment's packages."""
     if situation.locked_by:
         lock = os.path.basename(situation.lock_file)
         return manual(f"{title} with {situation.locked_by}, because {lock} controls this environment", *changes)
@@ -62,25 +63,35 @@ def torch_build(situation: Situation) -> str:
     return pytorch.label(situation.torch_cuda)
 
 
+def build_for_gpus(situation: Situation, gpus: Iterable[int] | None = None, cuda_major: int = 0) -> TorchBuild | None:
+    """The torch nearest to the installed one that works with the driver and the GPUs."""
+    installed, driver = situation.torch_cuda, situation.driver_cuda
+    needs = TorchNeeds(
+        python=situation.version("python"),
+        uses_gpus=True,
+        driver_cuda=driver,
+        gpus=tuple(situation.gpus if gpus is None else gpus),
+        cuda_major=cuda_major,
+        # A build that is a little newer than the driver usually works, but the installed one did not.
+        prefers_drivers_cuda=major(installed) == major(driver) and numbers(installed) > numbers(driver),
+    )
+    return choose_torch(needs, near=situation.version("torch"))
+
+
 def torch_for_gpus(situation: Situation, gpus: Iterable[int] | None = None, cuda_major: int = 0) -> Proposal | None:
-    """The nearest torch whose CUDA suits the driver and the GPUs, with the matching torchvision and torchaudio."""
+    """Installs the result of `build_for_gpus`, with the matching torchvision and torchaudio."""
     if situation.is_from_log and not (situation.driver_cuda or cuda_major or gpus):
         title = "On that machine, let dsdoctor choose a torch for the driver and the GPUs"
         return manual(title, join(["dsdoctor", "install", "--python", situation.python]))
-    release, version = cuda.torch_build(
-        situation.version("torch"),
-        situation.driver_cuda,
-        tuple(situation.gpus if gpus is None else gpus),
-        cuda_major,
-        situation.version("python"),
-    )
-    if not release:
+    build = build_for_gpus(situation, gpus, cuda_major)
+    if build is None:
         return None
-    companions = [name for name in pytorch.FAMILY[1:] if situation.version(name)]
+    release = build.release.name
+    companions = [name for name in pytorch.COMPANIONS if situation.version(name)]
     # To pip, 2.6.0+cpu satisfies 2.6.*, so the old build must be removed first.
     old = ("torch", *companions) if situation.version("torch") or situation.is_from_log else ()
-    change = Packages((f"torch=={release}.*", *companions), remove=old, torch_build=pytorch.label(version))
-    return change_packages(situation, f"Install torch {release} for CUDA {version}", change)
+    change = Packages((f"torch=={release}.*", *companions), remove=old, torch_build=pytorch.label(build.cuda))
+    return change_packages(situation, f"Install torch {release} for CUDA {build.cuda}", change)
 
 
 def new_venv(situation: Situation, title: str, interpreter: str) -> Proposal:

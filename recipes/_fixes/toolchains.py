@@ -27,6 +27,7 @@ from .system_packages import conda_prefix
 
 # The libstdc++ of most systems can load what this version builds.
 PREFERRED_GCC = 12
+NO_GCC_LIMIT = 99
 
 
 def proved_toolchain(situation: Situation) -> Proposal | None:
@@ -41,7 +42,7 @@ def proved_toolchain(situation: Situation) -> Proposal | None:
 
 def _gcc_range(situation: Situation) -> tuple[int, int]:
     oldest = situation.details.oldest or oldest_gcc(situation.version("torch"))
-    return oldest, situation.details.newest or newest_gcc(situation.nvcc) or 99
+    return oldest, situation.details.newest or newest_gcc(situation.nvcc) or NO_GCC_LIMIT
 
 
 def gcc_to_get(situation: Situation) -> int:
@@ -91,14 +92,15 @@ def untried_toolkits(situation: Situation) -> Fixes:
 
 
 def _modules(situation: Situation, names: str) -> list[tuple[str, str]]:
-    """Each environment module that is named so, with its version."""
+    """The environment modules whose name matches the pattern `names`, each with its version."""
     found = (re.search(rf"(?i)(?:{names})[a-z]*[/-]?(\d[\d.]*)", name) for name in situation.alternatives.modules)
     return [(match.string, match[1]) for match in found if match]
 
 
 def _toolkit_from_wheels(situation: Situation, version: str) -> Proposal:
     owner = zlib.crc32(os.fsencode(situation.site_packages))  # It links into that environment, so it is not shared.
-    folder, part = os.path.join(situation.data_dir, f"cuda-{version}-wheels-{owner:08x}"), f"nvidia/cu{major(version)}"
+    folder = os.path.join(situation.data_dir, f"cuda-{version}-wheels-{owner:08x}")
+    part = f"nvidia/cu{major(version)}"
     return safe(
         f"Download nvcc {version} from PyPI and combine it with torch's CUDA libraries, without root",
         actions.CudaWheels(folder, tuple(compiler_wheels(version)), part, 100 << 20),
@@ -110,9 +112,10 @@ def toolkit_from_conda(situation: Situation, version: str) -> Proposal:
     title = f"Download the CUDA {version} toolkit with conda, without root"
     download = conda_prefix(situation, f"cuda-{version}", *conda_toolkit(version), megabytes=1000)
     prefix = download.prefix
-    if not between(version, "12"):  # conda-forge has none.
+    if not between(version, "12"):  # conda-forge has no toolkit before CUDA 12.
         commands = shell.conda_create(situation, prefix, ["cuda-toolkit"], channel=f"nvidia/label/cuda-{version}.0")
         return manual(title, *commands, Link(f"{prefix}/lib64", "lib"), SetVariable("CUDA_HOME", prefix))
-    home, target = f"{prefix}/toolkit", "sbsa" if situation.arch == "aarch64" else situation.arch
+    home = f"{prefix}/toolkit"
+    target = "sbsa" if situation.arch == "aarch64" else situation.arch
     links = [Link(f"{home}/{name}", f"{prefix}/{to.replace('*', target)}") for name, to in CONDA_TOOLKIT_LINKS.items()]
     return safe(title, download, *links, SetVariable("CUDA_HOME", home))

@@ -7,7 +7,6 @@ from dsdoctor._util.versions import major_minor
 from dsdoctor.actions import DropFromPath, Packages
 from dsdoctor.engine import shell
 from dsdoctor.findings import Proposal, manual, safe
-from dsdoctor.knowledge import pytorch
 from dsdoctor.knowledge.deepspeed import (
     AVOIDS_PRIVATE_TORCH_NAMES_FROM,
     OLDEST_SUPPORTED,
@@ -15,6 +14,7 @@ from dsdoctor.knowledge.deepspeed import (
     incompatibilities,
     requirement_for,
 )
+from dsdoctor.knowledge.torch_choice import TorchNeeds, choose_torch
 from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
@@ -36,10 +36,19 @@ def _torch_for_this_vendor(situation: Situation) -> Proposal | None:
     return manual(f"Install torch for this machine's {vendor.platform}", f"{command} {vendor.torch_index}")
 
 
-def _torch_for_the_cpu(situation: Situation) -> Proposal:
-    newest = pytorch.releases_for(situation.version("python"))[-1]
-    change = Packages((f"torch=={newest}.*",), torch_build="cpu")
-    return change_packages(situation, "Install torch for the CPU, because no GPU was found", change)
+def _torch_for_the_cpu(situation: Situation, because: str) -> Proposal | None:
+    build = choose_torch(TorchNeeds(python=situation.version("python")))
+    if build is None:
+        return None
+    change = Packages((f"torch=={build.release.name}.*",), torch_build="cpu")
+    return change_packages(situation, f"Install torch for the CPU, because {because}", change)
+
+
+def _first_torch(situation: Situation) -> Proposal | None:
+    """It is None if no known torch runs on this Python."""
+    if not (situation.gpu_vendor or situation.is_from_log):
+        return _torch_for_the_cpu(situation, "no GPU was found")
+    return _torch_for_this_vendor(situation) or _torch_for_the_cpu(situation, "no CUDA build fits this machine")
 
 
 @recipe("torch.missing")
@@ -50,9 +59,8 @@ def torch_missing(situation: Situation) -> Fixes:
     machine's hardware.
     """
     can_choose = not situation.vendor.torch_index
-    if not (situation.externally_managed and can_choose):
-        has_gpus = situation.gpu_vendor or situation.is_from_log
-        fix = (has_gpus and _torch_for_this_vendor(situation)) or _torch_for_the_cpu(situation)
+    needs_a_venv = situation.externally_managed and can_choose
+    if not needs_a_venv and (fix := _first_torch(situation)):
         if not situation.version("deepspeed") and not situation.is_from_log:
             fix = replace(fix, title=f"{fix.title}, then DeepSpeed", steps=(*fix.steps, Packages(("deepspeed",))))
         yield fix

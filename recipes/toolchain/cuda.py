@@ -3,13 +3,13 @@
 from dsdoctor import actions
 from dsdoctor._util.versions import between, major, major_minor, numbers
 from dsdoctor.actions import AddToPath, SetVariable
-from dsdoctor.findings import manual, safe
+from dsdoctor.findings import Proposal, manual, safe
 from dsdoctor.knowledge import cuda, deepspeed
 from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
 from .._fixes.commands import as_manual, unset
-from .._fixes.packages import torch_for_gpus, upgrade_deepspeed
+from .._fixes.packages import build_for_gpus, torch_for_gpus, upgrade_deepspeed
 from .._fixes.precompiling import precompile
 from .._fixes.toolchains import proved_toolchain, toolkit_from_conda, toolkit_routes, untried_toolkits
 
@@ -71,12 +71,12 @@ def version_mismatch(situation: Situation) -> Fixes:
     DeepSpeed rejects a different major version, and older releases also reject a minor version that they do not list.
     The CUDA version that nvidia-smi shows is only the driver's limit, and does not matter here.
     """
-    nvcc, of_torch = situation.nvcc, situation.torch_cuda
-    if nvcc and major(nvcc) == major(of_torch):
-        listed = (deepspeed.ACCEPTS_CUDA_FROM.get(major_minor(version)) for version in (nvcc, of_torch))
+    nvcc, torch_cuda = situation.nvcc, situation.torch_cuda
+    if nvcc and major(nvcc) == major(torch_cuda):
+        listed = (deepspeed.ACCEPTS_CUDA_FROM.get(major_minor(version)) for version in (nvcc, torch_cuda))
         floor = max((release or deepspeed.ACCEPTS_ANY_MINOR_FROM for release in listed), key=numbers)
         yield proved_toolchain(situation)
-        yield upgrade_deepspeed(situation, f"that accepts nvcc {nvcc} with CUDA {of_torch}", floor)
+        yield upgrade_deepspeed(situation, f"that accepts nvcc {nvcc} with CUDA {torch_cuda}", floor)
         yield from untried_toolkits(situation)
     else:
         yield from toolkit_routes(situation)
@@ -103,6 +103,14 @@ def libs_not_linkable(situation: Situation) -> Fixes:
     yield from untried_toolkits(situation)
 
 
+def _torch_and_toolkit_for(situation: Situation, gpu: int) -> Proposal | None:
+    build, torch = build_for_gpus(situation, [gpu]), torch_for_gpus(situation, [gpu])
+    if build is None or torch is None:
+        return None
+    toolkit = toolkit_from_conda(situation, build.cuda)
+    return manual(f"{torch.title}, and the matching toolkit", *torch.steps, *toolkit.steps)
+
+
 @recipe("cuda.arch-unsupported")
 def arch_unsupported(situation: Situation) -> Fixes:
     """The ops cannot be compiled for one of the requested GPU architectures.
@@ -120,11 +128,9 @@ def arch_unsupported(situation: Situation) -> Fixes:
         yield safe("Compile for this machine's GPUs", *unset("TORCH_CUDA_ARCH_LIST"))
     elif wanted and between(situation.torch_cuda, *cuda.toolkit_range(wanted)):
         yield from toolkit_routes(situation)
-    elif wanted and (torch := torch_for_gpus(situation, [wanted])):
-        version = cuda.torch_build(situation.version("torch"), situation.driver_cuda, [wanted])[1]
-        toolkit = toolkit_from_conda(situation, version)
-        yield manual(f"{torch.title}, and the matching toolkit", *torch.steps, *toolkit.steps)
-    elif not wanted and not is_listed:
+    elif wanted:
+        yield _torch_and_toolkit_for(situation, wanted)
+    elif not is_listed:
         yield as_manual(torch_for_gpus(situation))
     if is_listed:
         yield NAME_THE_GPUS

@@ -1,219 +1,291 @@
-"""Chooses torch, its build, DeepSpeed and the toolchain together, and says why. It touches nothing."""
+"""Chooses torch, its build, DeepSpeed and the toolchain together, and says why. It changes nothing."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from dsdoctor._util.kinds import Kind
 from dsdoctor._util.phrases import listing
-from dsdoctor._util.versions import between, major, major_minor, numbers
+from dsdoctor._util.versions import between, major_minor, numbers
 from dsdoctor.errors import UsageError
 from dsdoctor.knowledge import cuda, deepspeed, pytorch
+from dsdoctor.knowledge.torch_choice import Mismatch, TorchNeeds, choose_torch, find_mismatch, fitting_build
+from dsdoctor.knowledge.vendors import NVIDIA, Vendor
+
+EXAMPLE_VERSIONS = {"torch": "2.6.0", "deepspeed": "0.16.9", "cuda": "12.4"}
+
+
+class Accelerator(Kind):
+    CUDA = "cuda"
+    CPU = "cpu"
+
+    @classmethod
+    def from_option(cls, text: str | None) -> Accelerator | None:
+        try:
+            return None if text is None else cls(text)
+        except ValueError:
+            raise UsageError(f"--accelerator must be cuda or cpu, not {text!r}") from None
 
 
 @dataclass(frozen=True)
 class InstallRequest:
     torch: str | None = None
     deepspeed: str | None = None
-    accelerator: str | None = None
+    accelerator: Accelerator | None = None
     cuda: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("torch", "deepspeed", "cuda"):
-            value = getattr(self, name)
+        for option, example in EXAMPLE_VERSIONS.items():
+            value = getattr(self, option)
             if value is not None and not re.fullmatch(r"\d{1,4}\.\d{1,4}(\.\d{1,4})?", value, re.ASCII):
-                example = {"torch": "2.6.0", "deepspeed": "0.16.9", "cuda": "12.4"}[name]
-                raise UsageError(f"--{name} takes a version such as {example}, not {value!r}")
-        if self.accelerator not in (None, "cpu", "cuda"):
-            raise UsageError(f"--accelerator is cuda or cpu, not {self.accelerator!r}")
+                raise UsageError(f"--{option} takes a version such as {example}, not {value!r}")
 
 
 @dataclass(frozen=True)
 class Host:
     """The machine and the environment that the stack is for."""
 
-    python: str  # Its version. Empty if any may be chosen.
+    python: str  # Its version. It is empty if any Python may be chosen.
     glibc: str = ""
     uses_gpus: bool = False
     driver_cuda: str = ""
     gpus: Sequence[int] = ()  # Compute capabilities, times ten.
     installed: Mapping[str, str] = field(default_factory=dict)
-    torch_build: str = ""  # Of the installed torch: a CUDA version, "cpu" or "rocm".
+    torch_cuda: str = ""  # The CUDA version of the installed torch.
+    torch_vendor: Vendor = NVIDIA  # Whose GPUs the installed torch is for, unless it is a CPU build.
 
 
 @dataclass(frozen=True)
 class Choice:
     torch: str
-    cuda: str  # Empty for the CPU.
+    cuda: str  # It is empty for the CPU.
     keeps_torch: bool
     deepspeed: str
     keeps_deepspeed: bool
-    companions: list[str]  # torchvision and torchaudio, if they are there and torch changes.
+    companions: list[str]  # torchvision and torchaudio, if they are installed and torch changes.
     others: list[str]
-    pythons: tuple[str, str]  # The oldest and newest that it runs on.
+    pythons: list[str]  # Those that the stack runs on, oldest first. It is empty if they are not known.
     reasons: list[str]
 
     @property
     def requirements(self) -> list[str]:
-        torch = [] if self.keeps_torch else [f"torch=={self.torch}", *self.companions]
-        return [*torch, *self.others, *([] if self.keeps_deepspeed else [f"deepspeed=={self.deepspeed}"])]
+        requirements = [] if self.keeps_torch else [f"torch=={self.torch}", *self.companions]
+        requirements += self.others
+        if not self.keeps_deepspeed:
+            requirements.append(f"deepspeed=={self.deepspeed}")
+        return requirements
 
     def accelerator_variable(self, uses_gpus: bool) -> dict[str, str]:
-        """Empty where this DeepSpeed must not be told, or has no CPU accelerator to name."""
-        has_cpu = between(self.deepspeed, deepspeed.HAS_CPU_FALLBACK_FROM)
-        return deepspeed.accelerator_env("cuda" if uses_gpus else "cpu" * has_cpu, self.deepspeed)
+        """It is empty where this DeepSpeed must not be told, or has no CPU accelerator to name."""
+        if uses_gpus:
+            return deepspeed.accelerator_env(Accelerator.CUDA.value, self.deepspeed)
+        if between(self.deepspeed, deepspeed.HAS_CPU_FALLBACK_FROM):
+            return deepspeed.accelerator_env(Accelerator.CPU.value, self.deepspeed)
+        return {}
+
+
+class _Chosen(NamedTuple):
+    """The decision about one package."""
+
+    version: str
+    reason: str
+    is_installed: bool = False
+    cuda: str = ""
 
 
 def choose(request: InstallRequest, host: Host) -> Choice:
-    """Raises `UsageError` for what cannot work, naming the nearest that does."""
-    torch, build, keeps_torch, why_torch = _choose_torch(request, host)
-    release = pytorch.RELEASES.get(major_minor(torch))
-    version, keeps_deepspeed, why_deepspeed = _choose_deepspeed(request, host, torch)
-    pythons = [each for each in pytorch.pythons_for(torch) if not deepspeed.incompatibilities(version, "python", each)]
-    reasons = [why_torch, why_deepspeed]
-    companions = [name for name in pytorch.FAMILY[1:] if name in host.installed and not keeps_torch]
-    reasons += (f"{name} {pytorch.companion(name, torch)}: the one built for this torch." for name in companions)
-    others = [deepspeed.OLD_SETUPTOOLS if deepspeed.needs_old_setuptools(torch) else "setuptools", "wheel"]
-    others += ["numpy<2" if deepspeed.needs_numpy_1(version, torch) else "numpy"]
-    others += ["pydantic<2"] * deepspeed.needs_pydantic_1(version)
-    if bounded := [each for each in others if "<" in each]:
-        reasons.append(f"{listing(bounded)}: later ones break this torch or this DeepSpeed.")
-    oldest, newest = cuda.oldest_gcc(torch), cuda.newest_gcc(build) if build else None
-    compiler = f"gcc {oldest} to {newest}" if newest else f"gcc {oldest} or later"
-    if build and release:
-        reasons.append("triton: the one that this torch pins.")
-    reasons.append(
-        f"Toolchain: {compiler}{f' and nvcc {build}' * bool(build)}. What this machine lacks is fetched, without root."
-    )
+    """Raises `UsageError` for a request that cannot work, and names the nearest version that does."""
+    torch = _keep_installed_torch(request, host) or _choose_new_torch(request, host)
+    library = _choose_deepspeed(request, host, torch.version)
+    release = pytorch.release_of(torch.version)
+    companions = [name for name in pytorch.COMPANIONS if name in host.installed and not torch.is_installed]
+    others = _other_requirements(torch.version, library.version)
+
+    reasons = [torch.reason, library.reason]
+    if release and not release.is_fully_known and not torch.is_installed:
+        reasons.append(
+            f"dsdoctor knows torch {release.name} only from PyPI's metadata, "
+            "which does not say which GPUs and compilers it supports."
+        )
+    for name in companions:
+        version = pytorch.known_companion(name, torch.version)
+        reasons.append(f"{name} {version}: it matches this torch." if version else f"{name}: the installer chooses it.")
+    if capped := [requirement for requirement in others if "<" in requirement]:
+        reasons.append(f"{listing(capped)}: later versions break this torch or this DeepSpeed.")
+    if torch.cuda and release:
+        reasons.append("triton: the version that this torch requires.")
+    reasons.append(_describe_toolchain(torch))
+
+    pythons = release.pythons if release else []
     return Choice(
-        torch, build, keeps_torch, version, keeps_deepspeed, companions, others, (pythons[0], pythons[-1]), reasons
+        torch=torch.version,
+        cuda=torch.cuda,
+        keeps_torch=torch.is_installed,
+        deepspeed=library.version,
+        keeps_deepspeed=library.is_installed,
+        companions=companions,
+        others=others,
+        pythons=[python for python in pythons if not deepspeed.incompatibilities(library.version, "python", python)],
+        reasons=reasons,
     )
 
 
-def _build_for(release: str, request: InstallRequest, host: Host) -> str | None:
-    """The CUDA version, empty for the CPU, or None if no build suits."""
-    if not host.uses_gpus:
-        return ""
-    builds = cuda.suitable_builds(release, host.driver_cuda, host.gpus)
-    on_pypi = pytorch.RELEASES[release].on_pypi
-    if request.cuda and major_minor(request.cuda) in builds:
-        return major_minor(request.cuda)
-    # PyPI's is on every mirror, and a driver runs any build of its own major version.
-    return on_pypi if on_pypi in builds else cuda.best_build(builds, host.driver_cuda) or None
+def _other_requirements(torch: str, deepspeed_version: str) -> list[str]:
+    setuptools = deepspeed.OLD_SETUPTOOLS if deepspeed.needs_old_setuptools(torch) else "setuptools"
+    numpy = "numpy<2" if deepspeed.needs_numpy_1(deepspeed_version, torch) else "numpy"
+    requirements = [setuptools, "wheel", numpy]
+    if deepspeed.needs_pydantic_1(deepspeed_version):
+        requirements.append("pydantic<2")
+    return requirements
 
 
-def _obstacle(release: str, request: InstallRequest, host: Host) -> str:
-    known = pytorch.RELEASES[release]
-    if host.python and major_minor(host.python) not in pytorch.pythons_for(release):
-        return f"runs on Python {known.oldest_python} to {known.newest_python}, not {major_minor(host.python)}"
-    if host.glibc and not between(host.glibc, known.glibc):
-        return f"needs glibc {known.glibc}, and this is {host.glibc}"
-    if _build_for(release, request, host) is None:
-        return f"has builds for CUDA {listing(cuda.TORCH_BUILDS[release])}, and none suits {_hardware(host)}"
-    if request.deepspeed and _breaks(request.deepspeed, known.latest, host):
-        return f"does not work with DeepSpeed {request.deepspeed}"
-    return ""
+def _describe_toolchain(torch: _Chosen) -> str:
+    oldest, newest = cuda.oldest_gcc(torch.version), cuda.newest_gcc(torch.cuda)
+    compiler = f"gcc {oldest} to {newest}" if newest else f"gcc {oldest} or later"
+    return f"Toolchain: {compiler} and nvcc {torch.cuda}." if torch.cuda else f"Toolchain: {compiler}."
 
 
-def _hardware(host: Host) -> str:
-    parts = [f"a driver for CUDA {host.driver_cuda}"] * bool(host.driver_cuda)
-    return listing([*parts, *(f"sm_{gpu}" for gpu in host.gpus)], 8) or "NVIDIA GPUs"
-
-
-def _breaks(version: str, torch: str, host: Host) -> bool:
-    return any(
-        deepspeed.incompatibilities(version, name, each) for name, each in (("torch", torch), ("python", host.python))
+def _needs_of(request: InstallRequest, host: Host) -> TorchNeeds:
+    return TorchNeeds(
+        python=host.python,
+        glibc=host.glibc,
+        deepspeed=deepspeed.exact(request.deepspeed or ""),
+        uses_gpus=host.uses_gpus,
+        driver_cuda=host.driver_cuda,
+        gpus=host.gpus,
+        preferred_cuda=request.cuda or "",
     )
 
 
-def _choose_torch(request: InstallRequest, host: Host) -> tuple[str, str, bool, str]:
-    installed = host.installed.get("torch", "")
-    wanted = request.torch or ""
-    workable = [release for release in reversed(pytorch.RELEASES) if not _obstacle(release, request, host)]
-    if installed and numbers(installed)[: len(numbers(wanted))] == numbers(wanted):
-        build = host.torch_build if numbers(host.torch_build) else ""
-        suits = (
-            not host.uses_gpus
-            or host.torch_build == "rocm"
-            or (build and cuda.suits(installed, build, host.driver_cuda, host.gpus))
-        )
-        if suits:
-            return installed, build * host.uses_gpus, True, f"torch {installed}: it is installed, and stays."
-        if not wanted:
-            raise UsageError(
-                f"the installed torch {installed} does not suit {_hardware(host)}, "
-                "and dsdoctor replaces torch only when asked. "
-                f"{_nearest(installed, workable)} For the CPU, add --accelerator cpu."
-            )
-    if host.torch_build == "rocm" and host.uses_gpus and not (host.driver_cuda or host.gpus):
-        raise UsageError(f"dsdoctor does not install torch for ROCm: install {wanted} yourself, or leave out --torch")
-    if not wanted and not workable:
-        newest = list(pytorch.RELEASES)[-1]
-        free = [each for each in reversed(pytorch.RELEASES) if not _obstacle(each, request, replace(host, python=""))]
-        way_out = f" On another Python: {_nearest(newest, free)}" if free else ""
-        raise UsageError(f"no torch fits: the newest, {newest}, {_obstacle(newest, request, host)}.{way_out}")
-    if wanted and major_minor(wanted) not in pytorch.RELEASES:
-        if numbers(wanted) < numbers(list(pytorch.RELEASES)[-1]):
-            raise UsageError(f"dsdoctor knows no torch {wanted}. {_nearest(wanted, workable)}")
-        newest = pytorch.RELEASES[list(pytorch.RELEASES)[-1]].on_pypi * host.uses_gpus
-        return (
-            pytorch.exact(wanted),
-            newest,
-            False,
-            f"torch {pytorch.exact(wanted)}: as asked. It is newer than dsdoctor's tables.",
-        )
-    if wanted and (obstacle := _obstacle(major_minor(wanted), request, host)):
-        other = f" Or leave out --deepspeed, for {_deepspeed_for(pytorch.exact(wanted), host)}." * (
-            "DeepSpeed" in obstacle
-        )
-        raise UsageError(f"torch {wanted} {obstacle}. {_nearest(wanted, workable)}{other}")
-    exactly = [
-        each for each in workable if request.cuda and _build_for(each, request, host) == major_minor(request.cuda)
-    ]
-    torch = pytorch.exact(wanted or (exactly or workable)[0])
-    build = _build_for(major_minor(torch), request, host) or ""
-    why = "as asked" if wanted else "the newest with a build for that CUDA" if exactly else "the newest that fits"
-    for_what = f"for CUDA {build}, which suits {_hardware(host)}" if build else "for the CPU"
-    no_gpu = ", as no NVIDIA GPU was found" * (not build and request.accelerator is None)
-    return torch, build, False, f"torch {torch}: {why}; {for_what}{no_gpu}."
-
-
-def _nearest(version: str, workable: Sequence[str]) -> str:
-    def position(release: str) -> int:
-        return major(release) * 14 + (*numbers(release), 0)[1]  # 2.0 came right after 1.13.
-
-    nearest = min(workable, key=lambda each: abs(position(each) - position(version)), default=None)
-    return (
-        f"The nearest that works is --torch {pytorch.exact(nearest)}."
-        if nearest
-        else "No torch that dsdoctor knows fits."
+def _keep_installed_torch(request: InstallRequest, host: Host) -> _Chosen | None:
+    installed, wanted = host.installed.get("torch", ""), numbers(request.torch or "")
+    if not installed or numbers(installed)[: len(wanted)] != wanted:
+        return None
+    kept = _Chosen(installed, f"torch {installed}: it is already installed, and is kept.", is_installed=True)
+    if not host.uses_gpus or host.torch_vendor is not NVIDIA:
+        return kept
+    if host.torch_cuda and cuda.suits(installed, host.torch_cuda, host.driver_cuda, host.gpus):
+        return kept._replace(cuda=host.torch_cuda)
+    if wanted:
+        return None
+    raise UsageError(
+        f"the installed torch {installed} does not work with {_describe_hardware(host)}, "
+        f"and dsdoctor replaces torch only when asked. {_suggest_torch(installed, _needs_of(request, host))} "
+        "To train on the CPU, add --accelerator cpu."
     )
 
 
-def _deepspeed_for(torch: str, host: Host) -> str:
-    return next((each for each in deepspeed.LATEST_PATCHES if not _breaks(each, torch, host)), "")
-
-
-def _choose_deepspeed(request: InstallRequest, host: Host, torch: str) -> tuple[str, bool, str]:
-    installed, wanted = host.installed.get("deepspeed", ""), request.deepspeed or ""
-    if len(numbers(wanted)) == 2:
-        wanted = next((each for each in deepspeed.LATEST_PATCHES if major_minor(each) == wanted), f"{wanted}.0")
-    is_unfit = not between(wanted or installed, deepspeed.OLDEST_SUPPORTED) or _breaks(wanted or installed, torch, host)
-    if wanted and is_unfit:
-        fitting = [each for each in deepspeed.LATEST_PATCHES if not _breaks(each, torch, host)]
-        nearest = min(fitting, key=lambda each: abs(numbers(each)[1] - numbers(wanted)[1]), default=None)
-        way_out = f" The nearest that does is --deepspeed {nearest}." if nearest else ""
+def _choose_new_torch(request: InstallRequest, host: Host) -> _Chosen:
+    needs = _needs_of(request, host)
+    if host.torch_vendor is not NVIDIA and host.uses_gpus and not (host.driver_cuda or host.gpus):
         raise UsageError(
-            f"DeepSpeed {wanted} does not work with torch {torch} on Python {major_minor(host.python) or 3}.{way_out}"
+            f"dsdoctor does not install torch for {host.torch_vendor.platform}: "
+            f"install torch {request.torch} yourself, or leave out --torch"
         )
-    if installed and not is_unfit and numbers(wanted or installed) == numbers(installed):
-        return installed, True, f"DeepSpeed {installed}: it is installed, and stays."
-    version = wanted or _deepspeed_for(torch, host)
-    if not version:
-        raise UsageError(f"no DeepSpeed that dsdoctor knows works with torch {torch} on Python {host.python}")
-    return (
-        version,
-        False,
-        f"DeepSpeed {version}: {'as asked' if wanted else 'the newest known to work with this torch and Python'}.",
-    )
+    if request.torch:
+        release = pytorch.release_of(request.torch)
+        if release is None:
+            return _unknown_torch(request.torch, needs)
+        build = fitting_build(release, needs)
+        if build is None:
+            raise _requested_torch_does_not_fit(request.torch, release, needs, host)
+        version, why = pytorch.exact(request.torch), "as requested"
+    else:
+        build = choose_torch(needs)
+        if build is None:
+            raise _no_torch_fits(needs, host)
+        version, why = build.release.latest, "the newest that is known to fit"
+        if request.cuda and build.cuda == major_minor(request.cuda):
+            why = "the newest with a build for that CUDA version"
+
+    if build.cuda:
+        purpose = f"for CUDA {build.cuda}, which works with {_describe_hardware(host)}"
+    elif request.accelerator is None:
+        purpose = "for the CPU, because no NVIDIA GPU was found"
+    else:
+        purpose = "for the CPU"
+    return _Chosen(version, f"torch {version}: {why}; {purpose}.", cuda=build.cuda)
+
+
+def _unknown_torch(wanted: str, needs: TorchNeeds) -> _Chosen:
+    """A newer release can be tried on the CPU. For GPUs, its CUDA version would be a guess."""
+    if not pytorch.is_newer_than_known(wanted):
+        raise UsageError(f"dsdoctor does not know torch {wanted}. {_suggest_torch(wanted, needs)}")
+    if needs.uses_gpus:
+        raise UsageError(
+            f"torch {wanted} is newer than this dsdoctor, so its CUDA builds are not known. "
+            f"{_suggest_torch(wanted, needs)} Or install torch {wanted} yourself, and run this command again."
+        )
+    version = pytorch.exact(wanted)
+    reason = "It is newer than this dsdoctor, so the Python and glibc that it needs were not checked."
+    return _Chosen(version, f"torch {version}: as requested; for the CPU. {reason}")
+
+
+def _requested_torch_does_not_fit(wanted: str, release: pytorch.Release, needs: TorchNeeds, host: Host) -> UsageError:
+    message = f"torch {wanted} {_describe_mismatch(release, needs, host)}. {_suggest_torch(wanted, needs)}"
+    if find_mismatch(release, needs) is Mismatch.DEEPSPEED and (working := _deepspeeds_for(release.latest, host)):
+        message += f" Or leave out --deepspeed, to get DeepSpeed {working[0]}."
+    return UsageError(message)
+
+
+def _no_torch_fits(needs: TorchNeeds, host: Host) -> UsageError:
+    newest = pytorch.NEWEST
+    message = f"no torch fits: the newest, {newest.name}, {_describe_mismatch(newest, needs, host)}."
+    if build := choose_torch(replace(needs, python="")):
+        release = build.release
+        message += f" With Python {release.oldest_python} to {release.newest_python}, --torch {release.latest} works."
+    return UsageError(message)
+
+
+def _describe_mismatch(release: pytorch.Release, needs: TorchNeeds, host: Host) -> str:
+    """The rest of a sentence that starts with the release."""
+    mismatch, hardware = find_mismatch(release, needs), _describe_hardware(host)
+    if mismatch is Mismatch.PYTHON:
+        return f"runs on Python {release.oldest_python} to {release.newest_python}, not {major_minor(needs.python)}"
+    if mismatch is Mismatch.GLIBC:
+        return f"needs glibc {release.glibc}, but this machine has glibc {needs.glibc}"
+    if mismatch is Mismatch.DEEPSPEED:
+        return f"does not work with DeepSpeed {needs.deepspeed}"
+    if release.builds:
+        return f"has builds for CUDA {listing(release.builds)}, and none works with {hardware}"
+    return f"has one build that dsdoctor knows, for CUDA {release.on_pypi}, and it does not work with {hardware}"
+
+
+def _describe_hardware(host: Host) -> str:
+    parts = [f"a driver for CUDA {host.driver_cuda}"] if host.driver_cuda else []
+    parts += (f"sm_{gpu}" for gpu in host.gpus)
+    return listing(parts, most=8) or "NVIDIA GPUs"
+
+
+def _suggest_torch(near: str, needs: TorchNeeds) -> str:
+    if build := choose_torch(needs, near):
+        return f"The nearest version that works is --torch {build.release.latest}."
+    return "No torch version that dsdoctor knows works here."
+
+
+def _deepspeeds_for(torch: str, host: Host) -> list[str]:
+    """Newest first."""
+    return [version for version in deepspeed.LATEST_PATCHES if deepspeed.works_with(version, torch, host.python)]
+
+
+def _choose_deepspeed(request: InstallRequest, host: Host, torch: str) -> _Chosen:
+    installed, wanted = host.installed.get("deepspeed", ""), deepspeed.exact(request.deepspeed or "")
+    candidate, working = wanted or installed, _deepspeeds_for(torch, host)
+    works = between(candidate, deepspeed.OLDEST_SUPPORTED) and deepspeed.works_with(candidate, torch, host.python)
+    stack = f"torch {torch} on Python {major_minor(host.python)}" if host.python else f"torch {torch}"
+    if wanted and not works:
+        message = f"DeepSpeed {wanted} does not work with {stack}."
+        if working:
+            nearest = min(working, key=lambda version: abs(numbers(version)[1] - numbers(wanted)[1]))
+            message += f" The nearest version that works is --deepspeed {nearest}."
+        raise UsageError(message)
+    if works and numbers(candidate) == numbers(installed):
+        return _Chosen(installed, f"DeepSpeed {installed}: it is already installed, and is kept.", is_installed=True)
+    if wanted:
+        return _Chosen(wanted, f"DeepSpeed {wanted}: as requested.")
+    if not working:
+        raise UsageError(f"no DeepSpeed version that dsdoctor knows works with {stack}")
+    return _Chosen(working[0], f"DeepSpeed {working[0]}: the newest with no known conflict with this torch and Python.")

@@ -1,4 +1,4 @@
-"""One run of `install`: the packages, then the toolchain, the ops, and the proof."""
+"""One run of `install`: the packages, then the toolchain, the ops, and a test run."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from dsdoctor.commands.check import check_here
 from dsdoctor.commands.fix.result import RepairReport
 from dsdoctor.commands.fix.session import Session, workplace_of
 from dsdoctor.commands.fix.steps import Outcome, Prepared, Step, Workplace, build_ops, prepare
-from dsdoctor.commands.install.choice import Choice
+from dsdoctor.commands.install.choice import Accelerator, Choice
 from dsdoctor.commands.install.survey import has_gpus
 from dsdoctor.commands.smoke import smoke
 from dsdoctor.commands.smoke.trial_config import SMALL_ZERO_2
@@ -34,6 +34,7 @@ from dsdoctor.engine.selection import Selection
 from dsdoctor.engine.verdict import with_causes_in_output
 from dsdoctor.facts import Facts
 from dsdoctor.facts.job import Elsewhere
+from dsdoctor.facts.kinds import OpSource
 from dsdoctor.findings import Safety, fail, unexplained
 from dsdoctor.job import env_file
 from dsdoctor.job.plan import job_for, make_plans
@@ -50,7 +51,7 @@ IMPORTED_BY_A_FIRST_STEP = "torch._dynamo, torch._inductor.compile_fx, networkx"
 
 def fetch_python(version: str, session: Session) -> str | None:
     prefix = os.path.join(locations.data_dir(), f"python-{version}")
-    step = Step(f"Get Python {version} from conda-forge", "This torch runs on no Python that is on PATH.", Safety.SAFE)
+    step = Step(f"Get Python {version} from conda-forge", "No Python on PATH can run this torch.", Safety.SAFE)
     prepared = prepare(
         step, [actions.CondaPrefix(prefix, (f"python={version}",), PYTHON_DOWNLOAD)], Workplace(None, session.runner)
     )
@@ -59,28 +60,24 @@ def fetch_python(version: str, session: Session) -> str | None:
 
 def not_installed(facts: Facts, session: Session) -> RepairReport:
     failed = next((step for step in reversed(session.steps) if step.reason), None)
-    summary = (
-        f"Could not {failed.title[0].lower()}{failed.title[1:]}: {failed.reason}."
-        if failed
-        else "Nothing was installed."
-    )
-    finding = replace(
-        unexplained(fail("install.not-done", summary, [failed.output] if failed else [])), area="packages"
-    )
+    if failed:
+        summary = f"Could not {failed.title[0].lower()}{failed.title[1:]}: {failed.reason}."
+        finding = fail("install.not-done", summary, [failed.output])
+    else:
+        finding = fail("install.not-done", "Nothing was installed.")
+    finding = replace(unexplained(finding), area="packages")
     registry, redactor = load_plugins(), Redactor(session.runner.env)
     situation = replace(situation_of(facts, locations.data_dir()), python=session.python)
-    findings = [
-        advised
-        for each in with_causes_in_output([finding], Recogniser(registry))
-        for advised in (with_fixes(each, registry, situation, redactor) if failed else [each])
-    ]
+    findings = list(with_causes_in_output([finding], Recogniser(registry)))
+    if failed:
+        findings = [advised for cause in findings for advised in with_fixes(cause, registry, situation, redactor)]
     return RepairReport.of(Report(Verdict.BLOCKED, tuple(findings), (), facts).masked(redactor), session)
 
 
 @dataclass
 class Installation:
     session: Session
-    facts: Facts  # Of the target or, for a new venv, of the Python that it is made from.
+    facts: Facts  # They describe the target or, for a new venv, the Python that creates it.
     choice: Choice
     new_venv: str | None
     ops: tuple[str, ...]
@@ -101,35 +98,47 @@ class Installation:
     def run(self) -> RepairReport:
         session = self.session
         title = f"Install torch {self.choice.torch} and DeepSpeed {self.choice.deepspeed}"
-        step = Step(title, "\n".join(self.choice.reasons), Safety.CONFIRM)
+        why = "\n".join([*self.choice.reasons, "If this machine lacks that toolchain, it is downloaded, without root."])
+        step = Step(title, why, Safety.CONFIRM)
         try:
-            plan = [each for each in (self._packages(step), self._variables()) if each.work]
+            plan = [prepared for prepared in (self._packages(step), self._variables()) if prepared.work]
         except (Obstacle, OSError) as error:
             step.stop(Outcome.REFUSED, error, Redactor(session.runner.env))
             session.steps.append(step)
             session.say(f"{step.title}\n{step.why}\n")
             return not_installed(self.facts, session)
         building = self._building() if self.ops else None
-        is_asked = bool(building and step.changes)
-        shown = [each.step for each in plan] + ([building.step] if building and is_asked else [])
+        # If packages change, one question covers the ops too. Otherwise the ops may turn out to be built already.
+        announced = building.step if building and step.changes else None
+        shown = [prepared.step for prepared in plan]
+        if announced:
+            shown.append(announced)
         if shown and not (session.ask(shown) and all(map(session.take, plan))):
             return not_installed(self.facts, session)
         report = session.cure(self._check)
-        if building and is_asked:
-            session.steps.remove(building.step)  # It comes after the cures, if at all.
-        if building and not report.cause and any(op.source != "prebuilt" for op in report.ops if op.name in self.ops):
-            session.steps += [building.step] * is_asked
-            if not ((is_asked or session.ask([building.step])) and session.take(building)):
+        if announced:
+            session.steps.remove(announced)  # The build comes after the fixes, if it happens at all.
+        if building and not report.cause and self._lacks_ops(report):
+            if announced:
+                session.steps.append(announced)
+            is_agreed = announced is not None or session.ask([building.step])
+            if not (is_agreed and session.take(building)):
                 return not_installed(report.facts, session)
             report = self._check(session.env)
-        if report.cause or not self._can_train_here:
-            why = (
-                "no GPU" if self.uses_gpus else f"no GPU, and DeepSpeed {self.choice.deepspeed} cannot train on the CPU"
-            )
-            return RepairReport.of(
-                report, session, report.headline + f" Not proved with smoke: there is {why}." * (not report.cause)
-            )
-        return RepairReport.of(session.cure(partial(self._smoke, report)), session)
+        return self._test_training(report)
+
+    def _lacks_ops(self, report: Report) -> bool:
+        return any(op.source is not OpSource.PREBUILT for op in report.ops if op.name in self.ops)
+
+    def _test_training(self, checked: Report) -> RepairReport:
+        if checked.cause:
+            return RepairReport.of(checked, self.session, checked.headline)
+        if self._can_train_here:
+            return RepairReport.of(self.session.cure(partial(self._smoke, checked)), self.session)
+        because = "this machine has no GPU"
+        if not self.uses_gpus:
+            because = f"DeepSpeed {self.choice.deepspeed} cannot train on the CPU"
+        return RepairReport.of(checked, self.session, f"{checked.headline} `smoke` did not run, because {because}.")
 
     def _environment(self, prefix: str) -> Environment:
         assert self.facts.python
@@ -142,16 +151,15 @@ class Installation:
         return self._environment(prefix)
 
     def _target(self) -> Environment:
-        return (
-            self._environment(self.new_venv)
-            if self.new_venv
-            else workplace_of(self.facts, self.session.runner).changeable()
-        )
+        if self.new_venv:
+            return self._environment(self.new_venv)
+        return workplace_of(self.facts, self.session.runner).changeable()
 
     def _packages(self, step: Step) -> Prepared:
         choice, runner, prepared = self.choice, self.session.runner, Prepared(step)
         build = "" if choice.keeps_torch else pytorch.label(choice.cuda)
-        wanted = actions.Packages((*choice.requirements, *["pip"] * bool(self.new_venv)), torch_build=build)
+        requirements = [*choice.requirements, "pip"] if self.new_venv else choice.requirements
+        wanted = actions.Packages(tuple(requirements), torch_build=build)
         self.session.say("Resolving the packages...")
         with tempfile.TemporaryDirectory() as scratch:
             empty = self._make_venv(scratch, runner) if self.new_venv else None
@@ -163,7 +171,7 @@ class Installation:
         if self.new_venv:
             prepared.add(self._start_venv, f"make a venv at {self.new_venv}, from {self.facts.target.python}")
         if build == "cpu" and "+" not in str(change.resolution.versions.get("torch", "+")):
-            step.why += "\nNo index has its CPU build, so PyPI's is used, which runs on the CPU too."
+            step.why += "\nNo index has the CPU build of this torch, so PyPI's build is used. It runs on the CPU too."
         prepared.add(partial(self._make, change), *change.lines, download=change.download)
         return prepared
 
@@ -178,7 +186,7 @@ class Installation:
             self._write_bytecode(runner, "deepspeed, deepspeed.launcher.launch, torch.utils.cpp_extension")
 
     def _write_bytecode(self, runner: Runner, modules: str) -> None:
-        """uv writes none, nor do probes, which would then compile all that they import each time."""
+        """Neither uv nor the probes write bytecode, so without this every probe would compile its imports again."""
         with contextlib.suppress(Obstacle):  # The check that follows says why, if it matters.
             command = [self._python, "-c", f"import {modules}"]
             replace(runner, cwd="/").run(command, {"PYTHONDONTWRITEBYTECODE": ""}, quiet=True)
@@ -191,7 +199,7 @@ class Installation:
         settings = self.choice.accelerator_variable(self.uses_gpus)
         if self.uses_gpus:
             settings["TORCH_CUDA_ARCH_LIST"] = self.arch
-        if self.uses_gpus != has_gpus(self.facts):  # DeepSpeed would pick the other.
+        if self.uses_gpus != has_gpus(self.facts):  # DeepSpeed would pick the other accelerator.
             wanted += (
                 actions.SetVariable(name, value) for name, value in settings.items() if value and env.get(name) != value
             )
@@ -203,14 +211,15 @@ class Installation:
         return prepare(step, wanted, Workplace(None, self.session.runner))
 
     def _building(self) -> Prepared:
-        # On the CPU, every job needs this one too.
-        ops = (
-            *self.ops,
-            *["deepspeed_shm_comm"] * (not self.uses_gpus and between(self.choice.deepspeed, HAS_SHM_COMM_FROM)),
+        ops, accelerator = list(self.ops), ""
+        if not self.uses_gpus and between(self.choice.deepspeed, HAS_SHM_COMM_FROM):
+            ops.append("deepspeed_shm_comm")  # On the CPU, every job needs this op too.
+        if not self.uses_gpus and self._can_train_here:
+            accelerator = Accelerator.CPU.value
+        action = actions.BuildOps(tuple(dict.fromkeys(ops)), self.arch, accelerator)
+        prepared = Prepared(
+            Step("Build the ops", "With the ops from --ops built now, no job has to compile them.", Safety.CONFIRM)
         )
-        can_name_cpu = not self.uses_gpus and self._can_train_here
-        action = actions.BuildOps(tuple(dict.fromkeys(ops)), self.arch, "cpu" * can_name_cpu)
-        prepared = Prepared(Step("Build the ops", "--ops asks for them, so that jobs never compile.", Safety.CONFIRM))
         prepared.add(
             lambda runner, journal: build_ops(action, self._target(), runner, journal), f"build {', '.join(action.ops)}"
         )
@@ -218,7 +227,9 @@ class Installation:
 
     def _check(self, env: Mapping[str, str]) -> Report:
         self.session.say("Checking...")
-        names = self.ops if self._can_train_here else self.ops or ("fused_adam" if self.uses_gpus else "cpu_adam",)
+        names = self.ops
+        if not names and not self._can_train_here:
+            names = ("fused_adam",) if self.uses_gpus else ("cpu_adam",)
         # Some releases compare nvcc with torch only for cpu_adam, unless the op is built ahead of time.
         job = job_for((*names, "cpu_adam") if names and self.uses_gpus else names)
         if self.uses_gpus and not self._can_train_here:
@@ -227,9 +238,9 @@ class Installation:
         return check_here(plan, Settings(self.timeout), Selection())
 
     def _smoke(self, checked: Report, env: Mapping[str, str]) -> Report:
-        """With an optimizer whose op is built, or else with torch's."""
+        """Trains with an optimizer whose op is prebuilt, or else with torch's own, so that nothing is compiled."""
         self.session.say("Training a tiny model...")
-        built = {op.name for op in checked.ops if op.source == "prebuilt"}
+        built = {op.name for op in checked.ops if op.source is OpSource.PREBUILT}
         offload = {"offload_optimizer": {"device": "cpu", "pin_memory": False}} if "cpu_adam" in built else {}
         config = {
             "train_micro_batch_size_per_gpu": 1,
@@ -246,7 +257,7 @@ class Installation:
             proved = smoke(python=self._python, env=env, cwd=self.session.runner.cwd, config=file.name, ranks=ranks)
         if proved.cause:
             return proved
-        findings = (*checked.findings, *(each for each in proved.findings if each.area == "smoke"))
+        findings = (*checked.findings, *(finding for finding in proved.findings if finding.area == "smoke"))
         return replace(
             proved, findings=findings, ops=checked.ops, facts=replace(checked.facts, smoke=proved.facts.smoke)
         )
