@@ -1,4 +1,4 @@
-"""Lines that we add to a file of the user's. No copy of it is kept, as it may hold secrets and goes on changing."""
+"""Lines that we add to a user's file. The file is not backed up, because it may hold secrets and keeps changing."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ def read(path: str) -> str:
 
 
 def plan(path: str, lines: list[str]) -> tuple[dict[str, Any], str]:
-    """The record for the journal, and the file's new text."""
+    """Returns the record for the journal, and the file's new text."""
     text, exists = read(path), os.path.exists(path)
     ends_open = text[-1:] not in ("", "\n")
     present = text.splitlines()
     record = {
         "path": path,
-        "lines": {line: present.count(line) for line in lines},  # With how often each was there before.
+        "lines": {line: present.count(line) for line in lines},  # How often each line was there before.
         "ended_open": ends_open,
         "modified": os.stat(path).st_mtime_ns if exists else None,
     }
@@ -35,7 +35,7 @@ def take_back(record: dict[str, Any]) -> None:
     is_untouched = trees.fingerprint(path) == record.get("after")
     lines = before = read(path).splitlines(keepends=True)
     for line, count in record["lines"].items():
-        places = [number for number, each in enumerate(lines) if each.rstrip("\r\n") == line]
+        places = [number for number, present in enumerate(lines) if present.rstrip("\r\n") == line]
         if len(places) > count:
             lines = lines[: places[-1]] + lines[places[-1] + 1 :]
     if lines == before:

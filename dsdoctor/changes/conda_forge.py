@@ -11,11 +11,12 @@ from pathlib import Path
 
 async def create(channel: str, cache: str, prefix: str, *arguments: str) -> None:
     rattler = importlib.import_module("rattler")
-    specs = [each for each in arguments if each != "--no-deps"]
+    specs = [argument for argument in arguments if argument != "--no-deps"]
     gateway = rattler.Gateway(cache_dir=Path(cache, "index"))
     records = await rattler.solve([channel], specs, gateway=gateway, virtual_packages=rattler.VirtualPackage.detect())
-    records = [each for each in records if "--no-deps" not in arguments or each.name.normalized in specs]
-    print(f"Fetching {len(records)} packages, {sum(each.size or 0 for each in records) >> 20} MiB", flush=True)
+    if "--no-deps" in arguments:
+        records = [record for record in records if record.name.normalized in specs]
+    print(f"Fetching {len(records)} packages, {sum(record.size or 0 for record in records) >> 20} MiB", flush=True)
     await rattler.install(records, prefix, cache_dir=Path(cache, "packages"), show_progress=False)
 
 

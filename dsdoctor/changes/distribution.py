@@ -14,7 +14,7 @@ from dsdoctor.facts.building import InstallObstacle
 
 
 class OpInstallError(Exception):
-    """`kind` and `detail` become those of the `Handover` fact."""
+    """`kind` and `detail` become those of the `OpInstallResult` fact."""
 
     def __init__(self, kind: InstallObstacle, detail: object) -> None:
         super().__init__(kind, detail)
@@ -30,10 +30,12 @@ class Distribution:
     def find(cls, package: Path, search_path: Iterable[str]) -> "Distribution":
         folders = (package.parent, *map(Path, search_path))
         patterns = ("deepspeed-*.dist-info", "deepspeed-*.egg-info", "deepspeed.egg-info")
-        metadata = next((found for folder in folders for each in patterns for found in sorted(folder.glob(each))), None)
+        metadata = next(
+            (found for folder in folders for pattern in patterns for found in sorted(folder.glob(pattern))), None
+        )
         if metadata is None or not (package / FILE_NAME).exists():
             raise OpInstallError(
-                InstallObstacle.FAILED, f"{package} was never installed by pip, so it has no record of its ops"
+                InstallObstacle.FAILED, f"{package} was not installed by pip, so it has no record of its ops"
             )
         return cls(package, metadata)
 
@@ -56,7 +58,7 @@ class Distribution:
         return {self._path(row[0]) for row in self._rows()}
 
     def listing_with(self, files: Mapping[Path, bytes | None], without: Iterable[Path]) -> bytes:
-        """The list, with these files in it. One whose content is None gets no hash."""
+        """Returns the list with these files in it. A file whose content is None gets no hash."""
         replaced = {*files, *without}
         rows = [row for row in self._rows() if self._path(row[0]) not in replaced]
         rows += [record_row(os.path.relpath(path, self._base), content) for path, content in files.items()]

@@ -1,12 +1,14 @@
+"""Why a change could not be made."""
+
 import errno
 
 
 class Obstacle(Exception):
-    """Why a step cannot be taken, or did not work. It reads as the end of a sentence."""
+    """Why a step cannot be applied, or did not work. The message is written to end a sentence."""
 
     def __init__(self, reason: str, output: str = "") -> None:
         super().__init__(reason)
-        self.output = output  # Of the program that failed.
+        self.output = output  # The output of the program that failed.
 
 
 class IndexUnreachable(Obstacle):
@@ -17,5 +19,5 @@ def explained(error: OSError | Obstacle) -> str:
     if not isinstance(error, OSError):
         return str(error)
     if error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
-        return "the disk is full" + (f" at {error.filename}" if error.filename else "")
+        return f"the disk is full at {error.filename}" if error.filename else "the disk is full"
     return f"{error.filename}: {error.strerror}" if error.filename else str(error)

@@ -1,4 +1,4 @@
-"""pip, uv and conda, each asked what it would do and then told to do exactly that."""
+"""pip, uv and conda. Each is first asked what it would do, and then told to do exactly that."""
 
 from __future__ import annotations
 
@@ -33,14 +33,14 @@ class InstallerKind(Kind):
 
 @dataclass
 class Resolution:
-    versions: dict[str, str | None] = field(default_factory=dict)  # None is a removal.
-    sizes: dict[str, int] = field(default_factory=dict)  # Of the downloads, where known.
+    versions: dict[str, str | None] = field(default_factory=dict)  # None means that the package is removed.
+    sizes: dict[str, int] = field(default_factory=dict)  # The size of each download, if it is known.
 
 
 @dataclass(frozen=True)
 class Query:
     requirements: Sequence[str]
-    index: str = ""  # Beside the user's own.
+    index: str = ""  # It is used in addition to the user's own indexes.
     upgrade: Sequence[str] = ()
     no_deps: bool = False
 
@@ -62,7 +62,7 @@ class Installer(ABC):
         flags: Sequence[str] = (),
         variables: Mapping[str, str] | None = None,
     ) -> None:
-        """Those alone, whether or not they are there. The flags are pip's."""
+        """Installs only these pins, even if they are already installed. The flags are written as for pip."""
 
     @abstractmethod
     def remove(self, names: Sequence[str]) -> None: ...
@@ -75,13 +75,15 @@ class Pip(Installer):
         self, *arguments: str, index: str = "", variables: Mapping[str, str] | None = None, quiet: bool = False
     ) -> str:
         # Without a network, pip would try each index six times.
-        patience = {"PIP_RETRIES": self._runner.env.get("PIP_RETRIES", "2"), "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+        defaults = {"PIP_RETRIES": self._runner.env.get("PIP_RETRIES", "2"), "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
         extra = ["--extra-index-url", index] if index else []
         command = [*self._program, "--no-input", *arguments, *extra]
-        return self._runner.run(command, {**patience, **(variables or {})}, quiet)[0]
+        return self._runner.run(command, {**defaults, **(variables or {})}, quiet)[0]
 
     def resolve(self, query: Query) -> Resolution:
-        flags = ["--upgrade"] * bool(query.upgrade) + ["--no-deps"] * query.no_deps
+        flags = ["--upgrade"] if query.upgrade else []
+        if query.no_deps:
+            flags.append("--no-deps")
         with tempfile.NamedTemporaryFile("r", encoding="utf-8") as report:
             self._run(
                 "install",
@@ -94,12 +96,11 @@ class Pip(Installer):
                 variables={"PYTHONDONTWRITEBYTECODE": "1"},
                 quiet=True,
             )
-            items = {canonicalize_name(each["metadata"]["name"]): each for each in json.load(report)["install"]}
+            items = {canonicalize_name(item["metadata"]["name"]): item for item in json.load(report)["install"]}
+        urls = [item["download_info"]["url"] for item in items.values()]
         with ThreadPoolExecutor(8) as pool:
-            sizes = dict(
-                zip(items, pool.map(_size_at, (each["download_info"]["url"] for each in items.values())), strict=True)
-            )
-        versions = {str(name): each["metadata"]["version"] for name, each in items.items()}
+            sizes = dict(zip(items, pool.map(_size_at, urls), strict=True))
+        versions = {str(name): item["metadata"]["version"] for name, item in items.items()}
         return Resolution(versions, {name: size for name, size in sizes.items() if size is not None})
 
     def install(
@@ -142,21 +143,17 @@ class Uv(Installer):
         flags, settings = pip_settings.for_uv(self._runner.env, self._environment.prefix, self._runner.cwd)
         if index:
             flags += ["--extra-index-url", index, "--index-strategy", "unsafe-best-match"]
-        command = [
-            *self._program,
-            "pip",
-            verb,
-            "--python",
-            self._environment.python,
-            *flags * (verb != "uninstall"),
-            *arguments,
-        ]
+        if verb == "uninstall":
+            flags = []  # It takes no options about indexes.
+        command = [*self._program, "pip", verb, "--python", self._environment.python, *flags, *arguments]
         return self._runner.run(command, {**settings, "NO_COLOR": "1", **(variables or {})}, quiet, given)
 
     def resolve(self, query: Query) -> Resolution:
-        flags = [f"--upgrade-package={name}" for name in query.upgrade] + ["--no-deps"] * query.no_deps
-        said = self._run("install", "--dry-run", *flags, *query.requirements, index=query.index, quiet=True)[1]
-        versions = dict(re.findall(r"^ [+~] ([\w.-]+)==(\S+)", said, re.M))
+        flags = [f"--upgrade-package={name}" for name in query.upgrade]
+        if query.no_deps:
+            flags.append("--no-deps")
+        output = self._run("install", "--dry-run", *flags, *query.requirements, index=query.index, quiet=True)[1]
+        versions = dict(re.findall(r"^ [+~] ([\w.-]+)==(\S+)", output, re.M))
         return Resolution(dict(versions), self._sizes(versions, query.index) if versions else {})
 
     def _sizes(self, versions: Mapping[str, str], index: str) -> dict[str, int]:
@@ -169,9 +166,10 @@ class Uv(Installer):
             return {}
         sizes = {}
         for name, text in re.findall(r'^name = "(.+)"\n((?:.+\n)+)', lock + "\n", re.M):
-            # The last is a wheel for this machine, if there is one.
-            size = re.findall(r"\bsize = (\d+)", text) if '"http' in text.strip().splitlines()[-1] + text else ["0"]
-            sizes.update({name: int(size[-1])} if size else {})
+            if '"http' not in text:
+                sizes[name] = 0  # It is a local file.
+            elif found := re.findall(r"\bsize = (\d+)", text):
+                sizes[name] = int(found[-1])  # The last file is a wheel for this machine, if there is one.
         return sizes
 
     def install(
@@ -196,19 +194,18 @@ class Conda(Installer):
     def _run(self, verb: str, *arguments: str, quiet: bool = False) -> str:
         command = [*self._program, verb, "--yes", "--prefix", self._environment.prefix]
         # Most environments have no channel that holds a newer libstdc++.
-        channel = ["--channel", "conda-forge"] * any(each.startswith("libstdcxx") for each in arguments)
-        return self._runner.run([*command, *channel, *arguments], quiet=quiet)[0]
+        if any(argument.startswith("libstdcxx") for argument in arguments):
+            command += ["--channel", "conda-forge"]
+        return self._runner.run([*command, *arguments], quiet=quiet)[0]
 
     def resolve(self, query: Query) -> Resolution:
-        held = f"python={major_minor(self._environment.version)}"
-        answer = self._run("install", "--dry-run", "--json", held, *query.requirements, quiet=True)
+        same_python = f"python={major_minor(self._environment.version)}"
+        answer = self._run("install", "--dry-run", "--json", same_python, *query.requirements, quiet=True)
         actions = json.loads(answer[answer.index("{") :]).get("actions", {})
-        versions: dict[str, str | None] = {each["name"]: None for each in actions.get("UNLINK", ())}
-        versions.update({each["name"]: each["version"] for each in actions.get("LINK", ())})
-        return Resolution(
-            versions,
-            dict.fromkeys(versions, 0) | {each["name"]: each.get("size", 0) for each in actions.get("FETCH", ())},
-        )
+        versions: dict[str, str | None] = {package["name"]: None for package in actions.get("UNLINK", ())}
+        versions.update({package["name"]: package["version"] for package in actions.get("LINK", ())})
+        fetched = {package["name"]: package.get("size", 0) for package in actions.get("FETCH", ())}
+        return Resolution(versions, dict.fromkeys(versions, 0) | fetched)
 
     def install(
         self,
@@ -232,6 +229,6 @@ def for_wheels(environment: Environment, runner: Runner, prefers_uv: bool) -> In
     uv, pip = shutil.which("uv", path=runner.env.get("PATH")), environment.versions().get("pip", "")
     if uv and (prefers_uv or not between(pip, "22.2")):
         return Uv([uv], environment, runner)
-    if between(pip, "22.2"):  # The first that can say what it would do.
+    if between(pip, "22.2"):  # Older versions have no --dry-run.
         return Pip([environment.python, "-m", "pip"], environment, runner)
     return Pip([sys.executable, "-m", "pip", "--python", environment.python], environment, runner)

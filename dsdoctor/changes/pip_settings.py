@@ -35,23 +35,28 @@ def read(env: Mapping[str, str], prefix: str) -> dict[str, str]:
 
 
 def for_uv(env: Mapping[str, str], prefix: str, cwd: str) -> tuple[list[str], dict[str, str]]:
-    """Flags and variables. Credentials stay in variables, where other users cannot see them."""
+    """Returns flags and variables. Credentials stay in variables, where other users cannot see them."""
     settings = read(env, prefix)
     files = [os.path.join(cwd, "uv.toml"), "/etc/uv/uv.toml", *(f"{home}/uv/uv.toml" for home in _config_homes(env))]
-    if any(map(env.get, UV_OWN)) or any(
-        _names_an_index(path) for path in [*files, os.path.join(cwd, "pyproject.toml")]
-    ):
+    files.append(os.path.join(cwd, "pyproject.toml"))
+    if any(map(env.get, UV_OWN)) or any(map(_names_an_index, files)):
         settings = {name: value for name, value in settings.items() if "index" not in name}
     variables = {
-        variable: ("," if name == "find-links" else " ").join(settings[name].split())
-        if "cert" not in name
-        else settings[name]
+        variable: _value_for_uv(name, settings[name])
         for name, variable in VARIABLES.items()
         if settings.get(name) and variable not in env
     }
     if "UV_INDEX" in variables and "UV_INDEX_STRATEGY" not in env:
-        variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # What those indexes mean to pip.
-    return ["--no-index"] * (settings.get("no-index", "").lower() in ("1", "true", "yes", "on")), variables
+        variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # This is how pip treats extra indexes.
+    has_no_index = settings.get("no-index", "").lower() in ("1", "true", "yes", "on")
+    return ["--no-index"] if has_no_index else [], variables
+
+
+def _value_for_uv(name: str, value: str) -> str:
+    if name in ("cert", "client-cert"):
+        return value  # It is one path, which may contain spaces.
+    separator = "," if name == "find-links" else " "
+    return separator.join(value.split())
 
 
 def _names_an_index(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""Running an installer."""
+"""Runs an installer, and turns its failure into a short reason."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ NO_NETWORK = re.compile(
     r"(?i)name resolution|name or service not known|network is unreachable|connection (refused|reset|broken)|dns error"
     r"|could(n't| not) (resolve|connect)|connect.{0,20}timed out|ConnectTimeout|ProxyError|error sending request"
 )
-COMPLAINT = re.compile(r"^\W*(ERROR|error|critical|\w+Error)\b.*(?:\n {2,}\S.*){0,3}", re.M)
+ERROR_LINE = re.compile(r"^\W*(ERROR|error|critical|\w+Error)\b.*(?:\n {2,}\S.*){0,3}", re.M)
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,14 @@ class Runner:
     def run(
         self, command: Sequence[str], variables: Mapping[str, str] | None = None, quiet: bool = False, given: str = ""
     ) -> tuple[str, str]:
-        """Its stdout and stderr. Unless it is `quiet`, both are shown as they come. Raises `Obstacle`."""
+        """Returns stdout and stderr, whose lines also go to `on_output` unless `quiet`. Raises `Obstacle`."""
         redactor = Redactor(self.env)
-        # pip would import a file of the project's that has a module's name. uv reads its settings from there.
+        # In the project's folder, pip would import a file that has a module's name. uv needs its settings there.
         cwd = "/" if "-m" in command[:3] else self.cwd
-        env = {name: value for name, value in self.env.items() if not name.startswith("DS_BUILD_")} | dict(
-            variables or {}
-        )
-        texts: tuple[collections.deque[str], ...] = (collections.deque(), collections.deque(maxlen=2000))
+        env = {name: value for name, value in self.env.items() if not name.startswith("DS_BUILD_")}
+        env.update(variables or {})
+        stdout_lines: collections.deque[str] = collections.deque()
+        stderr_lines: collections.deque[str] = collections.deque(maxlen=2000)
 
         def follow(stream: IO[str], lines: collections.deque[str]) -> None:
             for line in stream:
@@ -66,24 +66,24 @@ class Runner:
         ) as process:
             assert process.stdin and process.stdout and process.stderr
             try:
-                reader = threading.Thread(target=follow, args=(process.stderr, texts[1]), daemon=True)
+                reader = threading.Thread(target=follow, args=(process.stderr, stderr_lines), daemon=True)
                 reader.start()
                 with process.stdin:
                     process.stdin.write(given)
-                follow(process.stdout, texts[0])
+                follow(process.stdout, stdout_lines)
                 reader.join()
             except BaseException:
-                _end(process)  # It must be gone before anything is rolled back.
+                _kill(process)  # It must be gone before anything is rolled back.
                 raise
-        output, errors = map("".join, texts)
+        output, errors = "".join(stdout_lines), "".join(stderr_lines)
         if process.returncode:
-            said = redactor.text(f"{output[-50_000:]}\n{errors}")
-            raise _obstacle(said, process.returncode)
+            text = redactor.text(f"{output[-50_000:]}\n{errors}")
+            raise _obstacle(text, process.returncode)
         return output, errors
 
 
-def _end(process: subprocess.Popen[str]) -> None:
-    """With all that it started: `pip --python` works in a child."""
+def _kill(process: subprocess.Popen[str]) -> None:
+    """Kills the process and all its children, because `pip --python` does its work in a child."""
     children = procfs.descendants(process.pid)
     process.kill()
     for pid in children:
@@ -94,12 +94,13 @@ def _end(process: subprocess.Popen[str]) -> None:
         time.sleep(0.01)
 
 
-def _obstacle(said: str, status: int) -> Obstacle:
-    if re.search("No space left on device|Disk quota exceeded", said):
-        return Obstacle("the disk is full", said)
-    if found := NO_NETWORK.search(said):
-        return IndexUnreachable(f"the package index cannot be reached ({found[0].lower()})", said)
-    complaints = [" ".join(found[0].split()) for found in COMPLAINT.finditer(said)]
-    telling = [each for each in complaints if "(from versions" not in each and "Ignored the following" not in each]
-    reason = first_line(telling[0] if telling else " ".join(said.split())[-300:], 400)
-    return Obstacle(reason or f"it ended with status {status}", said)
+def _obstacle(text: str, status: int) -> Obstacle:
+    if re.search("No space left on device|Disk quota exceeded", text):
+        return Obstacle("the disk is full", text)
+    if found := NO_NETWORK.search(text):
+        return IndexUnreachable(f"the package index cannot be reached ({found[0].lower()})", text)
+    errors = [" ".join(found[0].split()) for found in ERROR_LINE.finditer(text)]
+    # pip prints these lists of versions before the error that says what is wrong.
+    useful = [error for error in errors if "(from versions" not in error and "Ignored the following" not in error]
+    reason = first_line(useful[0] if useful else " ".join(text.split())[-300:], 400)
+    return Obstacle(reason or f"the program exited with status {status}", text)

@@ -24,7 +24,8 @@ class Receipt:
     def __init__(self, package: Path) -> None:
         self._package, self._folder = package, package / FOLDER_NAME
         self.path, self._staging = self._folder / "receipt.json", self._folder / "staging"
-        # By path from the package: the digest of its "original", or None, and of each content of "ours".
+        # For each path relative to the package, "original" is the digest of its first content, or None if it is new.
+        # "ours" has the digest of each content that we wrote.
         self._files: dict[str, dict[str, Any]] = {}
         self._new_folders: list[str] = []
         if self.path.exists():
@@ -45,18 +46,24 @@ class Receipt:
     def had_original(self, path: Path) -> bool:
         return self._entry(path)["original"] is not None
 
+    def original_content(self, path: Path) -> bytes | None:
+        """The result is None for a file that we added. Call `keep_originals` first."""
+        if path not in self.tracked:
+            return path.read_bytes() if path.exists() else None
+        return self._backup(path).read_bytes() if self.had_original(path) else None
+
     def is_ours(self, path: Path) -> bool:
         return _digest_of(path) in self._entry(path)["ours"]
 
     def cannot_be_restored(self, path: Path) -> bool:
-        """Someone else has changed it, or its kept original."""
+        """Whether someone else has changed the file or its backup."""
         original, present = self._entry(path)["original"], _digest_of(path)
         if present == original:
             return False
         return (present is not None and not self.is_ours(path)) or _digest_of(self._backup(path)) != original
 
     def track(self, paths: Iterable[Path]) -> None:
-        """Keeps the original of each, unless it is kept already."""
+        """Makes a backup of each file that has none yet."""
         self._make_folder(self._folder)
         for path in paths:
             if self._name(path) not in self._files:
@@ -65,14 +72,14 @@ class Receipt:
         self.keep_originals()
 
     def keep_originals(self) -> None:
-        """Of every tracked file, because a removal that was cut short has moved some back."""
+        """Checks the backup of every tracked file, because an interrupted removal has moved some of them back."""
         for path in filter(self.had_original, self.tracked):
             if _digest_of(path) == self._entry(path)["original"] != _digest_of(self._backup(path)):
                 self._backup(path).unlink(missing_ok=True)
                 shutil.copy2(path, self._backup(path), follow_symlinks=False)
 
     def replace(self, steps: Sequence[tuple[Path, bytes]]) -> None:
-        """Writes tracked files in this order. All that takes space is done first, so a full disk changes none."""
+        """Writes tracked files in this order. All are staged first, so a full disk changes none of them."""
         shutil.rmtree(self._staging, ignore_errors=True)
         self._staging.mkdir()
         try:
@@ -94,10 +101,14 @@ class Receipt:
         elif os.path.lexists(self._backup(path)) and path.parent.exists():
             self._backup(path).replace(path)
 
-    def discard(self) -> None:
+    def remove_empty_folders(self) -> None:
+        """Only the folders that we created are removed."""
         for name in sorted(self._new_folders, reverse=True):
             with contextlib.suppress(OSError):
                 (self._package / name).rmdir()
+
+    def discard(self) -> None:
+        self.remove_empty_folders()
         self.path.unlink(missing_ok=True)
         shutil.rmtree(self._folder, ignore_errors=True)
 

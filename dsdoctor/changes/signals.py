@@ -26,18 +26,20 @@ def _handled(numbers: list[int], handler: Callable[[int, Any], None]) -> Iterato
 
 @contextlib.contextmanager
 def as_interrupts() -> Iterator[None]:
-    """Unless the program has its own handler for them, or ignores them as under nohup."""
+    """A signal is left alone if the program has its own handler for it, or ignores it as under nohup."""
 
     def stop(number: int, _: Any) -> NoReturn:
         raise _Signalled(number)
 
-    numbers: list[int] = [each for each in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(each) == signal.SIG_DFL]
+    numbers: list[int] = [
+        number for number in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(number) == signal.SIG_DFL
+    ]
     try:
         with _handled(numbers, stop):
             yield
     except _Signalled as stopped:
         signal.raise_signal(stopped.args[0])
-        raise KeyboardInterrupt from None  # The first process of a container outlives that.
+        raise KeyboardInterrupt from None  # The first process of a container survives that signal.
 
 
 @contextlib.contextmanager
@@ -46,5 +48,5 @@ def held_back() -> Iterator[None]:
     arrived: list[int] = []
     with _handled([signal.SIGINT, signal.SIGHUP, signal.SIGTERM], lambda number, _: arrived.append(number)):
         yield
-    for number in arrived[:1]:
-        signal.raise_signal(number)
+    if arrived:
+        signal.raise_signal(arrived[0])

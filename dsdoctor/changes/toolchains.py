@@ -1,4 +1,4 @@
-"""Compilers, toolkits and headers, fetched into dsdoctor's own folder. No root is needed, nor conda."""
+"""Compilers, toolkits and headers, fetched into dsdoctor's own folder. This needs neither root nor conda."""
 
 from __future__ import annotations
 
@@ -32,14 +32,16 @@ def _rattler_folder() -> str:
 
 
 def download_for(wanted: CondaPrefix, runner: Runner) -> int:
+    if is_fetched(wanted.prefix):
+        return 0
     has_solver = (
         installers.find_conda(runner.env) or importlib.util.find_spec("rattler") or is_fetched(_rattler_folder())
     )
-    return 0 if is_fetched(wanted.prefix) else wanted.download + RATTLER_DOWNLOAD * (not has_solver)
+    return wanted.download if has_solver else wanted.download + RATTLER_DOWNLOAD
 
 
 def _begin(folder: str, journal: Journal) -> None:
-    trees.delete(folder)  # What an earlier attempt left.
+    trees.delete(folder)  # An earlier attempt may have left files.
     journal.guard([folder], DOWNLOAD)
 
 
@@ -55,7 +57,7 @@ def fetch_conda_prefix(wanted: CondaPrefix, runner: Runner, journal: Journal) ->
     if is_fetched(wanted.prefix):
         return
     _begin(wanted.prefix, journal)
-    flags = ["--no-deps"] * wanted.no_deps
+    flags = ["--no-deps"] if wanted.no_deps else []
     if conda := installers.find_conda(runner.env):
         channel = ["--override-channels", "--channel", "conda-forge"]
         runner.run([conda, "create", "--yes", "--quiet", "--prefix", wanted.prefix, *channel, *flags, *wanted.specs])
@@ -72,7 +74,7 @@ def fetch_conda_prefix(wanted: CondaPrefix, runner: Runner, journal: Journal) ->
 
 
 def _channel(runner: Runner) -> str:
-    """The user's mirror of conda-forge, if .condarc names one."""
+    """Returns the user's mirror of conda-forge, if .condarc names one."""
     import yaml
 
     file = runner.env.get("CONDARC") or os.path.join(runner.env.get("HOME", "/"), ".condarc")

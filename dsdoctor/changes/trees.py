@@ -51,7 +51,7 @@ def _link(source: str, destination: str) -> bool:
 
 def delete(path: str) -> None:
     if is_folder(path):
-        # Were we killed with pyvenv.cfg gone, what is left of a venv would install into the Python it was made from.
+        # bin goes first. After a kill, a venv without pyvenv.cfg would install into its base Python.
         if os.path.exists(os.path.join(path, "pyvenv.cfg")):
             delete(os.path.join(path, "bin"))
         shutil.rmtree(path)
@@ -61,7 +61,7 @@ def delete(path: str) -> None:
 
 
 def files_in(path: str) -> Iterator[str]:
-    """And links. The path itself, if it is one of those."""
+    """Yields the files and links under `path`, or `path` itself if it is a file or a link."""
     if is_folder(path):
         for name in sorted(os.listdir(path)):
             yield from files_in(os.path.join(path, name))
@@ -70,28 +70,31 @@ def files_in(path: str) -> Iterator[str]:
 
 
 def delete_empty_folders(path: str) -> None:
-    for folder, _, _ in os.walk(path, topdown=False) if is_folder(path) else ():
+    if not is_folder(path):
+        return
+    for folder, _, _ in os.walk(path, topdown=False):
         with contextlib.suppress(OSError):
             os.rmdir(folder)
 
 
 def hand_over(path: str, owner: os.stat_result) -> None:
-    """Root's files under `path`. One that is linked from elsewhere, as from root's cache, stays root's."""
+    """Gives root's files under `path` to `owner`. A file with another hard link, as in root's cache, stays root's."""
 
     def give(name: str, folder: int | None) -> None:
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
         if status.st_uid == 0 and (stat.S_ISDIR(status.st_mode) or status.st_nlink == 1):
             os.chown(name, owner.st_uid, owner.st_gid, dir_fd=folder, follow_symlinks=False)
 
-    for _, folders, files, descriptor in os.fwalk(path) if is_folder(path) else ():
-        for name in (*folders, *files):
-            give(name, descriptor)
+    if is_folder(path):
+        for _, folders, files, descriptor in os.fwalk(path):
+            for name in (*folders, *files):
+                give(name, descriptor)
     if os.path.lexists(path):
         give(path, None)
 
 
 def state(path: str) -> tuple[object, ...] | None:
-    """Of a file or a link."""
+    """Returns the size and time of a file, or the target of a link."""
     try:
         status = os.lstat(path)
     except OSError:
@@ -100,9 +103,9 @@ def state(path: str) -> tuple[object, ...] | None:
 
 
 def fingerprint(path: str, stand_ins: Mapping[str, str] | None = None) -> str:
-    """Empty if nothing is there. Bytecode, which any import writes, does not count.
+    """The result is empty if the path does not exist. Bytecode, which any import writes, does not count.
 
-    `stand_ins` gives, for some paths, the copy to look at instead, or "" to take them for absent.
+    `stand_ins` gives, for some paths, the copy to look at instead, or "" to treat them as absent.
     """
     stand_ins, real = stand_ins or {}, path
     for place in sorted(stand_ins, key=len):

@@ -26,7 +26,7 @@ class VersionRecord:
         return [name for name, installed in self.values["installed_ops"].items() if installed]
 
     def with_ops(self, prebuilt: Iterable[str], built_for: Mapping[str, Any] | None = None, **changes: Any) -> bytes:
-        """The file with exactly these ops marked. Lines that need no change stay as they are."""
+        """Returns the file with exactly these ops marked. Lines that need no change stay as they are."""
         changes["installed_ops"] = dict.fromkeys(self.values["installed_ops"], False) | dict.fromkeys(prebuilt, True)
         if built_for:
             changes["torch_info"] = self.values["torch_info"] | built_for["torch_info"]

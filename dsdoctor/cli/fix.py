@@ -1,4 +1,4 @@
-"""Cure what blocks the job, without root: show a plan, ask, apply it and check again."""
+"""Fix what blocks the job, without root: show a plan, ask, apply it and check again."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ import os
 import dsdoctor
 from dsdoctor._util.defaults import SCHEMA
 from dsdoctor.cli.common import add_common_arguments, destination, refuse_to_overwrite_the_job, write_report
-from dsdoctor.cli.consent import add_consent_arguments, asker, show_output
+from dsdoctor.cli.consent import add_consent_arguments, asker, progress_display
 from dsdoctor.cli.job import add_job_arguments, job_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--ops", action="append", metavar="A,B", help="make these ops, or all, build and load")
+    parser.add_argument("--ops", action="append", metavar="A,B", help="fix what stops these ops (or all) from loading")
     add_job_arguments(parser)
     add_consent_arguments(parser)
-    parser.add_argument("--undo", action="store_true", help="take back the last fix or install, offline")
+    parser.add_argument("--undo", action="store_true", help="undo the last fix or install (needs no network)")
     add_common_arguments(parser)
 
 
@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> int:
         agree=asker(options),
         timeout=options.timeout,
         cwd=options.cwd,
-        on_output=show_output,
+        on_output=progress_display(),
         **job_options(options),
     )
     return write_report(report, options)
@@ -50,13 +50,14 @@ def _undo(options: argparse.Namespace) -> int:
             on_moved=moved.append,
             **job_options(options),
         )
-        lines = [f"{'Would undo' if options.dry_run else 'Undid'}: {title}" for title in undone]
+        label = "Would undo" if options.dry_run else "Undid"
+        lines = [f"{label}: {title}" for title in undone]
         if undone and not options.dry_run:
-            lines.append("A shell that has loaded dsdoctor.env keeps those variables; start a new one.")
+            lines.append("If this shell has loaded dsdoctor.env, it still has those variables. Start a new shell.")
     except dsdoctor.Changed as refusal:
         changed, lines = refusal.paths, [f"The undo was refused: {refusal}."]
     if moved:
-        lines.append(f"Files that may be yours were in the way, and are now in {os.path.commonpath(moved)}.")
+        lines.append(f"Files that may be yours were moved to {os.path.commonpath(moved)}.")
     document = {"schema": SCHEMA, "undone": undone, "changed_since": changed, "moved_aside": moved}
     with destination(options.output) as stream:
         text = json.dumps(document, indent=2) if options.format == "json" else "\n".join(lines)

@@ -11,7 +11,7 @@ from dsdoctor.probes import procfs
 from dsdoctor.probes.build_ops import store
 
 DAY = 86_400
-LONGEST_WRITE = 3600  # An unfinished entry that is older was left by a killed build.
+LONGEST_WRITE = 3600  # In seconds. An older unfinished entry was left by a killed build.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def folder() -> str:
 def cached_ops() -> list[CachedOp]:
     found = []
     for path, description in store.entries(folder()):
-        with contextlib.suppress(OSError):  # Pruned by someone else meanwhile.
+        with contextlib.suppress(OSError):  # Another process may have just pruned it.
             size = sum(file.stat().st_size for file in os.scandir(path))
             known = description or {}
             parts = [known.get("accelerator", "damaged"), known.get("cpu"), *known.get("gpu_code", ())]
@@ -42,14 +42,14 @@ def cached_ops() -> list[CachedOp]:
 
 
 def prune(days: float) -> list[CachedOp]:
-    """Removes what is damaged, or was not used for that long. Installed ops are copies, and go on working."""
+    """Removes the entries that are damaged or were not used for `days`. Installed ops are copies, and still work."""
     now = time.time()
-    doomed = [op for op in cached_ops() if op.damaged or not days or now - op.last_used > days * DAY]
+    to_remove = [op for op in cached_ops() if op.damaged or not days or now - op.last_used > days * DAY]
     unfinished = [
         os.path.join(folder(), name) for name in procfs.listdir(folder()) if name.startswith(store.UNFINISHED)
     ]
     try:
-        for op in doomed:
+        for op in to_remove:
             store.remove(op.path)
         for path in unfinished:
             with contextlib.suppress(FileNotFoundError):
@@ -57,4 +57,4 @@ def prune(days: float) -> list[CachedOp]:
                     store.remove(path)
     except OSError as error:
         raise UsageError(f"cannot prune {folder()}: {error.strerror}") from error
-    return doomed
+    return to_remove

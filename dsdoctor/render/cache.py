@@ -8,7 +8,7 @@ from typing import TextIO
 from rich.table import Table
 
 from dsdoctor._util.defaults import SCHEMA
-from dsdoctor._util.phrases import duration, size
+from dsdoctor._util.phrases import duration, plural, size
 from dsdoctor._util.records import to_json
 from dsdoctor.commands.cache import CachedOp
 from dsdoctor.render import markdown
@@ -24,7 +24,9 @@ def write(
         document = {"schema": SCHEMA, "folder": folder, "entries": to_json(kept), "pruned": to_json(pruned or [])}
         stream.write(json.dumps(document, indent=2) + "\n")
         return
-    summary = ("" if pruned is None else f"Pruned {_total(pruned)}. ") + f"{folder} holds {_total(kept)}."
+    summary = f"{folder} holds {_total(kept)}."
+    if pruned is not None:
+        summary = f"Pruned {_total(pruned)}. {summary}"
     rows = [
         (op.op, op.torch, op.built_for, size(op.size), duration(max(0, round(time.time() - op.last_used))))
         for op in kept
@@ -42,4 +44,4 @@ def write(
 
 
 def _total(ops: Sequence[CachedOp]) -> str:
-    return f"{len(ops)} built op{'s' * (len(ops) != 1)} ({size(sum(op.size for op in ops))})"
+    return f"{plural(len(ops), 'built op')} ({size(sum(op.size for op in ops))})"

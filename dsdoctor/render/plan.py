@@ -10,12 +10,14 @@ def lines(steps: Sequence[Step]) -> Iterator[str]:
     yield "Plan"
     for number, step in enumerate(steps, 1):
         yield f"{number:3}. {step.title}"
-        yield from (
-            f"     {'Why: ' if not index else '     '}{line}" for index, line in enumerate(step.why.splitlines())
-        )
+        for index, line in enumerate(step.why.splitlines()):
+            yield f"     Why: {line}" if index == 0 else f"          {line}"
         yield from (f"     - {change}" for change in step.changes)
+    yield f"Download: {_download(steps)}"
+
+
+def _download(steps: Sequence[Step]) -> str:
     known = sum(step.download or 0 for step in steps)
     if any(step.download is None for step in steps):
-        yield f"Download: {f'{size(known)}, and ' if known else ''}packages whose size the index does not give"
-    else:
-        yield f"Download: about {size(known)}, less what is cached" if known else "Download: nothing"
+        return f"{size(known)}, plus packages of unknown size" if known else "packages of unknown size"
+    return f"about {size(known)}, or less if some of it is cached" if known else "nothing"

@@ -1,4 +1,4 @@
-"""What is being waited for, on stderr: live on a terminal, and elsewhere one notice if it takes long."""
+"""The progress of a command on stderr: live on a terminal, and elsewhere one notice if the command is slow."""
 
 import contextlib
 import os
@@ -11,18 +11,22 @@ SPINNER_AFTER = 0.4
 NOTICE_AFTER = 10
 
 
+def stderr_can_redraw() -> bool:
+    return sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
 class Progress:
     def __init__(self, timeout: float) -> None:
         self.done = threading.Event()
         self._timeout, self._stage, self._started = timeout, "start the interpreter", time.monotonic()
         self._ops: dict[str, tuple[int, int]] = {}
-        self._is_live = sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self._is_live = stderr_can_redraw()
 
     def set_stage(self, stage: str) -> None:
         self._stage = stage
 
     def set_steps(self, op: str, finished: int, total: int) -> None:
-        self._ops = {**self._ops, op: (finished, total)}  # A new one, because another thread reads it.
+        self._ops = {**self._ops, op: (finished, total)}  # Another thread reads the old dict.
         if not self._is_live and finished in (0, total):
             print(f"dsdoctor: {'linked' if finished else 'compiling'} {op}", file=sys.stderr)
 
@@ -33,7 +37,7 @@ class Progress:
             print(f"dsdoctor: still working: {self._stage}. {self._notice()}", file=sys.stderr)
 
     def _notice(self) -> str:
-        return f"This can take minutes on a slow file system; a probe gets {self._timeout:g} s (--timeout)."
+        return f"This can take minutes on a slow file system; each probe has {self._timeout:g} s (--timeout)."
 
     def _spin(self) -> None:
         if self.done.wait(SPINNER_AFTER):

@@ -4,13 +4,16 @@ import itertools
 import os
 import py_compile
 import runpy
+from functools import partial
 from pathlib import Path
 
 import pytest
 from lab import snapshot
 
+from dsdoctor import UsageError
 from dsdoctor.changes.distribution import Distribution, OpInstallError, encode_record, record_row
 from dsdoctor.commands.build_ops.install import BuiltOps, install, remove
+from dsdoctor.probes import op_notes
 
 RECORD = """\
 version='0.20.4'
@@ -83,7 +86,7 @@ def survives(steps, action):
 
 
 @pytest.mark.parametrize("prebuilt_by_pip", [False, True])
-@pytest.mark.parametrize("killed", ["install", "second install", "remove"])
+@pytest.mark.parametrize("killed", ["install", "second install", "remove", "remove one"])
 def test_a_kill_at_any_step_leaves_deepspeed_working_and_removable(tmp_path, killed, prebuilt_by_pip):
     for steps in itertools.count():
         deepspeed = make_deepspeed(tmp_path / str(steps), prebuilt_by_pip)
@@ -91,7 +94,14 @@ def test_a_kill_at_any_step_leaves_deepspeed_working_and_removable(tmp_path, kil
         if killed != "install":
             install(deepspeed, built_ops(tmp_path, "cpu_adam", torch="2.14"))
         ops = built_ops(tmp_path, "cpu_adam", "cpu_lion", torch="2.15")
-        ended = survives(steps, lambda: remove(deepspeed) if killed == "remove" else install(deepspeed, ops))  # noqa: B023
+        if killed == "remove one":
+            install(deepspeed, ops)
+            ended = survives(steps, partial(remove, deepspeed, ["cpu_adam"]))
+            assert "cpu_lion" in prebuilt_and_sound(deepspeed)
+        elif killed == "remove":
+            ended = survives(steps, partial(remove, deepspeed))
+        else:
+            ended = survives(steps, partial(install, deepspeed, ops))
         prebuilt_and_sound(deepspeed)
         if steps % 2:
             install(deepspeed, ops)
@@ -143,6 +153,41 @@ def test_remove_after_another_install_overwrote_ours_keeps_that_one(tmp_path):
         target.parent.mkdir(exist_ok=True)
         target.write_bytes(path.read_bytes())
     assert remove(deepspeed) == [] and snapshot(tmp_path / "site") == snapshot(tmp_path / "other")
+
+
+@pytest.mark.parametrize("metadata", ["deepspeed-0.20.4.dist-info", "deepspeed-0.20.4-py3.8.egg-info"])
+@pytest.mark.parametrize("last", [[], ["cpu_lion"]])
+def test_one_op_is_removed_alone_and_removing_the_last_restores_every_byte(tmp_path, metadata, last):
+    deepspeed = make_deepspeed(tmp_path / "site", metadata=metadata)
+    before = snapshot(tmp_path / "site")
+    install(deepspeed, built_ops(tmp_path, "cpu_adam", "cpu_lion"))
+    assert remove(deepspeed, ["cpu_adam", "fused_adam"]) == ["cpu_adam"]
+    assert prebuilt_and_sound(deepspeed) == list(op_notes.read(str(deepspeed.package))) == ["cpu_lion"]
+    assert not (deepspeed.package / "ops/cpu_adam").exists()
+    assert deepspeed.listed_files() == {path for path in (tmp_path / "site").rglob("*") if path.is_file()}
+    assert remove(deepspeed, ["cpu_adam"]) == []
+    assert remove(deepspeed, last) == ["cpu_lion"] and snapshot(tmp_path / "site") == before
+
+
+@pytest.mark.parametrize(("torch", "prebuilt"), [("2.13", ["cpu_adam", "cpu_lion"]), ("2.14", ["cpu_lion"])])
+def test_an_op_that_came_with_deepspeed_returns_and_is_used_only_if_it_fits(tmp_path, torch, prebuilt):
+    deepspeed = make_deepspeed(tmp_path / "site", prebuilt_by_pip=True)
+    before = snapshot(tmp_path / "site")
+    install(deepspeed, built_ops(tmp_path, "cpu_adam", "cpu_lion", torch=torch))
+    assert remove(deepspeed, ["cpu_adam"]) == ["cpu_adam"] and prebuilt_and_sound(deepspeed) == prebuilt
+    assert (deepspeed.package / "ops/cpu_adam/op.so").read_text() == "2.13 by pip"
+    assert deepspeed.listed_files() == {path for path in (tmp_path / "site").rglob("*") if path.is_file()}
+    assert remove(deepspeed) == ["cpu_lion"] and snapshot(tmp_path / "site") == before
+
+
+def test_an_op_that_another_needs_is_not_removed_alone(tmp_path):
+    deepspeed, ops = make_deepspeed(tmp_path / "site"), built_ops(tmp_path, "cpu_adam", "cpu_lion")
+    ops.notes["cpu_lion"]["needs"] = ["cpu_adam"]
+    install(deepspeed, ops)
+    installed = snapshot(tmp_path / "site")
+    with pytest.raises(UsageError, match="--ops cpu_adam,cpu_lion"):
+        remove(deepspeed, ["cpu_adam"])
+    assert snapshot(tmp_path / "site") == installed and remove(deepspeed, ["cpu_lion"]) == ["cpu_lion"]
 
 
 def test_others_can_read_the_ops_whatever_our_umask(tmp_path):

@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 from machines import problems, report_on
 from packaging.version import Version
 
-from dsdoctor import UsageError
+from dsdoctor import UsageError, remove_ops
 from dsdoctor.cli import main
 from dsdoctor.commands import cache
 from dsdoctor.commands.build_ops.install import BuiltOps
 from dsdoctor.commands.build_ops.options import default_jobs, parse_arch
 from dsdoctor.commands.build_ops.wheel import local_version
 from dsdoctor.probes.build_ops import store
+from dsdoctor.probes.build_ops.graph import wall_seconds
 from dsdoctor.probes.machine import cgroup_cores
 
 GIB = 1 << 30
@@ -48,10 +49,12 @@ def test_any_arch_list_is_refused_or_comes_out_in_torchs_form(text):
     [
         (["-j", "0"], "-j must be"),
         (["--cpu", "avx3"], "baseline"),
-        (["--arch", ""], "no GPU architecture"),
+        (["--arch", ""], "not a GPU architecture"),
         (["--wheel", "/dev/null/x"], "not a folder"),
         (["--ops", "cpu_adm"], "'cpu_adam'"),
-        (["--remove", "--ops", "cpu_adam"], "cannot have --ops"),
+        (["--remove", "--ops", "cpu_adm"], "'cpu_adam'"),
+        (["--remove", "--ops", ""], "names no op"),
+        (["--remove", "--arch", "8.0"], "cannot be used with --arch"),
     ],
 )
 def test_wrong_usage(capsys, arguments, said):
@@ -64,6 +67,17 @@ def test_wrong_usage(capsys, arguments, said):
 )
 def test_default_jobs(cores, memory, env, jobs):
     assert default_jobs(cores, memory, env) == jobs
+
+
+def test_an_empty_list_of_ops_does_not_remove_them_all():
+    with pytest.raises(UsageError):
+        remove_ops([])
+
+
+def test_the_time_of_an_op_is_not_the_sum_of_its_parallel_steps():
+    steps = [(1000, 9000, "a/0.o"), (1000, 11000, "a/1.o"), (0, 30000, "b/0.o"), (11000, 12500, "a/op.so")]
+    log = "# ninja log v6\n" + "".join(f"{start}\t{end}\t17\t{output}\tabc\n" for start, end, output in steps)
+    assert wall_seconds(log, {"a/0.o", "a/1.o", "a/op.so"}) == 11.5 and wall_seconds(log, {"c/0.o"}) == 0
 
 
 def test_cpu_quota_of_a_container(tmp_path):

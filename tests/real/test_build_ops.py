@@ -49,6 +49,19 @@ def test_two_ranks_train_with_no_toolchain_and_remove_restores_every_byte(cached
     assert snapshot(cached.site) == before
 
 
+def test_one_op_is_removed_and_the_others_still_need_no_toolchain(cached):
+    before = snapshot(cached.site)
+    cached.build_ops().assert_ready()
+    removed = cached.build_ops("--remove", "--ops", "fused_adam")
+    removed.assert_ready()
+    assert removed.report["facts"]["op_install"]["ops"] == ["fused_adam"]
+    assert [op for op, source in sources(cached.check()).items() if source != "prebuilt"] == ["fused_adam"]
+    take_away_the_toolchain(cached)
+    cached.assert_job_works("step")
+    cached.build_ops("--remove").assert_ready()
+    assert snapshot(cached.site) == before
+
+
 @pytest.mark.thorough
 def test_wheel_from_a_read_only_environment_trains_in_a_fresh_venv(cached):
     cached.mount("--bind", "-o", "ro", cached.prefix, cached.prefix)

@@ -22,7 +22,7 @@ from dsdoctor.probing.observe import observe
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from dsdoctor.report import Report
+    from dsdoctor.commands.build_ops.result import BuildReport
 
 
 def build_ops(
@@ -41,11 +41,11 @@ def build_ops(
     on_stage: Callable[[str], None] | None = None,
     on_progress: Callable[[str, int, int], None] | None = None,
     **job: Unpack[JobOptions],
-) -> Report:
+) -> BuildReport:
     """Build `ops` and install them as prebuilt, or put them in a wheel in the folder `wheel`. It prints nothing.
 
-    The arguments are the options of `dsdoctor build-ops`. Raises `UsageError` for a wrong one, and when it is not clear
-    which machine is meant.
+    The arguments are the options of `dsdoctor build-ops`. Raises `UsageError` for a wrong argument, and when it is not
+    clear which machine the ops are for.
     """
     plan = _plan(job_for(ops), job, python, env, cwd, timeout)
     folder = None if wheel is None else os.path.abspath(os.path.join(working_folder(cwd), os.path.expanduser(wheel)))
@@ -55,14 +55,22 @@ def build_ops(
 
 
 def remove_ops(
+    ops: str | Iterable[str] | None = None,
     *,
     python: StrPath | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     env: Mapping[str, str] | None = None,
     cwd: StrPath | None = None,
-) -> Report:
-    """Put DeepSpeed back as it was before `build_ops`, unless someone else has changed those files since."""
-    plan = _plan(Job(), {}, python, env, cwd, timeout)
+) -> BuildReport:
+    """Remove `ops`, which `build_ops` installed. Without `ops`, restore DeepSpeed as it was before `build_ops`.
+
+    Nothing is changed if someone else has changed those files since. Raises `UsageError` if a prebuilt op that would
+    stay needs one of `ops`.
+    """
+    job = job_for(ops)
+    if ops is not None and not (job.ops or job.all_ops):
+        raise UsageError("--ops names no op")  # An empty list must not remove everything.
+    plan = _plan(job, {}, python, env, cwd, timeout)
     return _report(Removal(plan, Settings(timeout)), plan)
 
 
@@ -74,25 +82,25 @@ def _plan(
     cwd: StrPath | None,
     timeout: float,
 ) -> Plan:
-    """Of a script's launches, the first, with the ops of them all."""
+    """Returns the plan for the first launch command, with the ops that all the launch commands need."""
     if sys.platform != "linux":
         raise UsageError("build-ops works only on Linux")
     validate_timeout(timeout)
     plans = make_plans(job, options, python, dict(os.environ if env is None else env), working_folder(cwd))
     first = plans[0]
-    for note in (note for note in first.job.script_notes if note.kind is NoteKind.ENVIRONMENT and python is None):
-        raise UsageError(
-            first.redactor.text(
-                f"`{note.text}` may change the environment that the ops are for; load it, and give --python"
-            )
-        )
-    for fault in first.job.config.faults if first.job.config and first.job.config.written is None else ():
-        raise UsageError(first.redactor.text(f"cannot learn the ops from {first.job.config.location}: {fault.text}"))  # type: ignore[union-attr]
+    note = next((note for note in first.job.script_notes if note.kind is NoteKind.ENVIRONMENT), None)
+    if note and python is None:
+        message = f"`{note.text}` may change the environment that the ops are for. Run it first, then give --python"
+        raise UsageError(first.redactor.text(message))
+    config = first.job.config
+    if config and config.written is None and config.faults:
+        message = f"the ops could not be determined from {config.location}: {config.faults[0].text}"
+        raise UsageError(first.redactor.text(message))
     needed = dict.fromkeys(name for plan in plans for name in (*plan.job.needed_ops, *plan.job.possible_ops))
     return replace(first, job=replace(first.job, needed_ops=tuple(needed), possible_ops=(), script_notes=()))
 
 
-def _report(work: Collection, plan: Plan) -> Report:
+def _report(work: Collection, plan: Plan) -> BuildReport:
     facts, registry = observe(work)
     from dsdoctor.commands.build_ops.result import judge_build
 

@@ -1,19 +1,21 @@
-"""Runs the build in the target and hands its libraries over, noting as facts how that went."""
+"""Runs the build in the target, installs its libraries, and records the outcome as facts."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dsdoctor._util import locations
+from dsdoctor._util.redact import Redactor
 from dsdoctor.changes.distribution import Distribution, OpInstallError
+from dsdoctor.changes.log_file import LogFile
 from dsdoctor.commands.build_ops.options import Options, default_jobs
 from dsdoctor.errors import UsageError
+from dsdoctor.facts.building import BuildReason, InstallAction, InstallObstacle
 from dsdoctor.job.plan import Plan
 from dsdoctor.knowledge.deepspeed import accelerator_env
 from dsdoctor.probing.collect import Collection, Settings
@@ -21,7 +23,6 @@ from dsdoctor.probing.collect import Collection, Settings
 if TYPE_CHECKING:
     from dsdoctor.commands.build_ops.install import BuiltOps
 
-MOST_LOGS = 20
 WHICH_MACHINE = """\
 which machine are the ops for? torch {torch} is built for CUDA, but finds no GPU here, and
 DeepSpeed silently ignores ops that were built for another accelerator.
@@ -35,8 +36,8 @@ class _PackageWork(Collection):
         return Distribution.find(package, self._facts["python"]["path"])
 
     @contextlib.contextmanager
-    def _handing_over(self, action: str) -> Iterator[dict[str, Any]]:
-        """Yields the `Handover` fact, and notes in it what goes wrong."""
+    def _recording(self, action: InstallAction) -> Iterator[dict[str, Any]]:
+        """Yields the `OpInstallResult` fact, and records any error in it."""
         op_install = self._facts.setdefault("op_install", {"action": action})
         try:
             yield op_install
@@ -46,22 +47,24 @@ class _PackageWork(Collection):
             raise
         except (OSError, ValueError, SyntaxError) as error:
             is_full = getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
-            op_install.update(obstacle="full" if is_full else "failed", detail=str(error))
+            op_install.update(
+                obstacle=InstallObstacle.DISK_FULL if is_full else InstallObstacle.FAILED, detail=str(error)
+            )
 
 
 class Removal(_PackageWork):
-    """Imports nothing in the target, so it works however broken torch or the ops are."""
+    """This imports nothing in the target, so it works even if torch or the ops are broken."""
 
     def _work(self) -> None:
         from dsdoctor.changes.receipt import FOLDER_NAME
         from dsdoctor.commands.build_ops.install import remove
 
-        with self._handing_over("remove") as op_install:
+        with self._recording(InstallAction.REMOVE) as op_install:
             package = self._facts.get("packages", {}).get("modules", {}).get("deepspeed", {}).get("path")
             if package and os.path.exists(os.path.join(package, FOLDER_NAME)):
                 deepspeed = self._find_deepspeed()
                 deepspeed.refuse_unless_changeable()
-                op_install["ops"] = remove(deepspeed)
+                op_install["ops"] = remove(deepspeed, () if self._job.all_ops else self._job.ops)
 
 
 class Building(_PackageWork):
@@ -70,7 +73,8 @@ class Building(_PackageWork):
         self._options = options
 
     def _work(self) -> None:
-        with self._handing_over("wheel" if self._options.wheel else "install") as op_install:
+        action = InstallAction.WHEEL if self._options.wheel else InstallAction.INSTALL
+        with self._recording(action) as op_install:
             if not (self._is_genuine("torch") and self._is_genuine("deepspeed")):
                 return
             deepspeed = self._find_deepspeed()
@@ -78,7 +82,7 @@ class Building(_PackageWork):
                 deepspeed.refuse_unless_changeable()
             built_ops = self._build(op_install)
             if built_ops and built_ops.libraries:
-                self._hand_over(deepspeed, built_ops, op_install)
+                self._install_or_pack(deepspeed, built_ops, op_install)
 
     def _build(self, op_install: dict[str, Any]) -> BuiltOps | None:
         options = self._options
@@ -102,12 +106,14 @@ class Building(_PackageWork):
         self._retry_without_loader_variables()
         if self._facts.get("destination", {}).get("is_in_doubt"):
             raise UsageError(WHICH_MACHINE.format(torch=self._facts["torch"]["version"]))
-        made = self._facts.pop("delivery", None)
-        if made is None:
+        built = self._facts.pop("built_ops", None)
+        if built is None:
             return None
         if any(op["build"].get("failed_for_real") or op["build"].get("fell_back_at") for op in self._facts["ops"]):
-            op_install["log"] = _keep_log(self._redactor.text(made["log"]))
-        return BuiltOps({**made["record"], "torch": self._facts["torch"]["version"]}, made["libraries"], made["notes"])
+            op_install["log"] = _keep_log(built["log"], self._redactor)
+        return BuiltOps(
+            {**built["record"], "torch": self._facts["torch"]["version"]}, built["libraries"], built["notes"]
+        )
 
     def _jobs_for_this_machine(self) -> int:
         from dsdoctor._util.records import from_json
@@ -119,13 +125,13 @@ class Building(_PackageWork):
         usable = from_json(Memory, memory).usable if memory else None
         return default_jobs(machine.get("cores", 1), usable, self._env)
 
-    def _hand_over(self, deepspeed: Distribution, built_ops: BuiltOps, op_install: dict[str, Any]) -> None:
+    def _install_or_pack(self, deepspeed: Distribution, built_ops: BuiltOps, op_install: dict[str, Any]) -> None:
         from dsdoctor.commands.build_ops.install import install
 
         if not self._options.wheel:
             op_install.update(dropped=install(deepspeed, built_ops), ops=list(built_ops.libraries))
-        # A wheel that lacks an op that was asked for would be shipped all the same.
-        elif not any(op["failures"] for op in self._facts["ops"] if op["build"]["reason"] == "asked"):
+        # No wheel is made if a requested op failed, because people would ship it without noticing.
+        elif not any(op["failures"] for op in self._facts["ops"] if op["build"]["reason"] == BuildReason.ASKED):
             from dsdoctor.commands.build_ops.wheel import write_wheel
 
             wheel = write_wheel(
@@ -134,15 +140,7 @@ class Building(_PackageWork):
             op_install.update(wheel=str(wheel), ops=list(built_ops.libraries))
 
 
-def _keep_log(text: str) -> str:
-    logs = Path(locations.cache_dir(), "logs")
-    for folder in (logs, None):
-        with contextlib.suppress(OSError):
-            if folder:
-                folder.mkdir(0o700, parents=True, exist_ok=True)
-                for old in sorted(folder.iterdir(), key=os.path.getmtime)[: 1 - MOST_LOGS]:
-                    old.unlink()
-            with tempfile.NamedTemporaryFile(prefix="build-ops-", suffix=".log", dir=folder, delete=False) as log:
-                log.write(os.fsencode(text))
-            return log.name
-    return ""
+def _keep_log(text: str, redactor: Redactor) -> str:
+    with contextlib.closing(LogFile("build-ops-", redactor)) as log:
+        log.write(text)
+    return log.path

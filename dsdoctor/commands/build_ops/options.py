@@ -25,7 +25,7 @@ class Options:
             raise UsageError(f"-j must be 1 or more, not {self.jobs}")
         kinds = ["native", *processors.kinds_here()]
         if self.cpu is not None and self.cpu not in kinds:
-            raise UsageError(f"--cpu: on {os.uname().machine} it is one of {', '.join(kinds)}, not {self.cpu!r}")
+            raise UsageError(f"--cpu must be one of {', '.join(kinds)} on {os.uname().machine}, not {self.cpu!r}")
         if self.wheel is not None:
             _refuse_unusable_folder(self.wheel)
 
@@ -34,14 +34,14 @@ class Options:
 
 
 def parse_arch(given: str) -> str:
-    """As TORCH_CUDA_ARCH_LIST wants it, from 8.0, 80, sm_80 or a100, each perhaps with +PTX."""
+    """Returns a value for TORCH_CUDA_ARCH_LIST. An entry is written as 8.0, 80, sm_80 or a100, and may end in +PTX."""
     entries = []
     for entry in re.findall(r"[^\s,;]+", given) or [given]:
         name, plus, suffix = entry.lower().partition("+")
         match = re.fullmatch(r"(?:sm_?)?([3-9]|1\d)\.?(\d[af]?)", GPU_MODELS.get(name, name), re.ASCII)
         if not match or plus + suffix not in ("", "+ptx"):
-            raise UsageError(f"--arch: {entry!r} is no GPU architecture. Write 8.0, sm_80, 9.0+PTX, or a model: a100")
-        entries.append(f"{match[1]}.{match[2]}{'+PTX' * bool(plus)}")
+            raise UsageError(f"--arch: {entry!r} is not a GPU architecture. Examples: 8.0, sm_80, 9.0+PTX, a100")
+        entries.append(f"{match[1]}.{match[2]}{plus}{suffix.upper()}")
     return ";".join(dict.fromkeys(entries))
 
 
@@ -49,11 +49,15 @@ def default_jobs(cores: int, memory: int | None, env: Mapping[str, str]) -> int:
     limit = env.get("MAX_JOBS", "")
     if limit.isdecimal() and int(limit):
         return int(limit)
-    return max(1, min(cores, cores if memory is None else memory // MEMORY_PER_COMPILER))
+    if memory is None:
+        return max(1, cores)
+    return max(1, min(cores, memory // MEMORY_PER_COMPILER))
 
 
 def _refuse_unusable_folder(path: str) -> None:
     while not os.path.lexists(path):
         path = os.path.dirname(path)
-    if not os.path.isdir(path) or not os.access(path, os.W_OK | os.X_OK):
-        raise UsageError(f"--wheel: {path} is not {'writable' if os.path.isdir(path) else 'a folder'}")
+    if not os.path.isdir(path):
+        raise UsageError(f"--wheel: {path} is not a folder")
+    if not os.access(path, os.W_OK | os.X_OK):
+        raise UsageError(f"--wheel: {path} is not writable")

@@ -1,4 +1,4 @@
-"""The result of `build-ops`: a report whose table says what became of each op."""
+"""The result of `build-ops`: a report whose table says what happened to each op."""
 
 from __future__ import annotations
 
@@ -26,17 +26,28 @@ class BuildReport(Report):
 
     @property
     def headline(self) -> str:
-        done = self.op_install
-        names = listing(done.ops)
         if self.cause:
             return self.cause.summary
-        if done.action is InstallAction.REMOVE:
-            return (
-                f"Removed {names}; DeepSpeed is as it was." if done.ops else "There is nothing of build-ops to remove."
-            )
-        if not done.ops:
+        if self.op_install.action is InstallAction.REMOVE:
+            return self._removal_headline
+        names = listing(self.op_install.ops)
+        if not names:
             return "There is nothing to build."
-        return f"Made a DeepSpeed wheel with {names}." if done.wheel else f"Installed {names}; jobs need not compile."
+        if self.op_install.wheel:
+            return f"Made a DeepSpeed wheel with {names}."
+        return f"Installed {names} as prebuilt, so jobs skip that compilation."
+
+    @property
+    def _removal_headline(self) -> str:
+        job, removed = self.facts.job, self.op_install.ops
+        if job.all_ops or not job.ops:
+            if removed:
+                return f"Removed {listing(removed)}. DeepSpeed is as it was before build-ops."
+            return "There is nothing to remove: build-ops has installed no op here."
+        sentences = [f"Removed {listing(removed)}." if removed else "Nothing was removed."]
+        if not_ours := [op for op in job.ops if op not in removed]:
+            sentences.append(f"build-ops has not installed {listing(not_ours)}.")
+        return " ".join(sentences)
 
     @property
     def footnotes(self) -> dict[str, str]:
@@ -64,18 +75,28 @@ def _row(op: Op, checked: OpState, op_install: OpInstallResult, problems: tuple[
     if op.source is OpSource.PYTHON:
         return replace(checked, state="nothing to compile")
     if op.name in op_install.ops:
-        source = "lean build" if build.lean else "stock build"
-        if build.origin is BuildOrigin.CACHE:
-            source = "op cache"
-        proof = (
-            PROOFS[op.proof] if op.proof and not build.not_run_because else f"built, not run: {build.not_run_because}"
-        )
-        took = f" ({build.seconds:.0f} s)" if build.origin is BuildOrigin.COMPILED else ""
-        fallback = f"; the lean build did not {build.fell_back_at}" if build.fell_back_at else ""
-        return OpState(op.name, source, proof + took + fallback, True)
-    reasons = [each.id for each in problems if each.status is Status.WARN and {op.name, *op.needs} & set(each.ops)]
+        return OpState(op.name, _source_of(build), _state_of_built(op, build), True)
+    related = {op.name, *op.needs}
+    reasons = [finding.id for finding in problems if finding.status is Status.WARN and related & set(finding.ops)]
     if checked.blocked_by:
         state = checked.state
+    elif reasons and not checked.works:
+        state = f"left out: {listing(reasons)}"
     else:
-        state = f"left out: {listing(reasons)}" if reasons and not checked.works else "left out"
+        state = "left out"
     return OpState(op.name, "none", state, False, checked.blocked_by)
+
+
+def _source_of(build: Build) -> str:
+    if build.origin is BuildOrigin.CACHE:
+        return "op cache"
+    return "lean build" if build.lean else "stock build"
+
+
+def _state_of_built(op: Op, build: Build) -> str:
+    state = PROOFS[op.proof] if op.proof and not build.not_run_because else f"built, not run: {build.not_run_because}"
+    if build.origin is BuildOrigin.COMPILED:
+        state += f" ({build.seconds:.0f} s)"
+    if build.fell_back_at:
+        state += f"; the lean build did not {build.fell_back_at}"
+    return state

@@ -41,7 +41,7 @@ def write_wheel(deepspeed: Distribution, built_ops: BuiltOps, tag: str, folder: 
 
 
 def local_version(version: str, built_ops: BuiltOps) -> str:
-    """Such as 0.20.4+torch2.14.1.cu130.cuda.sm90.avx2: the torch, the accelerator, the GPUs and the processor."""
+    """The version names torch, the accelerator, the GPUs and the CPU: 0.20.4+torch2.14.1.cu130.cuda.sm90.avx2."""
     public, _, label = version.partition("+")
     notes = built_ops.notes.values()
     gpus = sorted({code.replace("_", "") for note in notes for code in note["gpu_code"] if code.startswith("sm")})

@@ -40,9 +40,10 @@ def fix(
     on_output: Callable[[str], None] | None = None,
     **job: Unpack[JobOptions],
 ) -> RepairReport:
-    """Cure what blocks the job. It prints nothing, and by default only plans.
+    """Fix what blocks the job. It prints nothing, and by default only plans.
 
-    `agree` is True, or a function that is given the steps of each plan and says whether to take them.
+    `agree` is True, or a function that is given the steps of each plan and returns whether to apply them.
+    `on_output` is given the title of each step, and each line of the installers' output.
     """
     refuse_other_systems("fix")
     from dsdoctor.changes.processes import Runner
@@ -62,16 +63,15 @@ def fix(
     with Session(target.python, runner, agree if callable(agree) else lambda _: bool(agree)) as session:
         if session.recover(works_now=lambda: not examine(session.env).cause):
             report = session.cure(examine)
-            # What was cured here must also reach the other nodes.
+            # The fixes made on this node must also work on the other nodes.
             if not report.cause and (report.facts.job.hostfile or job.get("slurm")):
                 report = session.cure(partial(examine, nodes=True))
             return RepairReport.of(report, session)
         report = examine(session.env)
-        says = "An earlier run was stopped part-way. Finish it with --yes, or take it back with --undo."
-        has_cause = any(each.status is Status.FAIL for each in report.findings)
-        return RepairReport.of(
-            replace(report, verdict=Verdict.BLOCKED), session, report.headline + " " + says if has_cause else says
-        )
+        summary = "An earlier run was interrupted. Finish it with --yes, or undo it with --undo."
+        if any(finding.status is Status.FAIL for finding in report.findings):
+            summary = f"{report.headline} {summary}"
+        return RepairReport.of(replace(report, verdict=Verdict.BLOCKED), session, summary)
 
 
 def undo(
@@ -83,10 +83,10 @@ def undo(
     on_moved: Callable[[str], None] | None = None,
     **job: Unpack[JobOptions],
 ) -> list[str]:
-    """Take back the target's last `fix` or `install`, offline. Returns the titles of the steps, last first.
+    """Undo the target's last `fix` or `install`, offline. Returns the titles of the steps, last first.
 
-    Raises `Changed`, having touched nothing, if that would overwrite what someone has changed since. After a step
-    that was killed, a file that may be the user's is moved aside, and `on_moved` is told its new path.
+    Raises `Changed`, and changes nothing, if that would overwrite a later change. After a step that was killed,
+    a file that may be the user's is moved aside, and `on_moved` is called with its new path.
     """
     refuse_other_systems("fix")
     from dsdoctor.changes import journal, signals
@@ -95,11 +95,14 @@ def undo(
 
     folder, variables = working_folder(cwd), dict(os.environ if env is None else env)
     if python is not None and os.path.dirname(python) and not os.path.isdir(path := os.path.join(folder, python)):
-        targets = [path]  # It may be gone, or half made.
+        targets = [path]  # The interpreter may be gone, or its venv may be incomplete.
     else:
-        each_env = (variables, env_file.applied(variables, folder))
-        targets = [make_plans(job_for(None), job, python, each, folder)[0].target.python for each in each_env]
-    target = next((each for each in targets if journal.Journal.latest(each)), None)
+        # dsdoctor.env may put another interpreter first on PATH.
+        targets = [
+            make_plans(job_for(None), job, python, job_env, folder)[0].target.python
+            for job_env in (variables, env_file.applied(variables, folder))
+        ]
+    target = next(filter(journal.Journal.latest, targets), None)
     if target is None:
         return []
     with journal.exclusive():
@@ -114,8 +117,9 @@ def undo(
                 while record.steps and not dry_run:
                     record.roll_back()
         except OSError as error:
-            raise UsageError(f"the undo stopped part-way: {explained(error)}. Mend that, and run it again") from None
+            raise UsageError(f"the undo did not finish: {explained(error)}. Fix that, then run it again") from None
         finally:
-            for moved in record.moved_aside if on_moved else ():
-                on_moved(moved)  # type: ignore[misc]
+            if on_moved:
+                for moved in record.moved_aside:
+                    on_moved(moved)
     return titles

@@ -20,33 +20,35 @@ from dsdoctor.report import Report, Table
 @dataclass(frozen=True)
 class RepairReport(Report):
     steps: Sequence[Step] = ()
-    env_file: str = ""  # Its path, if the verdict holds only with that file applied.
-    says: str = ""
+    env_file: str = ""  # The path of dsdoctor.env, if the verdict is true only with that file loaded.
+    summary: str = ""
     more_tables: Sequence[Table] = ()
-    moved_aside: Sequence[str] = ()  # Where files now are that may be the user's, and were in the way of a rollback.
+    moved_aside: Sequence[str] = ()  # The new paths of files that a rollback moved, because they may be the user's.
+    log: str = ""  # The path of the installers' output, if a step failed.
 
     @classmethod
-    def of(cls, report: Report, session: Session, says: str = "") -> RepairReport:
+    def of(cls, report: Report, session: Session, summary: str = "") -> RepairReport:
         runner = session.runner
         path = os.path.join(runner.cwd, env_file.NAME) if env_file.is_pending(runner.cwd, runner.env) else ""
-        facts = report.facts
+        has_failed_step = any(step.outcome is Outcome.ROLLED_BACK for step in session.steps)
         return cls(
             report.verdict,
             report.findings,
             report.ops,
-            facts,
+            report.facts,
             session.steps,
             path,
-            says or report.headline,
+            summary or report.headline,
             report.tables,
             session.moved_aside,
+            session.log_path if has_failed_step else "",
         )
 
     @property
     def headline(self) -> str:
         done = sum(step.outcome is Outcome.DONE for step in self.steps)
         is_waiting = any(step.outcome is Outcome.PLANNED for step in self.steps)
-        sentences = [f"After {plural(done, 'step')}: {self.says}" if done else self.says]
+        sentences = [f"After {plural(done, 'step')}: {self.summary}" if done else self.summary]
         if self.cause:
             sentences.append("The plan was not applied." if is_waiting else "Only manual fixes remain.")
         if self.env_file:
@@ -59,8 +61,11 @@ class RepairReport(Report):
 
     @property
     def tables(self) -> list[Table]:
-        rows = [(step.outcome.value, step.title + (f": {step.reason}" if step.reason else "")) for step in self.steps]
-        return [*self.more_tables, *([Table("Steps", ("Outcome", "Step"), rows)] if rows else [])]
+        tables = list(self.more_tables)
+        if self.steps:
+            rows = [(step.outcome.value, _title_and_reason(step)) for step in self.steps]
+            tables.append(Table("Steps", ("Outcome", "Step"), rows))
+        return tables
 
     @property
     def footnotes(self) -> dict[str, str]:
@@ -69,12 +74,21 @@ class RepairReport(Report):
             notes["To undo"] = f"dsdoctor fix --undo --python {quote(self.facts.target.python)}"
         if self.moved_aside:
             notes["Files that may be yours were moved to"] = os.path.commonpath(self.moved_aside)
-        return notes | ({"Before the job, run": f". {quote(self.env_file)}"} if self.env_file else {})
+        if self.log:
+            notes["Full log"] = self.log
+        if self.env_file:
+            notes["Before the job, run"] = f". {quote(self.env_file)}"
+        return notes
 
     def to_json(self) -> dict[str, Any]:
         own = {
             "steps": to_json(list(self.steps)),
             "env_file": self.env_file or None,
             "moved_aside": list(self.moved_aside),
+            "log": self.log or None,
         }
         return {**super().to_json(), **own}
+
+
+def _title_and_reason(step: Step) -> str:
+    return f"{step.title}: {step.reason}" if step.reason else step.title

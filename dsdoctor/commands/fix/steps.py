@@ -1,4 +1,4 @@
-"""One step of a plan: what its actions would change, found out beforehand, and then making those changes."""
+"""One step of a plan. `prepare` finds out what its actions would change, and returns the work that changes it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Outcome(Kind):
     PLANNED = "planned"
     DONE = "done"
     ROLLED_BACK = "rolled back"
-    REFUSED = "refused"  # The step cannot be taken.
+    REFUSED = "refused"  # The step cannot be applied.
 
 
 @dataclass
@@ -40,10 +40,10 @@ class Step:
     why: str
     safety: Safety
     changes: list[str] = field(default_factory=list)
-    download: int | None = 0  # In bytes; None is not known.
+    download: int | None = 0  # In bytes, or None if the size is not known.
     outcome: Outcome = Outcome.PLANNED
     reason: str = ""  # Why it was rolled back or refused.
-    output: str = ""  # Of the program that failed.
+    output: str = ""  # The output of the program that failed.
 
     def stop(self, outcome: Outcome, error: OSError | Obstacle, redactor: Redactor) -> None:
         self.outcome, self.reason = outcome, redactor.text(explained(error))
@@ -63,7 +63,7 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Workplace:
-    """Where steps are taken."""
+    """The environment that the steps change."""
 
     environment: Environment | None  # None if the interpreter does not start.
     runner: Runner
@@ -72,12 +72,12 @@ class Workplace:
 
     def changeable(self) -> Environment:
         if self.environment is None or not self.is_ours_to_change:
-            raise Obstacle("dsdoctor does not change a system Python outside a container; use a venv")
+            raise Obstacle("dsdoctor does not change a system Python outside a container. Use a venv")
         return self.environment
 
 
 def prepare(step: Step, wanted: Sequence[Action], place: Workplace) -> Prepared:
-    """Changes nothing. Raises `Obstacle`."""
+    """This changes nothing. It raises `Obstacle` if the step cannot be applied."""
     prepared = Prepared(step)
     for is_packages, group in groupby(wanted, lambda action: isinstance(action, actions.Packages)):
         for action in _merged(list(group)) if is_packages else group:  # type: ignore[arg-type]
@@ -86,11 +86,11 @@ def prepare(step: Step, wanted: Sequence[Action], place: Workplace) -> Prepared:
 
 
 def _merged(changes: list[actions.Packages]) -> list[Action]:
-    """Resolved together, so that none is planned against packages that another replaces."""
-    last = next((each for each in changes if each.torch_build), changes[-1])
-    install = tuple(requirement for each in changes for requirement in each.install)
-    removed = [name for each in changes for name in each.remove]
-    return [replace(last, install=install, remove=tuple(removed))]
+    """The changes are resolved together, so that none is planned against packages that another replaces."""
+    base = next((change for change in changes if change.torch_build), changes[-1])
+    install = tuple(requirement for change in changes for requirement in change.install)
+    remove = tuple(name for change in changes for name in change.remove)
+    return [replace(base, install=install, remove=remove)]
 
 
 def _prepare(prepared: Prepared, action: Action, place: Workplace) -> None:
@@ -109,7 +109,7 @@ def _prepare(prepared: Prepared, action: Action, place: Workplace) -> None:
                 lambda runner, journal: _append(file, f"{name}={value}", runner, journal), f"{file}: {name}={value}"
             )
         case actions.NewCache(variable, parent):
-            change = f"make a folder in {parent}, and name it as {variable} in {env_file.NAME}"
+            change = f"make a folder in {parent}, and set {variable} to it in {env_file.NAME}"
             prepared.add(
                 lambda runner, journal: _new_cache(variable, parent, prepared.step.title, runner, journal), change
             )
@@ -139,7 +139,7 @@ def _prepare(prepared: Prepared, action: Action, place: Workplace) -> None:
             prepared.add(
                 lambda runner, journal: toolchains.fetch_cuda_wheels(action, environment, runner, journal),
                 change,
-                download=action.download * (not is_there),
+                download=0 if is_there else action.download,
             )
         case actions.BuildOps(ops):
             target = place.changeable()
@@ -150,10 +150,10 @@ def _prepare(prepared: Prepared, action: Action, place: Workplace) -> None:
 def _resolved(wanted: actions.Packages, place: Workplace) -> packages.Change:
     change = packages.resolve(wanted, place.changeable(), place.runner)
     if not change.resolution.versions:
-        raise Obstacle("what is installed already meets that")
+        raise Obstacle("the installed packages already meet that requirement")
     for name, version in change.resolution.versions.items():
         if name in place.pinned and version != change.before.get(name, version):
-            raise Obstacle(f"{name} is to stay at {change.before[name]}")
+            raise Obstacle(f"{name} must stay at {change.before[name]}")
     return change
 
 
@@ -168,8 +168,12 @@ def write_line(line: str, title: str, runner: Runner, journal: Journal) -> None:
 
 def _append(name: str, line: str, runner: Runner, journal: Journal, header: str = "", comment: str = "") -> None:
     path = os.path.realpath(os.path.join(runner.cwd, name))
-    lead = ("" if os.path.exists(path) else header) + ("" if comment in added_lines.read(path) else comment)
-    journal.add_lines(path, f"{lead}{line}".splitlines())
+    text = line
+    if comment not in added_lines.read(path):
+        text = comment + text
+    if not os.path.exists(path):
+        text = header + text
+    journal.add_lines(path, text.splitlines())
 
 
 def _new_cache(variable: str, parent: str, title: str, runner: Runner, journal: Journal) -> None:
@@ -226,9 +230,9 @@ def build_ops(action: actions.BuildOps, environment: Environment, runner: Runner
     from dsdoctor.commands.build_ops import build_ops
 
     journal.guard_packages(environment, {"deepspeed": environment.versions().get("deepspeed")})
-    env = env_file.applied(runner.env, runner.cwd) | (
-        {"DS_ACCELERATOR": action.accelerator} if action.accelerator else {}
-    )
+    env = dict(env_file.applied(runner.env, runner.cwd))
+    if action.accelerator:
+        env["DS_ACCELERATOR"] = action.accelerator
 
     def show(op: str, finished: int, total: int) -> None:
         if runner.on_output and finished in (0, total):
@@ -242,5 +246,7 @@ def build_ops(action: actions.BuildOps, environment: Environment, runner: Runner
         cwd=runner.cwd,
         on_progress=show,
     )
+    if runner.on_output and report.op_install.log:
+        runner.on_output(f"The compiler's output is in {report.op_install.log}")
     if report.cause:
         raise Obstacle(report.cause.summary.rstrip("."))

@@ -19,7 +19,7 @@ NO_FREE_GPU = "no GPU here is free and working"
 
 
 def choose(request: dict[str, Any]) -> dict[str, Any]:
-    """The `Destination` fact. It sets TORCH_CUDA_ARCH_LIST where this machine's GPUs are meant."""
+    """Returns the `Destination` fact. It sets TORCH_CUDA_ARCH_LIST if the ops are for this machine's GPUs."""
     import torch
 
     accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator()._name
@@ -54,8 +54,8 @@ def choose(request: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def why_not_run_here(plan: Plan, meant: dict[str, Any]) -> str:
-    lacking, gpu = processors.lacking_here(plan.cpu_features), meant["gpu_here"]
+def why_not_run_here(plan: Plan, machine: dict[str, Any]) -> str:
+    lacking, gpu = processors.lacking_here(plan.cpu_features), machine["gpu_here"]
     if lacking:
         return f"this processor lacks {'avx512f' if 'avx512f' in lacking else lacking[0]}"
     if plan.gpu_code and gpu not in [code.rstrip("af") for code in plan.gpu_code]:
@@ -63,15 +63,15 @@ def why_not_run_here(plan: Plan, meant: dict[str, Any]) -> str:
     return ""
 
 
-def only_fails_here(failure: dict[str, Any], plan: Plan, meant: dict[str, Any]) -> bool:
+def only_fails_here(failure: dict[str, Any], plan: Plan, machine: dict[str, Any]) -> bool:
     """Whether loading failed only because this is not the machine that the op is for."""
     if failure.get("signal") == "SIGILL":
         return bool(processors.lacking_here(plan.cpu_features))
-    return not meant["gpu_here"] and bool(re.search(r"libcuda\.so\S*: cannot open", failure["message"]))
+    return not machine["gpu_here"] and bool(re.search(r"libcuda\.so\S*: cannot open", failure["message"]))
 
 
 def record(accelerator: str) -> dict[str, Any]:
-    """What DeepSpeed's setup.py would note for this torch, and compares when it loads a prebuilt op."""
+    """Returns what DeepSpeed's setup.py would record for this torch. DeepSpeed checks it when it loads an op."""
     import torch
 
     versions = {"version": torch.__version__, "cuda_version": torch.version.cuda, "hip_version": torch.version.hip}
@@ -89,10 +89,12 @@ def seen_by_builders(cpu: str) -> Iterator[None]:
     stand_in: Any = types.ModuleType("cpuinfo")
     stand_in.get_cpu_info = lambda: answer
     real, sys.modules["cpuinfo"] = sys.modules.get("cpuinfo"), stand_in
-    remembered = getattr(importlib.import_module("deepspeed.ops.op_builder.builder"), "_cpu_info", None)
-    getattr(remembered, "cache_clear", bool)()
+    remembered: Any = getattr(importlib.import_module("deepspeed.ops.op_builder.builder"), "_cpu_info", None)
+    if hasattr(remembered, "cache_clear"):
+        remembered.cache_clear()
     try:
         yield
     finally:
         del sys.modules["cpuinfo"]
-        sys.modules.update({"cpuinfo": real} if real else {})
+        if real:
+            sys.modules["cpuinfo"] = real

@@ -36,14 +36,14 @@ class Build:
         self.link_output, self.seconds = "", 0.0
         os.makedirs(self.folder)
         sources = plan.sources
-        if plan.can_be_one_unit and not has_idle_cores:  # Side by side is more work, but is done sooner.
+        if plan.can_be_one_unit and not has_idle_cores:  # With idle cores, separate units finish sooner.
             sources = [trial.write_unit(os.path.join(self.folder, "unit.cpp"), plan.cxx_sources), *plan.cuda_sources]
         self.objects = {os.path.join(self.folder, f"{number}.o"): source for number, source in enumerate(sources)}
         self.unfinished = {*self.objects, self.library}
         self._write_ninja_file()
 
     def files_read(self) -> list[str]:
-        """Every source, header and library that went into it."""
+        """Returns every source, header and library that the build read."""
         headers = [path for output in self.objects for path in trial.parse_depfile(procfs.read(output + ".d"))]
         linked = trial.parse_link_trace(self.link_output)
         return [path for path in {*headers, *linked} if os.path.isfile(path) and not path.startswith(self.folder)]
@@ -60,11 +60,11 @@ class Build:
 
 
 class Graph:
-    """Starts at once."""
+    """Ninja starts as soon as the graph is created."""
 
     def __init__(self, builds: list[Build], root: str, ninja: str, jobs: int) -> None:
         self._owners = {output: build for build in builds for output in build.unfinished}
-        self._root = root
+        self._builds, self._root = builds, root
         self.log: list[str] = []
         # Ninja starts edges in this order, so the longest builds do not come last.
         longest_first = sorted(builds, key=lambda build: -sum(map(_size, build.plan.sources)))
@@ -83,7 +83,7 @@ class Graph:
         self._process.communicate()
 
     def progress(self) -> Iterator[Build]:
-        """A build, each time that one of its steps ends. When this is exhausted, each has a library or a failure."""
+        """Yields a build whenever one of its steps ends. At the end, every build has a library or a failure."""
         assert self._process.stdout
         steps: dict[str, list[str]] = {}
         lines: list[str] = []
@@ -98,27 +98,32 @@ class Graph:
             else:
                 lines.append(line)
         self._process.wait()
-        for start, end, output in re.findall(
-            r"^(\d+)\t(\d+)\t\d+\t(.*)\t", procfs.read(self._root + "/.ninja_log"), re.M
-        ):
-            if output in self._owners:
-                self._owners[output].seconds += (int(end) - int(start)) / 1000
+        ninja_log = procfs.read(os.path.join(self._root, ".ninja_log"))
+        for build in self._builds:
+            build.seconds = wall_seconds(ninja_log, {*build.objects, build.library})
         for output, lines in steps.items():
             self._note_outcome(self._owners[output], output, lines)
-        for build in self._owners.values():
+        for build in self._builds:
             if build.unfinished and not build.failure:
-                said = channel.clip("".join(self.log))
-                build.failure = {"step": "compile", "message": "ninja stopped early", "output": said}
+                text = channel.clip("".join(self.log))
+                build.failure = {"step": "compile", "message": "ninja stopped early", "output": text}
 
     @staticmethod
     def _note_outcome(build: Build, output: str, lines: list[str]) -> None:
         step = "link" if output == build.library else "compile"
         if lines and lines[0].startswith("FAILED: "):
-            command, said = "".join(lines[1:2]).strip(), channel.clip("".join(lines[2:]))
-            failure = {"step": step, "message": f"the {step} step failed", "command": command, "output": said}
+            command, text = "".join(lines[1:2]).strip(), channel.clip("".join(lines[2:]))
+            failure = {"step": step, "message": f"the {step} step failed", "command": command, "output": text}
             build.failure = build.failure or failure
         elif step == "link":
             build.link_output = "".join(lines)
+
+
+def wall_seconds(ninja_log: str, outputs: set[str]) -> float:
+    """Returns the time from the start of the first step to the end of the last. Steps overlap, so it is not a sum."""
+    steps = re.findall(r"^(\d+)\t(\d+)\t\d+\t(.*)\t", ninja_log, re.M)
+    milliseconds = [int(time) for start, end, output in steps if output in outputs for time in (start, end)]
+    return (max(milliseconds) - min(milliseconds)) / 1000 if milliseconds else 0.0
 
 
 def _size(path: str) -> int:

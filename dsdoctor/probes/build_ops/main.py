@@ -31,24 +31,24 @@ def run(request: dict[str, Any]) -> None:
     classes = builders.list_or_report() if deepspeed and stack.report_deepspeed(deepspeed, scratch) else None
     if classes is None:
         return
-    meant = destination.choose(request)
-    channel.emit(destination=meant)
-    if meant["is_in_doubt"] or (request["arch_given"] and not torch.version.cuda):
+    machine = destination.choose(request)
+    channel.emit(destination=machine)
+    if machine["is_in_doubt"] or (request["arch_given"] and not torch.version.cuda):
         return
     stack.remember_cpu_info(cpu_info)
-    with destination.seen_by_builders(meant["cpu"]):
-        built_ops = _Workshop(request, classes, meant, verifier).run()
-    channel.send(facts={"delivery": built_ops}, done=True, holds=True)
-    signal.pause()  # The libraries go with the scratch folder, when dsdoctor has taken them and ends us.
+    with destination.seen_by_builders(machine["cpu"]):
+        built_ops = _OpBuilder(request, classes, machine, verifier).run()
+    channel.send(facts={"built_ops": built_ops}, done=True, holds=True)
+    signal.pause()  # dsdoctor copies the libraries, then ends this process and deletes the scratch folder.
 
 
-class _Workshop:
-    def __init__(self, request: dict[str, Any], classes: dict[str, Any], meant: dict[str, Any], verifier: Verifier):
+class _OpBuilder:
+    def __init__(self, request: dict[str, Any], classes: dict[str, Any], machine: dict[str, Any], verifier: Verifier):
         import torch
 
-        self._request, self._classes, self._meant, self._verifier = request, classes, meant, verifier
+        self._request, self._classes, self._machine, self._verifier = request, classes, machine, verifier
         self._scratch, self._ninja, self._torch = request["scratch"], request["spare_ninja"], str(torch.__version__)
-        self._record = destination.record(meant["accelerator"])
+        self._record = destination.record(machine["accelerator"])
         self._ops = selection.select(request, classes, self._record)
         self._cache: OpCache | None = None
         self._log: list[str] = []
@@ -56,7 +56,7 @@ class _Workshop:
     def run(self) -> dict[str, Any]:
         ops = list(self._ops.values())
         for op in ops:
-            selection.plan(op, self._classes.get(op.name), self._request, self._meant)
+            selection.plan(op, self._classes.get(op.name), self._request, self._machine)
         channel.stage("identify the toolchain")
         toolchain = tools.describe_toolchain(any(op.fact.get("uses_toolkit") for op in ops))
         channel.emit(toolchain=toolchain)
@@ -65,7 +65,7 @@ class _Workshop:
         passed_check = self._build_all()
         facts = [op.fact for op in ops]
         channel.emit(ops=facts)
-        # An op that really failed to compile may well pass its trial, which then proves nothing of another toolchain.
+        # An op that failed in the real build may pass its trial, so a trial with another toolchain proves nothing.
         failed_check = [op.fact for op in ops if not op.build.get("failed_for_real")]
         other_toolchain.report(self._request, toolchain, failed_check, self._write_stock_file, self._ninja)
         built = [op for op in ops if op.library and passed_check]
@@ -77,7 +77,7 @@ class _Workshop:
         }
 
     def _build_all(self) -> bool:
-        """False if the check stopped it before anything was built."""
+        """Returns False if the check failed, in which case nothing was compiled."""
         for op in self._pending():
             self._take_from_cache(op)
         passed = self._round(check_first=True)
@@ -86,14 +86,14 @@ class _Workshop:
         return passed
 
     def _pending(self) -> list[Candidate]:
-        def can_come(name: str) -> bool:
+        def can_be_built(name: str) -> bool:
             op = self._ops[name]
             is_there = bool(op.library) or op.fact["source"] == "python"
-            return is_there or (op.is_pending and all(map(can_come, op.fact["needs"])))
+            return is_there or (op.is_pending and all(map(can_be_built, op.fact["needs"])))
 
-        return [op for op in self._ops.values() if op.is_pending and can_come(op.name)]
+        return [op for op in self._ops.values() if op.is_pending and can_be_built(op.name)]
 
-    def _is_stopped(self) -> bool:
+    def _a_requested_op_failed(self) -> bool:
         asked = (op.fact for op in self._ops.values() if op.build["reason"] == "asked")
         return any(fact["failures"] or fact["source"] == "absent" for fact in asked)
 
@@ -124,7 +124,7 @@ class _Workshop:
         graph = Graph(builds, root, self._ninja, self._request["jobs"])
         if check_first:
             self._check(builds)
-            if self._is_stopped():
+            if self._a_requested_op_failed():
                 graph.stop()
                 return False
         builds = [build for build in builds if self._ops[build.plan.name].is_pending]
@@ -143,22 +143,24 @@ class _Workshop:
         failing = self._try(builds)
         # Only the stock commands can show what is wrong. They also explain why a builder refused.
         root = self._new_folder()
-        doubted = [op for op in self._ops.values() if op.plans and (op.fact["failures"] or failing.get(op.name))]
-        for name, failures in self._try([Build(op.plans[-1], root) for op in doubted]).items():
+        suspects = [op for op in self._ops.values() if op.plans and (op.fact["failures"] or failing.get(op.name))]
+        for name, failures in self._try([Build(op.plans[-1], root) for op in suspects]).items():
             self._ops[name].fact["failures"] += failures
 
     def _try(self, builds: list[Build]) -> dict[str, trial.Failures]:
         failures = trial.try_builds([BuildFile(build.folder, self._ninja) for build in builds], self._scratch, False)
         return {
             plan.name: [
-                each for each in failures[plan.name] if not destination.only_fails_here(each, plan, self._meant)
+                failure
+                for failure in failures[plan.name]
+                if not destination.only_fails_here(failure, plan, self._machine)
             ]
             for plan in (build.plan for build in builds)
         }
 
     def _write_stock_file(self, name: str, root: str) -> trial.Failures:
         def write() -> None:
-            Build(make_plan(self._classes[name], self._meant["cpu"], self._scratch), root)
+            Build(make_plan(self._classes[name], self._machine["cpu"], self._scratch), root)
 
         failure = attempt("builder", write)[1]
         return [failure] if failure else []
@@ -171,14 +173,15 @@ class _Workshop:
 
     def _finish(self, op: Candidate, build: Build) -> None:
         if not build.failure and not self._has_its_needs(op):
-            return  # What it needs is built again first, and then it is too.
+            return  # The ops that it needs are built again first, and then this op is built again.
         failure = build.failure or self._verify(op, build.plan, build.library)
         if failure is None:
             op.build.update(origin="compiled", seconds=round(build.seconds, 1))
             if self._cache:
                 self._cache.add(build, {**self._note(build.plan), "lean": build.plan.is_lean})
             return
-        self._log.append(f"{op.name}: {failure['message']}\n{'' if build.failure else failure['output']}\n")
+        output = "" if build.failure else failure["output"]  # The output of a failed build is already in the log.
+        self._log.append(f"{op.name}: {failure['message']}\n{output}\n")
         if len(op.plans) > 1:
             del op.plans[0]
             op.build["fell_back_at"] = "verify" if failure["step"] == "real" else failure["step"]
@@ -189,9 +192,9 @@ class _Workshop:
     def _verify(self, op: Candidate, plan: Plan, library: str) -> dict[str, Any] | None:
         channel.stage(f"verify {op.name}", op=op.name)
         needed = (self._ops[name] for name in op.fact["needs"])
-        modules = {each.name: [each.plans[0].module, each.library] for each in needed if each.library}
+        modules = {other.name: [other.plans[0].module, other.library] for other in needed if other.library}
         modules[op.name] = [plan.module, library]
-        obstacle = destination.why_not_run_here(plan, self._meant)
+        obstacle = destination.why_not_run_here(plan, self._machine)
         proof, failure = self._verifier.verify(
             name=op.name,
             modules=modules,
@@ -201,7 +204,7 @@ class _Workshop:
             gpus=self._request["gpus"],
         )
         if failure:
-            if not destination.only_fails_here(failure, plan, self._meant):
+            if not destination.only_fails_here(failure, plan, self._machine):
                 return failure  # type: ignore[no-any-return]
             obstacle = obstacle or destination.NO_GPU
         if plan.gpu_code and op.name in exercise.OPTIMIZERS and proof == "loaded":
@@ -213,9 +216,10 @@ class _Workshop:
     def _note(self, plan: Plan) -> dict[str, Any]:
         return {
             "torch": self._torch,
-            "accelerator": self._meant["accelerator"],
+            "accelerator": self._machine["accelerator"],
             "cpu": plan.cpu,
             "cpu_features": plan.cpu_features,
             "gpu_code": plan.gpu_code,
             "library": plan.library,
+            "needs": self._ops[plan.name].fact["needs"],
         }

@@ -41,23 +41,23 @@ class OpCache:
         self._toolchain = toolchain
         self._torch = [str(torch.__version__), torch.version.git_version, torch.version.cuda]
         self._fingerprint = functools.lru_cache(None)(_fingerprint)
-        self._compiler_says = functools.lru_cache(None)(self._ask_compiler)
+        self._compiler_identity = functools.lru_cache(None)(self._ask_compiler)
 
     def fetch(self, plan: Plan, destination: str) -> bool:
         return any(
-            description and self._read_the_same(description) and store.fetch(folder, description, destination)
+            description and self._inputs_are_unchanged(description) and store.fetch(folder, description, destination)
             for folder, description in store.entries(self._store, self._key(plan))
         )
 
     def add(self, build: Build, shown: dict[str, Any]) -> None:
-        """`shown` is what `dsdoctor cache` says of it."""
+        """`shown` is what `dsdoctor cache` lists for the entry."""
         files = {self._by_role(path): self._fingerprint(path) for path in sorted(build.files_read())}
         name = f"{self._key(build.plan)}-{_digest(files)[:16]}"
         store.add(self._store, name, {**shown, "op": build.plan.name, "files": files}, build.library)
 
-    def _read_the_same(self, description: dict[str, Any]) -> bool:
+    def _inputs_are_unchanged(self, description: dict[str, Any]) -> bool:
         files = description.get("files") or {"": "?"}
-        return all(self._fingerprint(self._here(path)) == fingerprint for path, fingerprint in files.items())
+        return all(self._fingerprint(self._local_path(path)) == fingerprint for path, fingerprint in files.items())
 
     def _key(self, plan: Plan) -> str:
         host_flags = [*plan.cflags, *plan.post_cflags]
@@ -71,7 +71,7 @@ class OpCache:
             # An rpath stays whole, because it is written into the library.
             [flag if "rpath" in flag else self._by_role(flag) for flag in flags if not flag.startswith("--threads")],
             [self._by_role(word) for word in (*plan.sources, *plan.nvcc, *searched)],
-            self._compiler_says(*plan.cxx, *(flag for flag in host_flags if flag.startswith("-m"))),
+            self._compiler_identity(*plan.cxx, *(flag for flag in host_flags if flag.startswith("-m"))),
             [(program or {}).get("banner") for program in programs],
             [os.environ.get(name) for name in VARIABLES],
             # A new file in one of these could be found before the one that was read.
@@ -80,7 +80,7 @@ class OpCache:
         return f"{plan.name}-{_digest(identity)[:32]}"
 
     def _ask_compiler(self, *command: str) -> str:
-        """Its version, its configuration and what -march=native expands to, even behind a wrapper script."""
+        """Returns the compiler's version, configuration and meaning of -march=native, even behind a wrapper script."""
         # Its own path stays in, because conda's compilers write theirs into every library as an rpath.
         return tools.run([*command, "-###", "-E", "-x", "c++", os.devnull], "/")[1]
 
@@ -90,7 +90,7 @@ class OpCache:
                 text = re.sub(re.escape(folder) + r"(?![\w.-])", role, text)
         return text
 
-    def _here(self, path: str) -> str:
+    def _local_path(self, path: str) -> str:
         role, slash, rest = path.partition("/")
         return self._roles.get(role, role) + slash + rest
 

@@ -17,7 +17,7 @@ from .. import builders, processors
 @dataclasses.dataclass(frozen=True)
 class Plan:
     name: str
-    module: str  # Under which DeepSpeed imports it when it is prebuilt.
+    module: str  # The name under which DeepSpeed imports the prebuilt op.
     sources: list[str]
     cxx: list[str]
     cflags: list[str]
@@ -32,7 +32,7 @@ class Plan:
 
     @property
     def library(self) -> str:
-        """Its path inside the package."""
+        """The path of the library inside the package."""
         return os.path.join(*self.module.split(".")[1:]) + str(sysconfig.get_config_var("EXT_SUFFIX"))
 
     @property
@@ -132,7 +132,7 @@ def _compile_flags(extension: Any, scratch: str) -> dict[str, list[str]]:
 
 
 def _python_flags() -> list[str]:
-    """Of the flags that Python was built with, only the optimisation level, which some older builders rely on.
+    """Returns only the optimisation level of Python's own flags, because some older builders rely on it.
 
     The others may be for another compiler, and -DNDEBUG would take out async_io's only checks on a failed write.
     """
@@ -152,4 +152,7 @@ def _for_processor(flags: list[str], cpu: str) -> list[str]:
     if cpu == "native":
         return flags
     portable = ["-march=" + processors.kinds_here()[cpu][0], "-mtune=generic"]
-    return [each for flag in flags for each in (portable if re.fullmatch(r"-m(arch|cpu)=native", flag) else [flag])]
+    result = []
+    for flag in flags:
+        result += portable if re.fullmatch(r"-m(arch|cpu)=native", flag) else [flag]
+    return result

@@ -14,14 +14,14 @@ from .plan import Plan, make_plan
 
 
 class Candidate:
-    """An op on its way. `fact` becomes its `Op`, and `plans` are the ways still open to build it, quickest first."""
+    """An op to build. `fact` becomes its `Op`, and `plans` are the remaining ways to build it, fastest first."""
 
     def __init__(self, name: str, reason: str) -> None:
         self.name = name
         self.build: dict[str, Any] = {"reason": reason}
         self.fact: dict[str, Any] = {"name": name, "source": "jit", "failures": [], "needs": [], "build": self.build}
         self.plans: list[Plan] = []
-        self.library = ""  # Once it is verified.
+        self.library = ""  # It is set when the op is verified.
 
     @property
     def is_pending(self) -> bool:
@@ -29,7 +29,7 @@ class Candidate:
 
 
 def select(request: dict[str, Any], classes: dict[str, Any], record: dict[str, Any]) -> dict[str, Candidate]:
-    """Each has a reason: it was "asked" for, is one of "all", or is "kept" because it is already prebuilt."""
+    """Each op has a reason: it was "asked" for, is one of "all", or is "kept" because it is already prebuilt."""
     chosen: dict[str, Candidate] = {}
 
     def add(name: str, reason: str) -> None:
@@ -45,13 +45,14 @@ def select(request: dict[str, Any], classes: dict[str, Any], record: dict[str, A
 
     for name in builders.wanted(request, classes):
         add(name, "all" if request["all_ops"] and name not in request["ops"] else "asked")
-    for name in () if request["wheel"] else _to_keep(record, everything=request["keeps_all"]):
-        add(name, "kept")
+    if not request["wheel"]:
+        for name in _to_keep(record, everything=request["keeps_all"]):
+            add(name, "kept")
     return chosen
 
 
 def _to_keep(record: dict[str, Any], everything: bool) -> list[str]:
-    """The prebuilt ops that the new record would be wrong for."""
+    """Returns the prebuilt ops that must be built again, because the new record would be wrong for them."""
     import torch
 
     info = importlib.import_module("deepspeed.git_version_info")

@@ -29,7 +29,7 @@ def folder_in(cache_dir: str) -> str:
 
 
 def entries(store: str, prefix: str = "") -> Iterator[tuple[str, dict[str, Any] | None]]:
-    """Each entry's folder, and its description if that can be read."""
+    """Yields each entry's folder, and its description if that can be read."""
     for name in procfs.listdir(store):
         if name.startswith(prefix) and not name.startswith("."):
             folder = os.path.join(store, name)
@@ -52,7 +52,7 @@ def fetch(folder: str, description: dict[str, Any], destination: str) -> bool:
 
 
 def add(store: str, name: str, description: dict[str, Any], library: str) -> None:
-    """Replaces an entry of that name, which must have been damaged. Any trouble only means that nothing is kept."""
+    """Replaces an entry of that name, which must have been damaged. After an error, the op is simply not cached."""
     unfinished = _unfinished_in(store)
     with contextlib.suppress(OSError):
         os.makedirs(store, 0o700, exist_ok=True)
@@ -66,10 +66,10 @@ def add(store: str, name: str, description: dict[str, Any], library: str) -> Non
 
 
 def remove(folder: str) -> None:
-    doomed = _unfinished_in(os.path.dirname(folder))
+    renamed = _unfinished_in(os.path.dirname(folder))
     with contextlib.suppress(FileNotFoundError):
-        os.rename(folder, doomed)
-    shutil.rmtree(doomed, ignore_errors=True)
+        os.rename(folder, renamed)
+    shutil.rmtree(renamed, ignore_errors=True)
 
 
 def _unfinished_in(store: str) -> str:

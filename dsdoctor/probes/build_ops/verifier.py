@@ -17,7 +17,7 @@ Outcome = Any  # A proof and no failure, or no proof and a failure.
 
 
 class Verifier:
-    """Make it before importing torch. Its process then imports torch by itself, while this one plans and builds."""
+    """Create it before importing torch. Its process then imports torch while this process plans and builds."""
 
     def __init__(self, scratch: str) -> None:
         self._connection, theirs = Pipe()
@@ -30,7 +30,7 @@ class Verifier:
 
 
 def _serve(jobs: Connection, scratch: str) -> None:
-    """Stays free of torch, so that it can start another process after an op has failed in one."""
+    """This process never imports torch, so it can start a new worker after an op has failed in the old one."""
     worker: _Worker | None = _Worker(scratch)
     while True:
         job = jobs.recv()
