@@ -14,17 +14,19 @@ from dsdoctor.cli.common import FORMATS, destination, write_report
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] [--script FILE | -- LAUNCH COMMAND | --check]"
     parser.add_argument("--script", metavar="FILE", help="a shell or sbatch script, which is read and never run")
-    parser.add_argument("--name", metavar="N", help="of the configuration (default: the script's)")
+    parser.add_argument("--name", metavar="NAME", help="the name of the configuration (default: the script's name)")
     parser.add_argument("--ranks", dest="debug_ranks", type=int, metavar="N", help="debug with this many ranks")
     parser.add_argument(
         "--output",
         metavar="FILE",
         default=USUAL_LAUNCH_JSON,
-        help="add to this file, or print with - (default: %(default)s)",
+        help="the file to add the configuration to; - prints it (default: %(default)s)",
     )
-    parser.add_argument("--check", action="store_true", help="review that file's configurations, and write nothing")
-    parser.add_argument("--python", metavar="PATH", help="the job's interpreter (default: the one behind its launcher)")
-    parser.add_argument("--format", choices=FORMATS, help="of the result")
+    parser.add_argument(
+        "--check", action="store_true", help="review the configurations in launch.json, and write nothing"
+    )
+    parser.add_argument("--python", metavar="PATH", help="the job's interpreter (default: the launcher's interpreter)")
+    parser.add_argument("--format", choices=FORMATS, help="the format of the result")
     parser.add_argument("-v", "--verbose", action="store_true", help="with --check, show every fix")
     parser.set_defaults(takes_job=True, command=None)
 
@@ -35,17 +37,19 @@ def run(options: argparse.Namespace) -> int:
         report = dsdoctor.review_launch_json(file, name=options.name, python=options.python)
         options.output = None
         return write_report(report, options)
-    prints = options.output == "-"
+    prints, output = options.output == "-", options.output
+    if options.cwd:
+        output = os.path.abspath(output)
     setup = dsdoctor.vscode(
         command=options.command,
         script=options.script,
         name=options.name,
         ranks=options.debug_ranks,
-        output=None if prints else os.path.abspath(options.output) if options.cwd else options.output,
+        output=None if prints else output,
         python=options.python,
         cwd=options.cwd,
     )
-    names = [each["name"] for each in setup.configurations]
+    names = [configuration["name"] for configuration in setup.configurations]
     with destination(None) as stream:
         if prints:
             stream.write(setup.text)

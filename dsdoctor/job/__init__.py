@@ -1,1 +1,1 @@
-"""From a launch command, script, config and entry script to a `Job`. Nothing of the user's is ever run."""
+"""Builds a `Job` from a launch command, script, config and entry script. It never runs the user's code."""

@@ -1,4 +1,4 @@
-"""`accelerate launch`: its YAML, under its flags."""
+"""Reads the settings of `accelerate launch`. Its flags override its YAML file."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from dsdoctor._util.phrases import listing
 from dsdoctor._util.unknowns import is_known
 from dsdoctor.facts.job import Location, Refusal, RefusalKind, lookup
 from dsdoctor.job.config import key_lines
-from dsdoctor.job.files import Files, why_unreadable
+from dsdoctor.job.files import FileKind, Files, why_unreadable
 from dsdoctor.job.options import as_number
 from dsdoctor.knowledge.accelerate import BELONG_IN_THE_CONFIG, KINDS, ONLY_UNDER_DEEPSPEED_CONFIG, PRECISIONS
 
 
 @dataclass
-class Settings:
-    """The YAML's keys, those of its `deepspeed_config`, and the flags, as one."""
+class AccelerateSettings:
+    """The top-level keys of the YAML file, the keys under `deepspeed_config` and the flags, merged."""
 
     values: dict[str, Any] = field(default_factory=dict)
     location: Location | None = None
@@ -37,7 +37,7 @@ class Settings:
 
 
 def read_yaml(text: str) -> tuple[Any, dict[str, int]]:
-    """With the line of each key of the first two levels. Raises ValueError with the problem and its line."""
+    """Returns the data and the line of each key in the first two levels. Raises ValueError(message, line)."""
     import yaml
 
     try:
@@ -58,7 +58,7 @@ def read_yaml(text: str) -> tuple[Any, dict[str, int]]:
 
 
 def parse_settings(name: str, text: str) -> tuple[Any, dict[str, int]]:
-    """As `read_yaml`, but a file named .json is JSON, which may be indented with tabs."""
+    """Works like `read_yaml`, but reads a .json file as JSON, which may be indented with tabs."""
     if not name.endswith(".json"):
         return read_yaml(text)
     try:
@@ -68,11 +68,11 @@ def parse_settings(name: str, text: str) -> tuple[Any, dict[str, int]]:
     return data, dict(key_lines(text))
 
 
-def read_settings(flags: Mapping[str, str], env: Mapping[str, str], files: Files) -> Settings:
+def read_settings(flags: Mapping[str, str], env: Mapping[str, str], files: Files) -> AccelerateSettings:
     cache = env.get("XDG_CACHE_HOME") or os.path.join(env.get("HOME", ""), ".cache")
     default = os.path.join(env.get("HF_HOME") or os.path.join(cache, "huggingface"), "accelerate/default_config.yaml")
     name = flags.get("config_file", default if files.exists(default) and "cpu" not in flags else None)
-    settings = Settings()
+    settings = AccelerateSettings()
     if name is not None:
         _read_file(name, files, settings, flags)
     settings.values.update(flags)
@@ -83,21 +83,21 @@ def read_settings(flags: Mapping[str, str], env: Mapping[str, str], files: Files
             Refusal(RefusalKind.ARGUMENTS, f"--{chosen[0]} and --{chosen[1]} cannot be used together")
         )
     if settings.uses_deepspeed and settings.values.get("deepspeed_config_file"):
-        refused = [key for key in BELONG_IN_THE_CONFIG if key in settings.lines]
+        misplaced = [key for key in BELONG_IN_THE_CONFIG if key in settings.lines]
         if settings.values.get("mixed_precision") is not None and "mixed_precision" not in flags:
-            refused.append("mixed_precision")
-        for key in refused:
-            settings.fault(f"{key} cannot stand beside deepspeed_config_file; it belongs in that file", key)
+            misplaced.append("mixed_precision")
+        for key in misplaced:
+            settings.fault(f"{key} cannot be used with deepspeed_config_file; set it in that file instead", key)
     is_counted = "num_processes" in settings.values or settings.values.get("distributed_type") == "NO"
     if name is not None and settings.is_complete and not is_counted:
-        settings.fault("neither it nor the command gives num_processes")
+        settings.fault("num_processes is not set in the accelerate config or in the command")
     return settings
 
 
-def _read_file(name: str, files: Files, settings: Settings, flags: Mapping[str, str]) -> None:
+def _read_file(name: str, files: Files, settings: AccelerateSettings, flags: Mapping[str, str]) -> None:
     settings.location, settings.is_complete = files.location(name), False
     try:
-        text = files.read(name, "YAML file") if is_known(name) else name
+        text = files.read(name, FileKind.YAML) if is_known(name) else name
         if not is_known(text):
             return
         data, settings.lines = parse_settings(name, text)
@@ -105,17 +105,17 @@ def _read_file(name: str, files: Files, settings: Settings, flags: Mapping[str, 
         return settings.fault(why_unreadable(error), kind=RefusalKind.ACCELERATE_CONFIG_MISSING)
     except ValueError as error:
         settings.lines = {"": error.args[1]}
-        return settings.fault(f"it is not {'JSON' if name.endswith('.json') else 'YAML'}: {error.args[0]}")
-    inner = data.get("deepspeed_config") or {} if isinstance(data, dict) else None
+        return settings.fault(f"the file is not valid {'JSON' if name.endswith('.json') else 'YAML'}: {error.args[0]}")
+    if not isinstance(data, dict):
+        return settings.fault("the file is not a mapping of settings")
+    inner = data.get("deepspeed_config") or {}
     if not isinstance(inner, dict):
-        return settings.fault(
-            "it is not a mapping of settings" if inner is None else "deepspeed_config is not a mapping"
-        )
+        return settings.fault("deepspeed_config is not a mapping")
     if "distributed_type" not in data:
-        return settings.fault("it has no distributed_type")
+        return settings.fault("the file has no distributed_type")
     merged = {**data, **inner}
     settings.values = {str(key): value for key, value in merged.items() if isinstance(value, str | int | float | None)}
-    if settings.values.get("distributed_type") is False:  # YAML's reading of NO.
+    if settings.values.get("distributed_type") is False:  # YAML reads NO as false.
         settings.values["distributed_type"] = "NO"
     if isinstance(precision := settings.values.get("mixed_precision"), str):
         settings.values["mixed_precision"] = precision.lower()
@@ -125,25 +125,26 @@ def _read_file(name: str, files: Files, settings: Settings, flags: Mapping[str, 
 
 
 def _wrong_settings(data: Mapping[Any, Any], flags: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Each key, with what is wrong. The slips of those who write the file themselves."""
+    """Yields a key and a message for each mistake that is common in a file written by hand."""
     kind, precision, devices = (data.get(key) for key in ("distributed_type", "mixed_precision", "gpu_ids"))
     if isinstance(kind, str) and not re.fullmatch(r"[A-Z_]+", kind):
         yield "distributed_type", f"distributed_type is {kind!r}, not a name in capitals such as DEEPSPEED"
-    for key in (key for key in ONLY_UNDER_DEEPSPEED_CONFIG if key in data):
-        yield key, f"{key} must be indented under deepspeed_config"
+    for key in ONLY_UNDER_DEEPSPEED_CONFIG:
+        if key in data:
+            yield key, f"{key} must be indented under deepspeed_config"
     if kind != "DEEPSPEED":
         return
     is_used = "mixed_precision" not in flags and not lookup(data, "deepspeed_config.deepspeed_config_file")
     if is_used and precision is False:
-        yield "mixed_precision", "mixed_precision reads as false; write 'no', with the quotes"
+        yield "mixed_precision", "YAML reads the value of mixed_precision as false; write 'no', with the quotes"
     elif is_used and precision is not None and str(precision).lower() not in PRECISIONS:
         yield "mixed_precision", f"mixed_precision is not one of {listing(PRECISIONS)}"
     if "gpu_ids" not in flags and not isinstance(devices, str | None):
         yield "gpu_ids", "gpu_ids must be text, such as '0' or '0,1', with the quotes"
 
 
-def config_from(settings: Settings) -> tuple[dict[str, Any], dict[str, int]]:
-    """The config that accelerate composes when it is given no file, with the YAML's line for each key."""
+def config_from(settings: AccelerateSettings) -> tuple[dict[str, Any], dict[str, int]]:
+    """Returns the config that accelerate builds when it gets no config file, and the YAML line of each key."""
     keys = {
         "gradient_accumulation_steps": ("gradient_accumulation_steps", "auto"),
         "gradient_clipping": ("gradient_clipping", "auto"),
@@ -158,5 +159,7 @@ def config_from(settings: Settings) -> tuple[dict[str, Any], dict[str, int]]:
         block, value = config, as_number(settings.values.get(name))
         for parent in parents:
             block = block.setdefault(parent, {})
-        block[last] = default if value is None else "cpu" if value == "CPU" else value
+        if value == "CPU":
+            value = "cpu"
+        block[last] = default if value is None else value
     return config, {key: settings.lines[name] for key, (name, _) in keys.items() if name in settings.lines}

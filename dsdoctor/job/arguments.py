@@ -1,4 +1,4 @@
-"""What the entry script's arguments say about the job, by the names that training scripts commonly give them."""
+"""Finds the config, model and data among the entry script's arguments, by their usual names."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import re
 from dsdoctor._util.unknowns import is_known
 from dsdoctor.facts.job import Reference
 from dsdoctor.job.accelerate import parse_settings
-from dsdoctor.job.files import Files, TooLarge
-from dsdoctor.job.options import Options
+from dsdoctor.job.files import FileKind, Files, TooLarge
+from dsdoctor.job.options import ScriptOptions
 
 CONFIG = (
     "deepspeed_config", "deepspeed", "ds_config", "deepspeed_config_file", "deepspeed_config_path", "deepscale_config",
@@ -24,17 +24,17 @@ DATA = re.compile(
 PART = re.compile(r"lora|peft|freeze|frozen|adapter|tune_mm|finetuning_type|tuner|train_type|pre_seq_len")
 QUANTIZED = re.compile(r"quantiz|(^|_)bits$|[48]bit|qlora")
 PARALLEL = re.compile(r"(tensor|pipeline|pipe|model|sequence|context)_\w*parallel|(^|_)(tp|pp|sp|mp)(_size)?$")
-_LOOKS_LIKE_A_CONFIG = re.compile(r"[./{⟪]|^ey")  # A path, JSON, what is not known, or JSON in base64.
+_LOOKS_LIKE_A_CONFIG = re.compile(r"[./{⟪]|^ey")  # A path, JSON, an unknown value, or JSON in base64.
 _LOOKS_LOCAL = re.compile(r"^[./~]|/.*/|\.(jsonl?|csv|txt|parquet|arrow)$")
 
 
-def read_options(words: list[str], files: Files) -> Options:
-    """With the settings of a YAML or JSON file that stands for flags."""
-    options = Options.of(words)
+def read_options(words: list[str], files: Files) -> ScriptOptions:
+    """Reads the arguments, and adds the settings of a YAML or JSON file that replaces flags."""
+    options = ScriptOptions.of(words)
     for name in [*options.positionals, options.text("config")]:
         if name.endswith((".yaml", ".yml", ".json")):
             try:
-                settings = parse_settings(name, files.read(name, "YAML file"))[0]
+                settings = parse_settings(name, files.read(name, FileKind.YAML))[0]
             except (OSError, ValueError, TooLarge):
                 settings = None
             if isinstance(settings, dict) and (name in options.positionals or "deepspeed" in settings):
@@ -42,23 +42,23 @@ def read_options(words: list[str], files: Files) -> Options:
     return options
 
 
-def config_option(options: Options) -> Reference | None:
-    """`--deepspeed` may be a bare flag, or stand before a positional argument."""
+def config_option(options: ScriptOptions) -> Reference | None:
+    """Finds the option that names the config. `--deepspeed` may also be a flag with no value."""
     for name in CONFIG:
         value = options.text(name)
-        is_a_truth = value.lower() in ("true", "false", "none", "0", "1")
-        if value and not is_a_truth and (name != "deepspeed" or _LOOKS_LIKE_A_CONFIG.search(value)):
+        is_boolean = value.lower() in ("true", "false", "none", "0", "1")
+        if value and not is_boolean and (name != "deepspeed" or _LOOKS_LIKE_A_CONFIG.search(value)):
             return Reference(f"--{name}", value)
     return None
 
 
-def first_of(names: tuple[str, ...], options: Options) -> Reference | None:
+def first_of(names: tuple[str, ...], options: ScriptOptions) -> Reference | None:
     name = next((name for name in names if options.text(name)), None)
     return Reference(f"--{name}", options.text(name)) if name and is_known(options.text(name)) else None
 
 
-def data_paths(options: Options, files: Files) -> tuple[Reference, ...]:
-    """Not names on the Hub, patterns, URLs, or prefixes of files."""
+def data_paths(options: ScriptOptions, files: Files) -> tuple[Reference, ...]:
+    """Returns the local paths of data. Hub names, patterns, URLs and file prefixes are left out."""
     return tuple(
         Reference(f"--{name}", files.path(value))
         for name, values in options.values.items()
@@ -69,8 +69,8 @@ def data_paths(options: Options, files: Files) -> tuple[Reference, ...]:
     )
 
 
-def mentions(pattern: re.Pattern[str], options: Options) -> bool:
-    """Some option of that name is given, and not turned off."""
+def mentions(pattern: re.Pattern[str], options: ScriptOptions) -> bool:
+    """Whether an option with a matching name is given, and is not turned off."""
     off = ("false", "0", "1", "none", "full", "16", "32")
     return any(
         pattern.search(name)

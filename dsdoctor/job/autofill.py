@@ -1,4 +1,4 @@
-"""From the config as written to the one that DeepSpeed gets, through the Trainer or accelerate."""
+"""Fills in "auto" as the Trainer or accelerate would, to get the config that DeepSpeed receives."""
 
 from __future__ import annotations
 
@@ -16,14 +16,16 @@ _DROP = object()
 
 
 def trainer_arguments(known: Mapping[str, Any], is_certain: bool) -> dict[str, Argument]:
-    """By the key that each must agree with. `known` has those of the Trainer's arguments that were learnt."""
+    """Maps each config key to the Trainer argument that it must agree with. `known` has the known arguments."""
     arguments = {}
     for key, names in huggingface.MATCHED.items():
         values = [known.get(name) for name in names]
         if key.endswith(".enabled"):
             value = True if True in values else values[0]
+        elif None in values:
+            value = None
         else:
-            value = None if None in values else values if len(values) > 1 else values[0]
+            value = values if len(values) > 1 else values[0]
         if value is not None:
             shown = " and ".join(names) if isinstance(value, list) else names[0]
             is_free = key == "train_micro_batch_size_per_gpu" and known.get("auto_find_batch_size")
@@ -34,7 +36,7 @@ def trainer_arguments(known: Mapping[str, Any], is_certain: bool) -> dict[str, A
 
 
 def warmup_steps(known: Mapping[str, Any]) -> int | None:
-    """None where it is not known, or is a share of all steps."""
+    """Returns None if the number is unknown, or is given as a fraction of all steps."""
     steps = known.get("warmup_steps")
     if steps == 0:
         return 0 if known.get("warmup_ratio") == 0 else None
@@ -44,12 +46,13 @@ def warmup_steps(known: Mapping[str, Any]) -> int | None:
 def fill(
     config: Config, framework: Framework, arguments: Mapping[str, Argument], settings: Mapping[str, Any]
 ) -> Config:
-    """`settings` are accelerate's. With no framework known, "auto" is taken to be filled."""
+    """`settings` are those of accelerate. If the framework is unknown, "auto" is assumed to be filled in."""
     if config.written is None:
         return config
     values = {key: as_number(settings[name]) for key, name in huggingface.FROM_ACCELERATE.items() if settings.get(name)}
     precision = settings.get("mixed_precision")
-    values.update({f"{precision}.enabled": True} if precision in ("fp16", "bf16") else {})
+    if precision in ("fp16", "bf16"):
+        values[f"{precision}.enabled"] = True
     values.update({key: argument.value for key, argument in arguments.items()})
     fillable = {**huggingface.STAND_INS, **{key: value for key, value in values.items() if value != "auto"}}
     fillable = {key: value for key, value in fillable.items() if key not in framework.cannot_fill}
@@ -59,7 +62,8 @@ def fill(
 
     def filled(value: Any, key: str) -> Any:
         if isinstance(value, dict):
-            assumed.extend([key] if not is_known(list(value)) else [])
+            if not is_known(list(value)):
+                assumed.append(key)
             items = {name: filled(item, f"{key}.{name}".removeprefix(".")) for name, item in value.items()}
             return {name: item for name, item in items.items() if item is not _DROP and is_known(name)}
         if value == "auto" and key not in fillable:
@@ -83,8 +87,8 @@ def fill(
             arguments = {other: Argument(f"mixed_precision: {precision}", False)}
             data[precision] = {"enabled": False}
     # The Trainer and accelerate add a block for the precision that their own settings ask for.
-    may_add = not framework.script_initializes and precision not in ("fp16", "bf16", "no")
-    for key in ("fp16.enabled", "bf16.enabled") if may_add else ():
-        if lookup(config.written, key) is None and getattr(arguments.get(key), "value", None) is not False:
-            assumed += [key] if framework.is_known else []
+    if framework.is_known and not framework.script_initializes and precision not in ("fp16", "bf16", "no"):
+        for key in ("fp16.enabled", "bf16.enabled"):
+            if lookup(config.written, key) is None and getattr(arguments.get(key), "value", None) is not False:
+                assumed.append(key)
     return replace(config, filled=data, faults=tuple(faults), arguments=arguments, assumed=tuple(assumed))

@@ -1,18 +1,20 @@
-"""A DeepSpeed config, read as its real reader reads it, with the line of every key."""
+"""Reads a DeepSpeed config as the job would read it, and keeps the line of every key."""
 
 from __future__ import annotations
 
 import base64
 import json
+import math
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+from dsdoctor._util.phrases import size
 from dsdoctor._util.unknowns import OPEN, is_known
 from dsdoctor.errors import UsageError
 from dsdoctor.facts.job import Config, ConfigFault, ConfigFaultKind, ConfigReader, Location
-from dsdoctor.job.files import Files, why_unreadable
+from dsdoctor.job.files import FORMATS, FileKind, Files, why_unreadable
 
 DEEPEST = 32
 _COMMENTS = re.compile(r'"(?:\\.|[^"\\\n])*"|((?:#|//)[^\n]*|/\*.*?(?:\*/|\Z))', re.S)
@@ -24,8 +26,53 @@ class _Pairs(list[tuple[str, Any]]):
     """An object with its keys in order, repeats included."""
 
 
+@dataclass(frozen=True)
+class ConfigDict:
+    """A config that the caller gave as a dict. It is kept as JSON text, so the caller's dict cannot be changed."""
+
+    text: str
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> ConfigDict:
+        text = json.dumps(_json_value(config, "config", 0))
+        most_bytes = FORMATS[FileKind.CONFIG].most_bytes
+        if len(text) > most_bytes:
+            raise UsageError(f"the config dict is over {size(most_bytes)}, the limit for a config")
+        return cls(text)
+
+
+def _json_value(value: object, path: str, depth: int) -> Any:
+    """Copies `value` as plain JSON data. An error names the key and not the value, which may be a secret."""
+    if depth > DEEPEST:
+        raise UsageError(f"the config dict is nested over {DEEPEST} levels deep, or contains itself")
+    if isinstance(value, Mapping):
+        block = {}
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise UsageError(f"{path} has a key of type {type(key).__name__}, but JSON keys must be strings")
+            block[key] = _json_value(item, f"{path}[{key!r}]", depth + 1)
+        return block
+    if isinstance(value, list | tuple):
+        return [_json_value(item, f"{path}[{index}]", depth + 1) for index, item in enumerate(value)]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise UsageError(f"{path} is {value}, which JSON cannot hold; use a finite number")
+    if not isinstance(value, str | int | float | None):
+        raise UsageError(
+            f"{path} has the type {type(value).__name__}, which JSON cannot hold; "
+            "use a str, int, float, bool, None, list or dict"
+        )
+    return value
+
+
+def read_given_config(given: str | ConfigDict, reader: ConfigReader | None, files: Files) -> Config | None:
+    """Reads the config that was given to dsdoctor itself, as a path or as a dict."""
+    if isinstance(given, ConfigDict):
+        return replace(parse_config(given.text, reader, Location("the config dict")), lines={})
+    return read_config(given, reader, files, None)
+
+
 def read_config(name: str, reader: ConfigReader | None, files: Files, given_at: Location | None) -> Config | None:
-    """`name` is a path or, as DeepSpeed and accelerate also allow, the config itself. None if it cannot be known."""
+    """Reads a path or, as DeepSpeed and accelerate also allow, the config text. Returns None if it is unknown."""
     if not files.exists(name) and (text := _inline(name, reader)):
         config = parse_config(text, reader, given_at or Location("the command"))
         return replace(config, lines={})
@@ -33,7 +80,7 @@ def read_config(name: str, reader: ConfigReader | None, files: Files, given_at: 
         return None
     location = files.location(name)
     try:
-        text = files.read(name, "config")
+        text = files.read(name, FileKind.CONFIG)
     except (OSError, UnicodeError) as error:
         if isinstance(error, FileNotFoundError | NotADirectoryError):
             return Config(location, reader, (ConfigFault(ConfigFaultKind.MISSING, why_unreadable(error), given_at),))
@@ -43,6 +90,7 @@ def read_config(name: str, reader: ConfigReader | None, files: Files, given_at: 
 
 
 def _inline(name: str, reader: ConfigReader | None) -> str:
+    """Returns the config text if `name` is JSON or base64 and not a path, and otherwise an empty string."""
     if name.lstrip().startswith("{"):
         return "" if reader is ConfigReader.HJSON else name
     try:
@@ -55,39 +103,33 @@ def _inline(name: str, reader: ConfigReader | None) -> str:
 def parse_config(text: str, reader: ConfigReader | None, location: Location) -> Config:
     if OPEN in text:
         text = _BARE_MARKS.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], text)
-    faults = []
+    faults: list[ConfigFault] = []
     try:
         try:
             pairs = json.loads(text, object_pairs_hook=_Pairs)
         except json.JSONDecodeError as error:
-            faults = [] if reader is ConfigReader.HJSON else [_not_json(text, error, location)]
+            if reader is not ConfigReader.HJSON:
+                faults.append(_not_json(text, error, location))
             pairs = _parse_hjson(text)
         else:
-            # The two differ: to hjson, 1e9 is an int.
-            pairs = _parse_hjson(text) if reader is ConfigReader.HJSON else pairs
+            if reader is ConfigReader.HJSON:  # The parsers differ: hjson reads 1e9 as an int.
+                pairs = _parse_hjson(text)
     except ValueError as error:
-        line, said = getattr(error, "lineno", 0), getattr(error, "msg", str(error)).removesuffix(" starting at")
-        # hjson takes almost anything for a string, so JSON's complaint is nearer to the slip.
-        fault = (
-            faults[0]
-            if faults and reader is ConfigReader.STRICT_JSON
-            else ConfigFault(ConfigFaultKind.SYNTAX, said, replace(location, line=line))
-        )
-        return Config(location, reader, (replace(fault, kind=ConfigFaultKind.SYNTAX),))
+        # hjson accepts almost anything as a string, so the error from JSON is closer to the real mistake.
+        if faults and reader is ConfigReader.STRICT_JSON:
+            return Config(location, reader, (replace(faults[0], kind=ConfigFaultKind.SYNTAX),))
+        message = getattr(error, "msg", str(error)).removesuffix(" starting at")
+        return _with_syntax_error(location, reader, message, getattr(error, "lineno", 0))
     except RecursionError:
-        raise UsageError(f"{location} is nested over {DEEPEST} deep") from None
+        raise UsageError(f"{location} is nested over {DEEPEST} levels deep") from None
     if not isinstance(pairs, _Pairs):
-        return Config(
-            location,
-            reader,
-            (ConfigFault(ConfigFaultKind.SYNTAX, "it is not a JSON object", replace(location, line=1)),),
-        )
+        return _with_syntax_error(location, reader, "it is not a JSON object", 1)
     lines: dict[str, int] = {}
     keys = key_lines(text)
 
     def convert(value: Any, path: str, depth: int) -> Any:
         if depth > DEEPEST:
-            raise UsageError(f"{location} is nested over {DEEPEST} deep")
+            raise UsageError(f"{location} is nested over {DEEPEST} levels deep")
         if not isinstance(value, _Pairs):
             return [convert(item, path, depth + 1) for item in value] if isinstance(value, list) else value
         block = {}
@@ -104,12 +146,16 @@ def parse_config(text: str, reader: ConfigReader | None, location: Location) -> 
     return Config(location, reader, tuple(faults), written, lines=lines)
 
 
+def _with_syntax_error(location: Location, reader: ConfigReader | None, message: str, line: int) -> Config:
+    return Config(location, reader, (ConfigFault(ConfigFaultKind.SYNTAX, message, replace(location, line=line)),))
+
+
 def _parse_hjson(text: str) -> Any:
     import hjson
 
     try:
         return hjson.loads(text, object_pairs_hook=_Pairs)
-    except (IndexError, OverflowError) as error:  # It runs off the end of some unfinished texts.
+    except (IndexError, OverflowError) as error:  # hjson reads past the end of some unfinished texts.
         raise ValueError("it ends too early" if isinstance(error, IndexError) else "a number is too large") from None
 
 
@@ -117,15 +163,15 @@ def _not_json(text: str, error: json.JSONDecodeError, location: Location) -> Con
     rest, before = text[error.pos :], text[: error.pos].rstrip()
     line = error.lineno
     if text.startswith("\ufeff"):
-        said = "it starts with a byte order mark"
+        message = "it starts with a byte order mark"
     elif rest.startswith(("//", "/*", "#")):
-        said = "it has a comment"
+        message = "it has a comment"
     elif "trailing comma" in error.msg or (rest[:1] in ("}", "]") and before.endswith(",")):
-        said, line = "it has a comma before a closing bracket", before.count("\n") + 1
+        message, line = "it has a comma before a closing bracket", before.count("\n") + 1
     else:
         complaint = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-        said = f"it is not JSON: {complaint}, in column {error.colno}"
-    return ConfigFault(ConfigFaultKind.NOT_JSON, said, replace(location, line=line), error.doc.startswith("\ufeff"))
+        message = f"it is not JSON: {complaint}, in column {error.colno}"
+    return ConfigFault(ConfigFaultKind.NOT_JSON, message, replace(location, line=line), error.doc.startswith("\ufeff"))
 
 
 def key_lines(text: str) -> Iterator[tuple[str, int]]:

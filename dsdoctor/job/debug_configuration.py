@@ -1,4 +1,4 @@
-"""A configuration of launch.json as the command that debugpy would start."""
+"""Turns a configuration in launch.json into the command that debugpy would start."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ _DOTENV = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*(["']?)(.*?)\
 
 class Editor:
     def __init__(self, file: LaunchFile, python: str | None, env: Mapping[str, str]) -> None:
-        """`python` stands for the editor's choice, which a configuration without its own gets."""
+        """`python` is the interpreter selected in the editor. A configuration that names none uses it."""
         self.file, self.env = file, dict(env)
         self._python = choose_target(python, env, file.workspace).python
 
     def start(self, entry: Node, is_open: bool) -> tuple[Invocation, Debugging]:
-        """The command as the user meant it, and what debugpy would do otherwise."""
+        """Returns the command that the user meant, and the details that may make debugpy do something else."""
         settings = _Settings(entry.value, self.file.workspace, self.env)
         cwd, own_python, module = settings.cwd(), settings.python(), settings.text("module")
         python, program = own_python or self._python, settings.program(cwd)
@@ -42,7 +42,7 @@ class Editor:
         debugging = Debugging(
             name=str(entry.value.get("name", "")),
             location=Location(self.file.name, self.file.line_of(entry)),
-            lines={each.key: self.file.line_of(each) for each in entry.children},
+            lines={member.key: self.file.line_of(member) for member in entry.children},
             type=entry.value["type"],
             module=module,
             program=program,
@@ -65,12 +65,12 @@ class Editor:
 
 
 class _Settings:
-    """A configuration's values, with VS Code's variables put in."""
+    """The values of a configuration, with VS Code's variables replaced."""
 
     def __init__(self, written: dict[str, Any], workspace: str, env: dict[str, str]) -> None:
         for_linux = written.get("linux")
         self.values = written | (for_linux if isinstance(for_linux, dict) else {})
-        self.tildes: dict[str, str] = {}  # By key, the values met so far that have one.
+        self.tildes: dict[str, str] = {}  # The values read so far that start with `~`, by key.
         self._workspace, self._env = workspace, env
 
     def text(self, key: str) -> str:
@@ -78,17 +78,18 @@ class _Settings:
 
     def texts(self, key: str) -> list[str]:
         value = self.values.get(key) or []
-        return [self._resolved(key, each) for each in (value if isinstance(value, list) else _split(str(value)))]
+        words = value if isinstance(value, list) else _split(str(value))
+        return [self._resolved(key, word) for word in words]
 
     def cwd(self) -> str:
         folder = self.text("cwd")
         return os.path.normpath(os.path.join(self._workspace, folder if is_known(folder) else ""))
 
     def python(self) -> str:
-        """Nothing unless it names one that can be known."""
+        """Returns an empty string unless the configuration names an interpreter that can be determined."""
         given = self.values.get("python")
         choices = [*(given if isinstance(given, list) else [given]), self.values.get("pythonPath")]
-        name = self._resolved("python", next((each for each in choices if each and isinstance(each, str)), ""))
+        name = self._resolved("python", next((choice for choice in choices if choice and isinstance(choice, str)), ""))
         if not is_known(name):
             return ""
         return os.path.join(self._workspace, name) if "/" in name else name
@@ -98,8 +99,10 @@ class _Settings:
         return os.path.normpath(os.path.join(cwd, name)) if name and is_known(name) else name
 
     def variables(self) -> dict[str, str]:
-        variables, own = self._env | self._in_env_file(), self.values.get("env")
-        for name, value in own.items() if isinstance(own, dict) else ():
+        variables, overrides = self._env | self._in_env_file(), self.values.get("env")
+        if not isinstance(overrides, dict):
+            return variables
+        for name, value in overrides.items():
             if value is None:
                 variables.pop(name, None)
             else:
@@ -122,7 +125,7 @@ class _Settings:
 
     def _variable(self, name: str, is_needed: bool) -> str:
         match name:
-            case _ if name.startswith("env:"):  # The editor may have one that this shell lacks.
+            case _ if name.startswith("env:"):  # The editor may have a variable that this shell lacks.
                 return self._env.get(name[4:], unknown(name) if is_needed else "")
             case "workspaceFolder" | "workspaceRoot" | "cwd":
                 return self._workspace
@@ -138,7 +141,7 @@ class _Settings:
 
 
 def _joined_arguments(words: list[str]) -> dict[str, list[str]]:
-    """Those that hold several, each with its parts. After a flag, such a word may be that flag's value."""
+    """Splits the words that hold several arguments. A word after a flag is skipped, as it may be a value."""
     return {
         word: _split(word)
         for before, word in pairwise(["", *words])
@@ -154,7 +157,7 @@ def _split(text: str) -> list[str]:
 
 
 def _python_of(program: str, cwd: str) -> str:
-    """That of the environment which it is installed in."""
+    """Returns the interpreter of the environment that the program is installed in."""
     if not program or not is_known(program):
         return ""
     installed = re.fullmatch(r"(.*)/lib/python[\d.]+/site-packages/.*", program)

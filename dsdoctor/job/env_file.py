@@ -23,16 +23,14 @@ def without_folders(name: str, value: str, folders: Iterable[str]) -> str:
 
 
 def addition(name: str, folder: str, last: bool = False) -> str:
-    """An empty entry would put the working folder on the path."""
-    return (
-        f'export {name}="${{{name}:+${name}:}}"{quote(folder)}'
-        if last
-        else f'export {name}={quote(folder)}"${{{name}:+:${name}}}"'
-    )
+    """Returns a line that adds a folder to a path. It avoids an empty entry, which means the working folder."""
+    if last:
+        return f'export {name}="${{{name}:+${name}:}}"{quote(folder)}'
+    return f'export {name}={quote(folder)}"${{{name}:+:${name}}}"'
 
 
 def applied(env: Mapping[str, str], folder: str) -> dict[str, str]:
-    """`env` after sourcing the folder's file, if it has one. Sourcing it again changes nothing more."""
+    """Returns `env` after sourcing the folder's file, if it has one. Sourcing it twice changes nothing more."""
     path = os.path.join(folder, NAME)
     if not os.path.exists(path):
         return dict(env)
@@ -43,15 +41,14 @@ def applied(env: Mapping[str, str], folder: str) -> dict[str, str]:
         if name.endswith("PATH") and name in env and value != env[name]:
             entries = value.split(":")
             # Activating an environment afterwards puts its folder first, and the file is still in effect.
-            changed[name] = (
-                env[name] if set(entries) == set(env[name].split(":")) and len(set(entries)) < len(entries) else value
-            )
+            if set(entries) == set(env[name].split(":")) and len(set(entries)) < len(entries):
+                changed[name] = env[name]
     return changed
 
 
 def is_pending(folder: str, *envs: Mapping[str, str]) -> bool:
-    """The folder has a file that is in effect in none of these."""
+    """Whether the folder has a file that is not in effect in any of these environments."""
     try:
         return all(applied(env, folder) != env for env in envs)
     except UsageError:
-        return False  # `check` judges the job's variables, and has no need of this file.
+        return False  # `check` judges the job's variables, and does not need this file.

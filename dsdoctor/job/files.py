@@ -1,4 +1,4 @@
-"""The files of a job, each within a stated size."""
+"""Reads the files of a job, with a size limit for each kind of file."""
 
 from __future__ import annotations
 
@@ -10,24 +10,36 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from dsdoctor._util.kinds import Kind
 from dsdoctor._util.phrases import size
 from dsdoctor.errors import UsageError
 from dsdoctor.facts.job import Location
 
 
-class Kind(NamedTuple):
+class FileKind(Kind):
+    """The value is the name that messages use."""
+
+    CONFIG = "config"
+    YAML = "YAML file"
+    HOSTFILE = "hostfile"
+    SCRIPT = "script"
+    LAUNCH_JSON = "launch.json"
+    PYTHON = "Python file"
+
+
+class FileFormat(NamedTuple):
     most_bytes: int
-    encoding: str = "utf-8"  # This one keeps a BOM, which some readers refuse.
+    encoding: str = "utf-8"  # This encoding keeps a byte order mark, which some parsers reject.
     errors: str = "strict"
 
 
-KINDS = {
-    "config": Kind(256 << 10),
-    "YAML file": Kind(256 << 10),
-    "hostfile": Kind(1 << 20),
-    "script": Kind(1 << 20, "utf-8", "surrogateescape"),  # A shell passes any bytes on.
-    "launch.json": Kind(1 << 20, "utf-8", "surrogateescape"),  # Its bytes are written back.
-    "Python file": Kind(2 << 20, "utf-8-sig", "replace"),  # It may declare another encoding, for its comments.
+FORMATS = {
+    FileKind.CONFIG: FileFormat(256 << 10),
+    FileKind.YAML: FileFormat(256 << 10),
+    FileKind.HOSTFILE: FileFormat(1 << 20),
+    FileKind.SCRIPT: FileFormat(1 << 20, "utf-8", "surrogateescape"),  # A shell accepts any bytes.
+    FileKind.LAUNCH_JSON: FileFormat(1 << 20, "utf-8", "surrogateescape"),  # Its bytes are written back.
+    FileKind.PYTHON: FileFormat(2 << 20, "utf-8-sig", "replace"),  # Its comments may use another encoding.
 }
 
 
@@ -40,7 +52,7 @@ class TooLarge(UsageError):
 
 @contextmanager
 def recorded() -> Iterator[set[str]]:
-    """The paths of all the files that are read meanwhile."""
+    """Collects the paths of all the files that are read inside the `with` block."""
     token = _opened.set(set())
     try:
         yield _opened.get()
@@ -49,7 +61,7 @@ def recorded() -> Iterator[set[str]]:
 
 
 def joined(folder: str, name: str) -> str:
-    """As the system takes it: `..` leads to the parent of where a link points. Links that do not matter are kept."""
+    """Joins paths as the system does: `..` after a link leads to the parent of its target. Other links are kept."""
     whole = os.path.join(folder, name)
     plain = os.path.normpath(whole)
     if "/.." not in whole or "\0" in whole:
@@ -65,8 +77,8 @@ class Files:
     """The file system as the job finds it."""
 
     start: str  # Where dsdoctor runs.
-    cwd: str  # Where the job does.
-    written: Mapping[str, str] = field(default_factory=dict)  # By the launch script, before the job starts.
+    cwd: str  # Where the job runs.
+    written: Mapping[str, str] = field(default_factory=dict)  # The files that the launch script writes first.
 
     def path(self, name: str) -> str:
         return joined(self.cwd, name)
@@ -77,23 +89,23 @@ class Files:
     def exists(self, name: str) -> bool:
         return self.path(name) in self.written or os.path.exists(self.path(name))
 
-    def read(self, name: str, kind: str) -> str:
-        """With its own line ends. Raises OSError or UnicodeError."""
-        path, (most_bytes, encoding, errors) = self.path(name), KINDS[kind]
+    def read(self, name: str, kind: FileKind) -> str:
+        """Returns the text with its line ends unchanged. Raises OSError or UnicodeError."""
+        path, (most_bytes, encoding, errors) = self.path(name), FORMATS[kind]
         if "\0" in path:
             raise FileNotFoundError(errno.ENOENT, "no such file")
         if path in self.written:
             return self.written[path]
         _opened.get(set()).add(path)
         with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as stream:
-            os.set_blocking(stream.fileno(), True)  # A pipe with no writer has not held us up, and reads as empty.
+            os.set_blocking(stream.fileno(), True)  # Opening a pipe with no writer did not block; it reads as empty.
             content = stream.read(most_bytes + 1)
         if len(content) > most_bytes:
             raise TooLarge(f"{path} is over {size(most_bytes)}, the limit for a {kind}")
         return content.decode(encoding, errors)
 
     def script(self, name: str) -> str:
-        return self.read(name, "script").removeprefix("\ufeff")
+        return self.read(name, FileKind.SCRIPT).removeprefix("\ufeff")
 
 
 def why_unreadable(error: OSError | UnicodeError) -> str:

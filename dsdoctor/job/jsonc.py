@@ -1,4 +1,4 @@
-"""JSON with comments and trailing commas, as VS Code reads it, with the place of every value in the text."""
+"""Parses JSON with comments and trailing commas, as VS Code does, and keeps the position of every value."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ class Node:
     end: int
     value: Any
     children: list[Node] = field(default_factory=list)
-    key: str = ""  # With `key_start`, for a member of an object.
+    key: str = ""  # Only a member of an object has `key` and `key_start`.
     key_start: int | None = None
-    comma: int | None = None  # The one after it.
+    comma: int | None = None  # The position of the comma after the value.
 
     @property
     def first(self) -> int:
@@ -40,12 +40,12 @@ class Node:
 
     @cached_property
     def members(self) -> dict[str, Node]:
-        """Of two with one key, the last counts."""
+        """If two members have the same key, the last one counts."""
         return {child.key: child for child in self.children if child.key_start is not None}
 
 
 def parse(text: str) -> Node | None:
-    """None if there is nothing but comments. Raises `Malformed`."""
+    """Returns None if the text has only comments. Raises `Malformed`."""
     parser = _Parser(text)
     root = parser.value(0) if parser.token else None
     if parser.token:
@@ -57,12 +57,18 @@ def _tokens(text: str) -> Iterator[re.Match[str]]:
     position = 0
     while position < len(text):
         if not (token := _TOKEN.match(text, position)):
-            what = {'"': "a string is not closed", "/*": "a comment is not closed"}
-            said = next((what[start] for start in what if text.startswith(start, position)), "")
-            raise Malformed(said or f"{text[position]!r} cannot stand here", text, position)
+            raise Malformed(_why_no_token(text, position), text, position)
         position = token.end()
         if not token["gap"]:
             yield token
+
+
+def _why_no_token(text: str, position: int) -> str:
+    if text.startswith('"', position):
+        return "a string is not closed"
+    if text.startswith("/*", position):
+        return "a comment is not closed"
+    return f"unexpected character {text[position]!r}"
 
 
 class _Parser:
@@ -83,7 +89,7 @@ class _Parser:
     def value(self, depth: int) -> Node:
         if opening := self._take("{") or self._take("["):
             if depth == DEEPEST:
-                raise Malformed(f"it is nested over {DEEPEST} deep", self._text, opening.start())
+                raise Malformed(f"the file is nested over {DEEPEST} levels deep", self._text, opening.start())
             return self._container(opening, depth)
         if not (self.token and self.token["plain"] and (token := self._take())):
             raise self.expected("a value")
@@ -101,7 +107,7 @@ class _Parser:
             child = self._member(depth + 1) if is_object else self.value(depth + 1)
             child.comma = comma.start() if (comma := self._take(",")) else None
             children.append(child)
-        value = {each.key: each.value for each in children} if is_object else [each.value for each in children]
+        value = {item.key: item.value for item in children} if is_object else [item.value for item in children]
         return Node(opening.start(), closing.end(), value, children)
 
     def _member(self, depth: int) -> Node:

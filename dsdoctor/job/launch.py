@@ -1,4 +1,4 @@
-"""From one command of a script to its `Launch`, and the variables that its ranks get."""
+"""Turns one command of a script into a `Launch`, and finds the variables that its ranks get."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dsdoctor.facts.job import Elsewhere, Hostfile, Launch, Launcher, NoteKind, 
 from dsdoctor.job import accelerate, resources
 from dsdoctor.job.files import Files
 from dsdoctor.job.hostfile import may_be_this_machine, read_hostfile
-from dsdoctor.job.launchers import Command, find_program, interpreter_behind, parse_command
+from dsdoctor.job.launchers import ParsedCommand, find_program, interpreter_behind, parse_command
 from dsdoctor.job.shell.interpreter import Invocation
 from dsdoctor.job.shell.state import State
 from dsdoctor.job.shell.wrappers import Wrapping
@@ -24,15 +24,15 @@ BEARS_ON_THE_STACK = re.compile(r"\w*PATH|LD_\w+|CUDA_HOME|CC|CXX|DS_\w+|TORCH_\
 @dataclass(frozen=True)
 class ResolvedLaunch:
     launch: Launch
-    command: Command
+    command: ParsedCommand
     files: Files
-    variables: dict[str, str]  # Of the launcher.
-    env: dict[str, str]  # The same, less what is not known.
+    variables: dict[str, str]  # The variables that the launcher gets.
+    env: dict[str, str]  # The same variables, without the unknown values.
     python: str | None
     wrapper: tuple[str, ...]  # srun or mpirun, with its options.
     script_notes: tuple[ScriptNote, ...]
     hostfile: Hostfile | None
-    settings: accelerate.Settings | None = None
+    settings: accelerate.AccelerateSettings | None = None
     elsewhere: Elsewhere | None = None
 
     @property
@@ -49,7 +49,7 @@ class ResolvedLaunch:
 
     @property
     def workdir(self) -> str:
-        """The nearest that exists, since the script may have yet to make it."""
+        """Returns the nearest folder that exists, because the script may create the real one later."""
         folder = self.files.cwd
         while not os.path.isdir(folder):
             folder = os.path.dirname(folder)
@@ -60,20 +60,25 @@ class ResolvedLaunch:
         launch, cwd = self.launch, os.path.realpath(self.files.cwd)
         if not has_entry or launch.is_module:
             return [cwd]
-        own = os.path.dirname(os.path.realpath(self.files.path(launch.script)))
-        uses_cwd = launch.launcher in (Launcher.DEEPSPEED, Launcher.ACCELERATE) or "-m" in self.command.start
-        return list(dict.fromkeys([*[cwd] * uses_cwd, *filter(os.path.isdir, [own])]))
+        script_folder = os.path.dirname(os.path.realpath(self.files.path(launch.script)))
+        folders = []
+        if launch.launcher in (Launcher.DEEPSPEED, Launcher.ACCELERATE) or "-m" in self.command.start:
+            folders.append(cwd)
+        if os.path.isdir(script_folder) and script_folder not in folders:
+            folders.append(script_folder)
+        return folders
 
 
 def read_launch(invocation: Invocation, start: str, hostfile: Hostfile | None) -> ResolvedLaunch:
-    """`start` is where dsdoctor runs, and `hostfile` the one given to it."""
+    """`start` is the folder where dsdoctor runs. `hostfile` is the one that was given to dsdoctor."""
     state, wrapping, program = invocation.state, invocation.wrapping, invocation.words[0]
     command, variables = parse_command(invocation.words), state.environment()
     env = _known(variables)
     path = find_program(program, env.get("PATH"), state.cwd) if is_known(program) else None
     launch = _as_written(invocation, command, found=bool(path) if is_known(program) else None)
     refusal = resources.wrong_number(launch) or command.refusal
-    started = ResolvedLaunch(
+    unknowns = [ScriptNote(kind, text, state.location) for kind, text in _not_known(program, command, variables)]
+    resolved = ResolvedLaunch(
         resources.refused(launch, RefusalKind.ARGUMENTS, refusal) if refusal else launch,
         command,
         Files(start, state.cwd, state.files),
@@ -81,17 +86,17 @@ def read_launch(invocation: Invocation, start: str, hostfile: Hostfile | None) -
         env,
         path and interpreter_behind(path, env.get("PATH"), state.cwd),
         wrapping.words,
-        (*state.script_notes, *(ScriptNote(*each, state.location) for each in _not_known(program, command, variables))),
+        (*state.script_notes, *unknowns),
         hostfile,
     )
     if not refusal:
-        started = _with_ranks(started, state, wrapping)
+        resolved = _with_ranks(resolved, state, wrapping)
     if not command.is_complete:
-        started = replace(started, launch=replace(launch, nodes=None))
-    return replace(started, elsewhere=_elsewhere(started.launch, wrapping))
+        resolved = replace(resolved, launch=replace(launch, nodes=None))
+    return replace(resolved, elsewhere=_elsewhere(resolved.launch, wrapping))
 
 
-def _as_written(invocation: Invocation, command: Command, found: bool | None) -> Launch:
+def _as_written(invocation: Invocation, command: ParsedCommand, found: bool | None) -> Launch:
     wrapping = invocation.wrapping
     return Launch(
         command.launcher,
@@ -111,18 +116,18 @@ def _as_written(invocation: Invocation, command: Command, found: bool | None) ->
 
 
 def _known(variables: Mapping[str, str]) -> dict[str, str]:
-    """Of a search path, the folders that are known."""
+    """Drops the unknown values. A search path keeps the folders that are known."""
     env = {
         name: value if is_known(value) else ":".join(filter(is_known, value.split(":")))
         for name, value in variables.items()
         if is_known(value) or name.endswith("PATH")
     }
-    # The system takes neither of these in a variable.
+    # The system rejects an empty name and a NUL character.
     return {name: value for name, value in env.items() if name and "\0" not in name + value}
 
 
-def _not_known(program: str, command: Command, variables: Mapping[str, str]) -> Iterator[tuple[NoteKind, str]]:
-    """The kind and text of each gap."""
+def _not_known(program: str, command: ParsedCommand, variables: Mapping[str, str]) -> Iterator[tuple[NoteKind, str]]:
+    """Yields the kind and text of a note for each value that could not be determined."""
     for name, value in variables.items():
         if not is_known(value) and BEARS_ON_THE_STACK.fullmatch(name):
             yield NoteKind.ENVIRONMENT, f"the value of {name}"
@@ -136,35 +141,35 @@ def _not_known(program: str, command: Command, variables: Mapping[str, str]) -> 
         yield NoteKind.VALUE, "some of the launcher's flags"
 
 
-def _with_ranks(started: ResolvedLaunch, state: State, wrapping: Wrapping) -> ResolvedLaunch:
-    launch, variables = started.launch, started.variables
+def _with_ranks(resolved: ResolvedLaunch, state: State, wrapping: Wrapping) -> ResolvedLaunch:
+    launch, variables = resolved.launch, resolved.variables
     match launch.launcher:
-        case "deepspeed":
-            started = _with_own_hostfile(started, state)
-            launch = resources.of_deepspeed(launch, started.hostfile, variables.get("CUDA_VISIBLE_DEVICES", ""))
-        case "accelerate":
-            settings = accelerate.read_settings(launch.flags, variables, started.files)
-            started, launch = replace(started, settings=settings), resources.of_accelerate(launch, settings)
-        case "python":
+        case Launcher.DEEPSPEED:
+            resolved = _with_own_hostfile(resolved, state)
+            launch = resources.of_deepspeed(launch, resolved.hostfile, variables.get("CUDA_VISIBLE_DEVICES", ""))
+        case Launcher.ACCELERATE:
+            settings = accelerate.read_settings(launch.flags, variables, resolved.files)
+            resolved, launch = replace(resolved, settings=settings), resources.of_accelerate(launch, settings)
+        case Launcher.PYTHON:
             launch = resources.of_python(replace(launch, nodes=wrapping.nodes), variables)
-        case "other":
+        case Launcher.OTHER:
             launch = replace(launch, nodes=None)
         case _:
             launch = resources.of_torchrun(launch, variables)
-    return replace(started, launch=launch)
+    return replace(resolved, launch=launch)
 
 
-def _with_own_hostfile(started: ResolvedLaunch, state: State) -> ResolvedLaunch:
-    name = started.launch.flags.get("hostfile", DEFAULT_HOSTFILE if started.files.exists(DEFAULT_HOSTFILE) else None)
+def _with_own_hostfile(resolved: ResolvedLaunch, state: State) -> ResolvedLaunch:
+    name = resolved.launch.flags.get("hostfile", DEFAULT_HOSTFILE if resolved.files.exists(DEFAULT_HOSTFILE) else None)
     if name is None:
-        return started
+        return resolved
     if not is_known(name):
-        return replace(started, hostfile=None)
-    hostfile = read_hostfile(name, started.files)
+        return replace(resolved, hostfile=None)
+    hostfile = read_hostfile(name, resolved.files)
     if hostfile and (hostfile.exists or not (state.may_have_other_files or (state.is_open and os.path.isabs(name)))):
-        return replace(started, hostfile=hostfile)
+        return replace(resolved, hostfile=hostfile)
     note = ScriptNote(NoteKind.VALUE, f"the hostfile {name}", state.location)
-    return replace(started, hostfile=None, script_notes=(*started.script_notes, note))
+    return replace(resolved, hostfile=None, script_notes=(*resolved.script_notes, note))
 
 
 def _elsewhere(launch: Launch, wrapping: Wrapping) -> Elsewhere | None:

@@ -11,9 +11,9 @@ from functools import cached_property
 from dsdoctor._util.phrases import listing
 from dsdoctor.errors import UsageError
 from dsdoctor.job import jsonc
-from dsdoctor.job.files import Files, why_unreadable
+from dsdoctor.job.files import FileKind, Files, why_unreadable
 
-# VS Code's own variables. Others, such as hydra's ${now:%Y}, it leaves as they are.
+# VS Code's own variables. It does not replace others, such as hydra's ${now:%Y}.
 VARIABLE = re.compile(
     r"\$\{((?:env|config|command|input|extensionInstallFolder):[^}]*|workspace(?:Folder|Root)[^}]*|file[A-Za-z]*"
     r"|relativeFile\w*|userHome|cwd|lineNumber|columnNumber|selectedText|execPath|defaultBuildTask|pathSeparator|/)\}"
@@ -31,41 +31,43 @@ class LaunchFile:
     def read(cls, name: str, cwd: str, may_be_absent: bool = False) -> LaunchFile:
         files, text = Files(cwd, cwd), ""
         try:
-            text = files.read(name, "launch.json")
+            text = files.read(name, FileKind.LAUNCH_JSON)
         except OSError as error:
             if not (may_be_absent and isinstance(error, FileNotFoundError)):
                 raise UsageError(f"cannot read {name}: {why_unreadable(error)}") from None
         try:
             root = jsonc.parse(text)
             listed = root and root.members.get("configurations")
-            for node, kind, what in ((root, dict, "an object"), (listed, list, "a list of configurations")):
-                if node and not isinstance(node.value, kind):
-                    raise jsonc.Malformed(f"expected {what}", text, node.start)
+            if root and not isinstance(root.value, dict):
+                raise jsonc.Malformed("expected an object", text, root.start)
+            if listed and not isinstance(listed.value, list):
+                raise jsonc.Malformed("expected a list of configurations", text, listed.start)
         except jsonc.Malformed as error:
-            raise UsageError(f"{name} does not parse, and was left alone: {error}") from None
+            raise UsageError(f"{name} could not be parsed, and was not changed: {error}") from None
         above, folder = os.path.split(os.path.dirname(files.path(name)))
         return cls(name, above if folder == ".vscode" else cwd, text, root)
 
     @property
     def entries(self) -> list[jsonc.Node]:
         listed = self.root and self.root.members.get("configurations")
-        return [each for each in listed.children if isinstance(each.value, dict)] if listed else []
+        return [entry for entry in listed.children if isinstance(entry.value, dict)] if listed else []
 
     @property
     def launches(self) -> list[jsonc.Node]:
         return list(filter(starts_python, self.entries))
 
     def launch_named(self, name: str | None) -> jsonc.Node:
-        fitting = [each for each in self.launches if name in (None, each.value.get("name"))]
-        if len(fitting) == 1 or (fitting and name):
-            return fitting[0]
-        names = listing((repr(each.value.get("name")) for each in self.launches), 12)
-        hint = f"choose among {names} with --name" if names else "it has none"
-        raise UsageError(
-            f"{self.name} has no Python launch configuration named {name!r}: {hint}"
-            if name
-            else f"which Python launch configuration of {self.name}? {hint[0].upper()}{hint[1:]}"
-        )
+        matching = [entry for entry in self.launches if name in (None, entry.value.get("name"))]
+        if len(matching) == 1 or (matching and name):
+            return matching[0]
+        names = listing((repr(entry.value.get("name")) for entry in self.launches), 12)
+        if not names:
+            raise UsageError(f"{self.name} has no Python launch configuration")
+        if name:
+            problem = f"has no Python launch configuration named {name!r}"
+        else:
+            problem = "has several Python launch configurations"
+        raise UsageError(f"{self.name} {problem}; choose among {names} with --name")
 
     def line_of(self, node: jsonc.Node) -> int:
         return bisect_left(self._line_ends, node.first) + 1

@@ -1,4 +1,4 @@
-"""Which launcher a command is, and where its own flags end and the script begins."""
+"""Finds the launcher of a command, and where the launcher's flags end and the script begins."""
 
 from __future__ import annotations
 
@@ -18,31 +18,31 @@ PYTHON_FLAGS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
 
 
 @dataclass
-class Command:
+class ParsedCommand:
     launcher: Launcher
     start: list[str]  # The words that name the launcher.
-    own: list[list[str]] = field(default_factory=list)  # Each of its flags as written, with any value.
+    own: list[list[str]] = field(default_factory=list)  # Each launcher flag as written, with its value.
     flags: dict[str, str] = field(default_factory=dict)
     script: str = ""
     is_module: bool = False
     arguments: list[str] = field(default_factory=list)
     refusal: str = ""
-    is_complete: bool = True  # No word that is not known could hold more flags.
+    is_complete: bool = True  # False if an unknown word could hold more flags.
 
 
-def parse_command(words: list[str]) -> Command:
+def parse_command(words: list[str]) -> ParsedCommand:
     name, second = os.path.basename(words[0]), "".join(words[1:2])
-    # The second: `$PYTHON train.py`, where that variable is not known.
+    # The second condition covers `$PYTHON train.py` when that variable is unknown.
     if PYTHON.fullmatch(name) or (not is_known(name) and (second == "-m" or second.endswith(".py"))):
         return _of_python(words)
     if name.endswith(".py"):
-        return Command(Launcher.PYTHON, [], script=words[0], arguments=words[1:])
+        return ParsedCommand(Launcher.PYTHON, [], script=words[0], arguments=words[1:])
     if name not in PROGRAMS or (name == "accelerate" and second != "launch"):
-        return Command(Launcher.OTHER, words[:1], arguments=words[1:])
+        return ParsedCommand(Launcher.OTHER, words[:1], arguments=words[1:])
     return _of_launcher(PROGRAMS[name], words, 1)
 
 
-def _of_python(words: list[str]) -> Command:
+def _of_python(words: list[str]) -> ParsedCommand:
     at = 1
     while at < len(words) and words[at].startswith("-") and words[at] not in ("-m", "-c", "-"):
         if joined := re.fullmatch(r"(-[BbdEIiOqsSuv]*)m(.*)", words[at]):  # -um MODULE, or -mMODULE
@@ -50,17 +50,19 @@ def _of_python(words: list[str]) -> Command:
             return _of_python([*words[:at], *apart, *words[at + 1 :]])
         at += 2 if words[at] in PYTHON_FLAGS_WITH_VALUES else 1
     is_module = words[at : at + 1] == ["-m"]
-    end = at + is_module + 1
+    end = at + 2 if is_module else at + 1
     script = "".join(words[end - 1 : end])
-    if launcher := MODULES.get(script) if is_module else _launcher_at(script):
+    launcher = MODULES.get(script) if is_module else _launcher_at(script)
+    if launcher:
         return _of_launcher(launcher, words, end)
-    return Command(Launcher.PYTHON, words[:at], script=script, is_module=is_module, arguments=words[end:])
+    return ParsedCommand(Launcher.PYTHON, words[:at], script=script, is_module=is_module, arguments=words[end:])
 
 
-def _of_launcher(launcher: Launcher, words: list[str], named_by: int) -> Command:
-    """The first `named_by` words start it."""
-    named_by += launcher is Launcher.ACCELERATE and words[named_by : named_by + 1] == ["launch"]
-    command = Command(launcher, words[:named_by])
+def _of_launcher(launcher: Launcher, words: list[str], named_by: int) -> ParsedCommand:
+    """The first `named_by` words name the launcher, for example `python -m deepspeed.launcher.runner`."""
+    if launcher is Launcher.ACCELERATE and words[named_by : named_by + 1] == ["launch"]:
+        named_by += 1
+    command = ParsedCommand(launcher, words[:named_by])
     _read_flags(command, words[named_by:])
     return command
 
@@ -71,13 +73,13 @@ def _launcher_at(path: str) -> Launcher | None:
 
 
 def full_flag(launcher: Launcher, written: str) -> str:
-    """With underscores, and neither short nor abbreviated."""
+    """Returns the long form of a short or abbreviated flag, with underscores."""
     flag = SHORT_FLAGS[launcher].get(written[:2]) or f"--{normalized(written)}"
     fitting = completions(flag, FLAGS[launcher])
     return fitting[0] if len(fitting) == 1 else flag
 
 
-def _read_flags(command: Command, words: list[str]) -> None:
+def _read_flags(command: ParsedCommand, words: list[str]) -> None:
     known = FLAGS[command.launcher]
     position, last_python_file = 0, max((at for at, word in enumerate(words) if word.endswith(".py")), default=0)
     while position < len(words) and not command.script:
@@ -96,7 +98,7 @@ def _read_flags(command: Command, words: list[str]) -> None:
         if flag[:2] in SHORT_FLAGS[command.launcher]:
             flag, value = name, value or flag[2:]
         is_value = bool(following) and not is_flag(following[0])
-        # Of a flag that we do not know, only the look of the next word tells.
+        # For an unknown flag, guess from the next word whether it takes a value.
         takes_value = known.get(name, is_value and not following[0].endswith(".py"))
         command.own.append([word])
         if takes_value and not (equals or value):
@@ -108,20 +110,22 @@ def _read_flags(command: Command, words: list[str]) -> None:
         command.flags[name[2:]] = value
     command.arguments, command.is_module = words[position:], "module" in command.flags
     if not command.script and command.is_complete:
-        last = " ".join(command.own[-1]) if command.own else ""
-        command.refusal = command.refusal or "no script is named" + (f" after `{last}`" if last else "")
+        message = "no script is given"
+        if command.own:
+            message += f" after `{' '.join(command.own[-1])}`"
+        command.refusal = command.refusal or message
     elif command.script.isspace():
         command.refusal = command.refusal or "a space follows a backslash, so the command ends before its script"
 
 
 def find_program(name: str, path: str | None, cwd: str) -> str | None:
-    folders = os.pathsep.join(os.path.join(cwd, each) for each in (os.defpath if path is None else path).split(":"))
+    folders = os.pathsep.join(os.path.join(cwd, folder) for folder in (os.defpath if path is None else path).split(":"))
     found = shutil.which(os.path.join(cwd, name) if "/" in name else name, path=folders)
     return found and os.path.abspath(found)
 
 
 def interpreter_behind(program: str, path: str | None, cwd: str) -> str | None:
-    """By the first lines of a script that pip, uv or conda wrote."""
+    """Finds the interpreter from the first lines of a script that pip, uv or conda wrote."""
     if PYTHON.fullmatch(os.path.basename(program)):
         return program
     try:
@@ -130,8 +134,10 @@ def interpreter_behind(program: str, path: str | None, cwd: str) -> str | None:
         words = shlex.split(second)[1:2] if second.startswith("'''exec'") else first[2:].split()
     except (OSError, ValueError):
         return None
-    for word in words if first.startswith("#!") else ():
+    if not first.startswith("#!"):
+        return None
+    for word in words:
         if PYTHON.fullmatch(os.path.basename(word)) and "$" not in word:
             return word if os.path.isabs(word) else find_program(word, path, cwd)
-    # A shim, or a script that finds its interpreter beside itself.
-    return find_program("python", os.path.dirname(program), cwd) if first.startswith("#!") else None
+    # The program is a shim, or a script that finds its interpreter in its own folder.
+    return find_program("python", os.path.dirname(program), cwd)

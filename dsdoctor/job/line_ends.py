@@ -1,4 +1,4 @@
-"""Whether CR LF line ends stop a script. It is followed twice: as it was meant, and as bash reads it."""
+"""Decides whether CR LF line ends break a script, by comparing what was meant with what bash reads."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import replace
 from dsdoctor.facts.job import NoteKind
 from dsdoctor.job.shell.interpreter import Invocation
 
-CR = "\u240d"  # tree-sitter takes a real one for a blank, and bash for a letter.
+CR = "\u240d"  # A stand-in: tree-sitter reads a real CR as a space, but bash reads it as a letter.
 KEPT = CR + "\n"
 
 
@@ -24,8 +24,8 @@ def judge(meant: Sequence[Invocation], real: Sequence[Invocation]) -> None:
 
 
 def _is_broken(meant: Invocation, real: Invocation) -> bool:
-    """A number or a new name survives a CR at its end. A program, a flag or a file that must be there does not."""
-    stops = [sum(note.kind is NoteKind.STOPS for note in each.state.script_notes) for each in (meant, real)]
+    """A CR after a number or a new name is harmless. It breaks a program, a flag or the name of an input file."""
+    stops = [sum(note.kind is NoteKind.STOPS for note in invocation.state.script_notes) for invocation in (meant, real)]
     if len(meant.words) != len(real.words) or stops[1] > stops[0] or meant.words[0] != real.words[0]:
         return True
     return any(

@@ -23,12 +23,12 @@ def normalized(flag: str) -> str:
 
 
 def completions(flag: str, known: Collection[str]) -> list[str]:
-    """The flag itself, or else all that it is the start of."""
-    return [flag] if flag in known else [each for each in known if flag.startswith("--") and each.startswith(flag)]
+    """Returns the flag if it is known, and otherwise every known flag that starts with it."""
+    return [flag] if flag in known else [name for name in known if flag.startswith("--") and name.startswith(flag)]
 
 
 def as_number(value: Any) -> Any:
-    """Text that spells a number, as one."""
+    """Converts text that holds a number, and returns any other value unchanged."""
     if not isinstance(value, str):
         return value
     try:
@@ -38,16 +38,16 @@ def as_number(value: Any) -> Any:
 
 
 @dataclass
-class Options:
+class ScriptOptions:
     """The entry script's arguments. A bare flag has no values, and the last of a repeated flag wins."""
 
     values: dict[str, list[str]] = field(default_factory=dict)
     positionals: list[str] = field(default_factory=list)
     words: list[str] = field(default_factory=list)
-    is_complete: bool = True  # No word that is not known could hold more of them.
+    is_complete: bool = True  # False if an unknown word could hold more options.
 
     @classmethod
-    def of(cls, words: Collection[str]) -> Options:
+    def of(cls, words: Collection[str]) -> ScriptOptions:
         options = cls(words=list(words))
         current = options.positionals
         for word in words:
@@ -65,15 +65,15 @@ class Options:
         return {word[1] for word in self.words if is_flag(word) and word[1] != "-" and len(word) > 2}
 
     def abbreviations_of(self, name: str) -> set[str]:
-        """The given flags that are the start of that name."""
+        """Returns the given flags that `name` starts with."""
         return self.values.keys() & {name[:length] for length in range(len(name))}
 
     def text(self, *names: str) -> str:
-        """The value of the first of them that has one."""
+        """Returns the value of the first of these options that has one."""
         return next((self.values[name][0] for name in names if self.values.get(name)), "")
 
     def add_settings(self, settings: dict[Any, Any]) -> None:
-        """Those of a YAML or JSON file, which flags and `key=value` words overrule."""
+        """Adds the settings of a YAML or JSON file. Flags and `key=value` words override them."""
         given = {str(name): [str(value)] for name, value in settings.items() if isinstance(value, str | int | float)}
         overrides = {name: [value] for name, _, value in (word.partition("=") for word in self.positionals) if value}
         self.values = given | overrides | self.values

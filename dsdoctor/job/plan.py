@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from dsdoctor._util.redact import Redactor
 from dsdoctor.errors import UsageError
@@ -21,31 +21,31 @@ StrPath = str | os.PathLike[str]
 
 
 class JobOptions(TypedDict, total=False):
-    """The JOB of the command line."""
+    """The options that describe a job. They match the JOB options of the command line."""
 
-    command: Sequence[str] | None  # With `script`, that script's arguments.
+    command: Sequence[str] | None  # With `script`, these are the arguments of that script.
     script: StrPath | None
-    config: StrPath | None
+    config: StrPath | Mapping[str, Any] | None  # A path, or the config itself.
     ranks: int | None
     model: StrPath | None
     hostfile: StrPath | None
-    slurm: bool | None  # Its nodes are those of the allocation that dsdoctor runs in.
+    slurm: bool | None  # The job uses the nodes of the allocation that dsdoctor runs in.
     launch_json: StrPath | None
-    name: str | None  # Of a configuration in `launch_json`.
+    name: str | None  # The name of a configuration in `launch_json`.
 
 
 @dataclass(frozen=True)
 class Plan:
     job: Job
     target: Target
-    env: dict[str, str]  # Of a rank.
+    env: dict[str, str]  # The variables that a rank gets.
     redactor: Redactor
-    import_folders: list[str] = field(default_factory=list)  # First on the job's path. If none, its working folder.
+    import_folders: list[str] = field(default_factory=list)  # They lead sys.path. Empty means the working folder.
     started: ResolvedLaunch | None = None
     wrapper: tuple[str, ...] = ()  # srun or mpirun, with its options.
-    start: str = ""  # Where dsdoctor runs, from which the job's locations are given.
-    assigned: dict[str, str] = field(default_factory=dict)  # By the script, exported or not.
-    callers_env: dict[str, str] = field(default_factory=dict)  # Before the job's script changes it.
+    start: str = ""  # The folder where dsdoctor runs. The job's locations are relative to it.
+    assigned: dict[str, str] = field(default_factory=dict)  # The variables that the script sets, exported or not.
+    callers_env: dict[str, str] = field(default_factory=dict)  # The variables before the script changes them.
 
 
 def names_in(given: str | Iterable[str]) -> list[str]:
@@ -61,7 +61,7 @@ def job_for(ops: str | Iterable[str] | None) -> Job:
 
 
 def make_plans(job: Job, options: JobOptions, python: StrPath | None, env: dict[str, str], cwd: str) -> list[Plan]:
-    """One for each launch command."""
+    """Returns one plan for each launch command."""
     if unknown := options.keys() - JobOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     python = None if python is None else os.fspath(python)
@@ -75,44 +75,47 @@ def make_plans(job: Job, options: JobOptions, python: StrPath | None, env: dict[
     readings = read_jobs(job, python, env, cwd, **options)
     # An explicit interpreter is found from where dsdoctor runs, wherever the script goes.
     chosen = None if python is None else choose_target(python, env, cwd)
-    return [plan_of(each, None if each.job.debugging else chosen, env) for each in readings]
+    return [plan_of(reading, None if reading.job.debugging else chosen, env) for reading in readings]
 
 
 def _as_command_line(job: Job, options: JobOptions, python: str | None) -> tuple[str, ...]:
+    """Returns the words that give this job to another command. A config dict has no such form, and is left out."""
     words = ["--python", python] if python else []
-    if ops := [*job.ops, "all"] if job.all_ops else job.ops:
+    ops = [*job.ops, "all"] if job.all_ops else job.ops
+    if ops:
         words += ["--ops", ",".join(ops)]
     for name, value in options.items():
         if value is True:
             words.append(f"--{name}")
-        elif value and name != "command":
+        elif value and name != "command" and not isinstance(value, Mapping):
             words += [f"--{name.replace('_', '-')}", str(value)]
     if command := options.get("command"):
-        words += ["--", *map(str, command)]
+        words += ["--", command] if isinstance(command, str) else ["--", *map(str, command)]
     return tuple(words)
 
 
 def plan_of(reading: Reading, chosen: Target | None, env: dict[str, str]) -> Plan:
-    job, started, start = reading.job, reading.started, reading.start
-    if started is None:
+    job, resolved, start = reading.job, reading.resolved, reading.start
+    if resolved is None:
         return Plan(
             job,
             chosen or choose_target(None, env, start),
             env,
-            Redactor(env, reading.named),
+            Redactor(env, reading.named_values),
             start=start,
             callers_env=env,
         )
-    if job.is_static and not chosen and started.python and is_in_project(started.python, start):
-        target = choose_target(None, env, start)  # A gate for CI runs nothing that the checkout could have put there.
-        target = replace(target, workdir=started.workdir)
+    if job.is_static and not chosen and resolved.python and is_in_project(resolved.python, start):
+        # A static check in CI must not run an interpreter that the checkout could have supplied.
+        target = choose_target(None, env, start)
+        target = replace(target, workdir=resolved.workdir)
     elif chosen:
-        target = replace(chosen, workdir=started.workdir)
-    elif started.python:
-        target = Target(started.python, f"behind {os.path.basename(started.launch.program)}", started.workdir)
+        target = replace(chosen, workdir=resolved.workdir)
+    elif resolved.python:
+        target = Target(resolved.python, f"behind {os.path.basename(resolved.launch.program)}", resolved.workdir)
     else:
-        target = choose_target(None, env if job.is_static else started.env, started.workdir)
-    redactor, folders = Redactor(started.env, reading.named), started.import_folders(job.entry is not None)
+        target = choose_target(None, env if job.is_static else resolved.env, resolved.workdir)
+    redactor, folders = Redactor(resolved.env, reading.named_values), resolved.import_folders(job.entry is not None)
     return Plan(
-        job, target, started.rank_env, redactor, folders, started, started.wrapper, start, reading.assigned, env
+        job, target, resolved.rank_env, redactor, folders, resolved, resolved.wrapper, start, reading.assigned, env
     )

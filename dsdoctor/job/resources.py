@@ -1,4 +1,4 @@
-"""The ranks, devices and port that each launcher makes of its flags."""
+"""Works out the ranks, devices and port from the flags of each launcher."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from itertools import islice
 
 from dsdoctor._util.unknowns import is_known, whole_number
 from dsdoctor.facts.job import Hostfile, Launch, Launcher, Refusal, RefusalKind, SlotSource
-from dsdoctor.job.accelerate import Settings
+from dsdoctor.job.accelerate import AccelerateSettings
 from dsdoctor.job.hostfile import is_this_machine
 from dsdoctor.knowledge.launchers import DEFAULT_PORT, MOST_SLOTS, NUMBERS, RANK_VARIABLES, port_flag
 
 HIGHEST_PORT = 65535
-EMPTY_VARIABLE = " (was a variable, or an argument of the script, empty?)"
-Slots = dict[str, Sequence[int] | None]  # By host. None is all that it has.
+EMPTY_VARIABLE = " (a variable or an argument of the script may be empty)"
+Slots = dict[str, Sequence[int] | None]  # The slots of each host. None means all of its slots.
 
 
 def refused(launch: Launch, kind: RefusalKind, text: str) -> Launch:
@@ -22,7 +22,7 @@ def refused(launch: Launch, kind: RefusalKind, text: str) -> Launch:
 
 
 def wrong_number(launch: Launch) -> str:
-    """What is wrong with the first flag that needs a number and has none that will do."""
+    """Describes the first flag that needs a number and has no valid one. Returns "" if there is none."""
     for name in NUMBERS:
         value = launch.flags.get(name, "0")
         if is_known(value) and whole_number(value) is None:
@@ -34,7 +34,7 @@ def wrong_number(launch: Launch) -> str:
 
 
 def of_deepspeed(launch: Launch, hostfile: Hostfile | None, visible: str) -> Launch:
-    """`hostfile` is None also where it cannot be known."""
+    """`hostfile` is None if there is no hostfile, or if its content cannot be determined."""
     flags, pool = launch.flags, hostfile.hosts if hostfile else {}
     include, exclude = flags.get("include", ""), flags.get("exclude", "")
     gpus, nodes = flags.get("num_gpus", flags.get("num_accelerators")), flags.get("num_nodes")
@@ -55,13 +55,13 @@ def of_deepspeed(launch: Launch, hostfile: Hostfile | None, visible: str) -> Lau
         chooser = "--exclude"
     if include and exclude:
         return refused(launch, RefusalKind.FILTER, "--include and --exclude cannot be used together")
-    if (include or exclude) and any(each is not None and not each.startswith("-") for each in (gpus, nodes)):
+    if (include or exclude) and any(value is not None and not value.startswith("-") for value in (gpus, nodes)):
         return refused(
             launch, RefusalKind.FILTER, f"{'--num_gpus' if gpus else '--num_nodes'} cannot be used with {chooser}"
         )
     if node_count > 1 and not pool:
         return refused(
-            launch, RefusalKind.ARGUMENTS, f"--num_nodes is {node_count}, but there is no hostfile to name them"
+            launch, RefusalKind.ARGUMENTS, f"--num_nodes is {node_count}, but there is no hostfile that lists the nodes"
         )
     if not is_known([include, exclude, nodes]):
         return replace(launch, nodes=None if pool else 1)
@@ -81,14 +81,21 @@ def of_deepspeed(launch: Launch, hostfile: Hostfile | None, visible: str) -> Lau
 
 
 def _with_slots(launch: Launch, slots: Slots, source: SlotSource, excluded: Slots) -> Launch:
-    counted = {host: own for host, own in slots.items() if own}
+    counted = {host: host_slots for host, host_slots in slots.items() if host_slots}
     if len(counted) < len(slots):
         return replace(launch, one_per_device=True, excluded_slots=tuple(excluded.get("localhost") or ()))
-    here = next((own for host, own in counted.items() if is_this_machine(host)), None) or min(counted.values(), key=len)
+    local_slots = next((host_slots for host, host_slots in counted.items() if is_this_machine(host)), None)
+    if local_slots is None:
+        local_slots = min(counted.values(), key=len)
     ranks = sum(map(len, counted.values()))
-    named = {host: tuple(own) for host, own in counted.items() if not isinstance(own, range)}
+    named = {host: tuple(host_slots) for host, host_slots in counted.items() if not isinstance(host_slots, range)}
     return replace(
-        launch, ranks=ranks, ranks_per_node=len(here), slots=tuple(here), named_slots=named, slots_from=source
+        launch,
+        ranks=ranks,
+        ranks_per_node=len(local_slots),
+        slots=tuple(local_slots),
+        named_slots=named,
+        slots_from=source,
     )
 
 
@@ -96,10 +103,12 @@ def _parse_filter(text: str) -> Slots:
     slots: Slots = {}
     for part in filter(None, text.split("@")):
         host, colon, listed = part.partition(":")
-        numbers = [whole_number(each) for each in listed.split(",")] if colon else []
+        numbers = [whole_number(number) for number in listed.split(",")] if colon else []
         if None in numbers:
-            raise ValueError(f"gives {listed!r}, and the launcher takes only slot numbers with commas between them")
-        slots[host] = sorted({*(slots.get(host) or ()), *(each or 0 for each in numbers)}) or None
+            raise ValueError(
+                f"gives {listed!r}, but the launcher accepts only slot numbers separated by commas, such as 0,1"
+            )
+        slots[host] = sorted({*(slots.get(host) or ()), *(number or 0 for number in numbers)}) or None
     return slots
 
 
@@ -107,15 +116,15 @@ def _filtered(pool: Mapping[str, int], include: Slots, exclude: Slots) -> Slots:
     slots: Slots = {host: range(min(count, MOST_SLOTS)) for host, count in pool.items()} or {"localhost": None}
     for host, named in (include or exclude).items():
         if host not in slots:
-            why = "which the hostfile lacks" if pool else "but the only host is localhost"
+            why = "which is not in the hostfile" if pool else "but the only host is localhost"
             raise ValueError(f"names {host!r}, {why}")
         if beyond := [slot for slot in named or () if pool and not 0 <= slot < pool[host]]:
             raise ValueError(f"names slot {beyond[0]} of {host}, which has slots={pool[host]}")
     if include:
-        slots = {host: include[host] or own for host, own in slots.items() if host in include}
+        slots = {host: include[host] or host_slots for host, host_slots in slots.items() if host in include}
     for host, named in exclude.items():
         slots[host] = [] if named is None else slots[host] and sorted(set(slots[host] or ()).difference(named))
-    if left := {host: own for host, own in slots.items() if own is None or own}:
+    if left := {host: host_slots for host, host_slots in slots.items() if host_slots is None or host_slots}:
         return left
     raise ValueError("leaves no slot")
 
@@ -129,10 +138,8 @@ def of_torchrun(launch: Launch, env: Mapping[str, str]) -> Launch:
     if per_node is None and is_known(asked) and asked not in ("auto", "cpu", "gpu", "xpu", "npu"):
         launch = refused(launch, RefusalKind.ARGUMENTS, f"--nproc_per_node is {asked!r}, not a number")
     if per_node is not None and per_node < 1:
-        launch, per_node = (
-            refused(launch, RefusalKind.ARGUMENTS, f"--nproc_per_node is {asked}, and must be 1 or more"),
-            None,
-        )
+        launch = refused(launch, RefusalKind.ARGUMENTS, f"--nproc_per_node is {asked}, but must be 1 or more")
+        per_node = None
     if is_known(fewest) and whole_number(fewest) is None:
         launch = refused(launch, RefusalKind.ARGUMENTS, f"--nnodes is {fewest!r}, not a number")
     endpoint, is_static = flags.get("rdzv_endpoint", ""), flags.get("rdzv_backend", "static") == "static"
@@ -157,7 +164,7 @@ def of_python(launch: Launch, env: Mapping[str, str]) -> Launch:
     return replace(launch, ranks=whole_number(env["WORLD_SIZE"]), port=port)
 
 
-def of_accelerate(launch: Launch, settings: Settings) -> Launch:
+def of_accelerate(launch: Launch, settings: AccelerateSettings) -> Launch:
     values = settings.values
     launch = replace(launch, refusals=(*launch.refusals, *settings.faults))
     if not settings.is_complete:
@@ -168,11 +175,13 @@ def of_accelerate(launch: Launch, settings: Settings) -> Launch:
         return replace(launch, ranks=1, ranks_per_node=1, sets_rank_variables=kind == "MULTI_CPU")
     listens = str(values.get("machine_rank", 0)) == "0"
     port = values.get("main_process_port")
+    if port is None:
+        port = DEFAULT_PORT
     return replace(
         launch,
         nodes=nodes,
         ranks=ranks,
         ranks_per_node=nodes and ranks and ranks // nodes,
         one_per_device="num_processes" not in values,
-        port=(whole_number(DEFAULT_PORT if port is None else port) or None) if listens else None,
+        port=(whole_number(port) or None) if listens else None,
     )

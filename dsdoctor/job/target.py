@@ -1,4 +1,4 @@
-"""Choosing the interpreter to examine."""
+"""Chooses the interpreter to check."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ def choose_target(python: str | None, env: Mapping[str, str], workdir: str) -> T
     if python is not None:
         return Target(_given(python, env, workdir), "--python", workdir)
     for prefix, kind in _active_environments(env):
-        # One whose interpreter is a dead link is still the one meant, and the check says what is wrong.
+        # An environment whose interpreter is a broken link is still chosen, so that the check can report it.
         if found := _interpreter_in(prefix):
             return Target(found, f"the active {kind}", workdir)
     installed = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(workdir)]
@@ -26,7 +26,7 @@ def choose_target(python: str | None, env: Mapping[str, str], workdir: str) -> T
 
 
 def _active_environments(env: Mapping[str, str]) -> list[tuple[str, str]]:
-    """With a venv and a conda environment both active, the one that comes first on PATH."""
+    """If a venv and a conda environment are both active, the one that comes first on PATH is listed first."""
     kinds = {"VIRTUAL_ENV": "venv", "CONDA_PREFIX": "conda environment"}
     active = [(env[name], kind) for name, kind in kinds.items() if env.get(name)]
     path = env.get("PATH", "").split(os.pathsep)
@@ -60,16 +60,16 @@ def _given(python: str, env: Mapping[str, str], workdir: str) -> str:
 
 
 def is_in_project(path: str, start: str) -> bool:
-    """In the repository that dsdoctor runs in, or else under its working folder, whether by a link or in fact."""
+    """Whether the path, or its link target, is in the current repository, or else under the working folder."""
     root = folder = os.path.realpath(start)
     while not os.path.exists(os.path.join(folder, ".git")) and os.path.dirname(folder) != folder:
         folder = os.path.dirname(folder)
     if os.path.dirname(folder) != folder:
         root = folder
     beside = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    is_anywhere = os.path.dirname(root) == root
-    return not is_anywhere and any(
-        (each + os.sep).startswith(root + os.sep) for each in (beside, os.path.realpath(path))
+    is_system_root = os.path.dirname(root) == root
+    return not is_system_root and any(
+        (candidate + os.sep).startswith(root + os.sep) for candidate in (beside, os.path.realpath(path))
     )
 
 

@@ -1,4 +1,4 @@
-"""A file that only sets variables."""
+"""Reads a shell file that only sets variables."""
 
 import os
 from collections.abc import Mapping
@@ -24,9 +24,12 @@ def after_sourcing(path: str, env: Mapping[str, str]) -> dict[str, str]:
         raise UsageError(f"cannot read {path}: {why_unreadable(error)}") from None
     except (Leave, RecursionError):
         raise UsageError(f"{path} may only set and unset variables") from None
-    for note in (note for note in shell.state.script_notes if note.kind not in (NoteKind.LINE_ENDS, NoteKind.LIMITS)):
-        raise UsageError(f"{note.location or path} may only set and unset variables, and has `{note.text}`")
+    unexpected = [note for note in shell.state.script_notes if note.kind not in (NoteKind.LINE_ENDS, NoteKind.LIMITS)]
+    if unexpected:
+        note = unexpected[0]
+        raise UsageError(f"{note.location or path} may only set and unset variables, but has `{note.text}`")
     after = shell.state.environment()
-    for name in (name for name, value in after.items() if value != env.get(name) and not is_known(value)):
-        raise UsageError(f"{path} makes {name} from a command's output, and dsdoctor never runs that file")
+    computed = [name for name, value in after.items() if value != env.get(name) and not is_known(value)]
+    if computed:
+        raise UsageError(f"{path} sets {computed[0]} from a command's output, but dsdoctor never runs that file")
     return after

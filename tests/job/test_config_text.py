@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsdoctor import UsageError
-from dsdoctor.facts.job import Location
+from dsdoctor.facts.job import ConfigFaultKind, ConfigReader, Location
 from dsdoctor.job.config import parse_config
 
 HERE = Location("ds.json")
@@ -17,7 +17,11 @@ BLOCKS = st.recursive(
 
 
 @settings(max_examples=80, derandomize=True, deadline=None)
-@given(BLOCKS, st.sampled_from(["deepspeed", "json", ""]), st.sampled_from(["\n", "\r\n", '\n// "a": 1\n']))
+@given(
+    BLOCKS,
+    st.sampled_from([ConfigReader.HJSON, ConfigReader.STRICT_JSON, None]),
+    st.sampled_from(["\n", "\r\n", '\n// "a": 1\n']),
+)
 def test_every_key_is_on_the_line_given(data, reader, line_end):
     text = json.dumps(data, indent=2, ensure_ascii=False).replace("\n", line_end)
     config = parse_config(text, reader, HERE)
@@ -29,8 +33,8 @@ def test_every_key_is_on_the_line_given(data, reader, line_end):
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([*"{}[],:\"'\n #/*\\a1", "'''", "1e999", "\ufeff"]), max_size=12).map("".join))
 def test_any_text_is_a_config_or_a_syntax_fault(text):
-    config = parse_config(text, "deepspeed", HERE)
-    assert isinstance(config.written, dict) != any(fault.kind == "syntax" for fault in config.faults)
+    config = parse_config(text, ConfigReader.HJSON, HERE)
+    assert isinstance(config.written, dict) != any(fault.kind is ConfigFaultKind.SYNTAX for fault in config.faults)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_an_optimizer_that_cannot_be_learnt_is_never_taken_for_none(project, bod
 def test_the_projects_own_modules_are_followed(project):
     project.write("pkg/__init__.py", "")
     project.write("pkg/loop.py", "import transformers\ndef train():\n    transformers.Trainer()")
-    assert read(project, "from pkg.loop import train\ntrain()", head="").framework == "trainer"
+    assert read(project, "from pkg.loop import train\ntrain()", head="").framework.name == "trainer"
 
 
 def test_a_script_in_another_encoding_is_read(project):

@@ -6,6 +6,7 @@ import yaml
 from jobs import DATA
 
 from dsdoctor import UsageError
+from dsdoctor.facts.job import Elsewhere
 
 YAML = "distributed_type: DEEPSPEED\nnum_processes: 4\nmixed_precision: bf16\ndeepspeed_config:\n  zero_stage: 3\n"
 
@@ -127,7 +128,7 @@ def test_a_job_runs_elsewhere_only_outside_its_allocation(project):
     batch = "#!/bin/bash\n#SBATCH -N 2\n#SBATCH --gres=gpu:a100:4\n"
     batch += "srun torchrun --nnodes $SLURM_NNODES --nproc_per_node $SLURM_GPUS_ON_NODE train.py"
     job = project.job(text=batch)
-    assert (job.elsewhere, job.launch.ranks, job.wants_gpus) == ("on Slurm's nodes", 8, True)
+    assert (job.elsewhere, job.launch.ranks, job.wants_gpus) == (Elsewhere.SLURM, 8, True)
     assert project.job("sbatch -N 3 run.sh").launch.ranks == 12
     assert project.job("srun deepspeed train.py").elsewhere
     project.env.update(SLURM_JOB_ID="7", SLURM_NNODES="2", SLURM_GPUS_ON_NODE="1", SLURM_JOB_NODELIST="far[1-2]")

@@ -1,4 +1,4 @@
-"""`dsdoctor.check`, which the command of that name is a thin layer over."""
+"""`dsdoctor.check`. The `check` command is a thin layer over it."""
 
 from __future__ import annotations
 
@@ -43,15 +43,17 @@ def check(
     on_stage: Callable[[str], None] | None = None,
     **job: Unpack[JobOptions],
 ) -> Report:
-    """Judge whether the job starts here, or `ops` build and load, or with neither, any training. It prints nothing.
+    """Check whether the job can start here, or whether `ops` build and load. It prints nothing.
 
-    The arguments are the options of `dsdoctor check`; `env` and `cwd` are the job's, by default this process's.
-    Without `nodes`, a job with several is judged on this machine alone.
+    With no job and no `ops`, it checks whether this machine can train at all.
+    The arguments are the options of `dsdoctor check`. `config` is a path or a dict; a dict is never changed.
+    `env` and `cwd` are the job's variables and folder. They default to those of this process.
+    With `nodes=False`, a job with several nodes is checked only on this machine.
     Raises `UsageError` for a wrong argument and, with `raise_on_blocked`, `NotReady` unless the verdict is `ready`.
     """
     validate_timeout(timeout)
     if static and (deep or ops):
-        raise UsageError(f"--static looks at no op, so it cannot have --{'deep' if deep else 'ops'}")
+        raise UsageError(f"--static does not check ops, so it cannot be used with --{'deep' if deep else 'ops'}")
     if min_gpus < 0:
         raise UsageError(f"--min-gpus must be 0 or more, not {min_gpus}")
     asked = replace(job_for(ops), is_static=static, min_gpus=min_gpus)

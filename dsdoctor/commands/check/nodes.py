@@ -15,7 +15,7 @@ from dsdoctor.probing.collect import Settings
 def check_nodes(
     plan: Plan, slurm: bool, settings: Settings, selection: Selection, strict: bool
 ) -> ClusterReport | None:
-    """None if the job has no nodes to reach from here."""
+    """Returns None if the job has no nodes that can be reached from this machine."""
     route = route_of(plan, slurm)
     if route is None:
         return None

@@ -1,4 +1,4 @@
-"""`dsdoctor.vscode` and `dsdoctor.review_launch_json`, which the command `vscode` is a thin layer over."""
+"""`dsdoctor.vscode` and `dsdoctor.review_launch_json`. The `vscode` command is a thin layer over them."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class DebugSetup:
     configurations: tuple[dict[str, Any], ...]
     notes: tuple[str, ...]  # What differs from the job, and what the user must still do.
     text: str  # The whole launch.json.
-    file: str | None  # Where that was written.
+    file: str | None  # The file that the text was written to.
 
 
 def vscode(
@@ -47,15 +47,15 @@ def vscode(
     env: Mapping[str, str] | None = None,
     cwd: StrPath | None = None,
 ) -> DebugSetup:
-    """Add a debugger configuration for each of the job's launches to `output`, or with None only return them."""
+    """Add a debugger configuration to `output` for each launch command. With `output=None`, only return them."""
     if not command and script is None:
         raise UsageError("give --script FILE, or a launch command after --")
     shell, folder = dict(os.environ if env is None else env), working_folder(cwd)
 
     def read() -> LaunchFile:
-        return (
-            LaunchFile("", folder) if output is None else LaunchFile.read(os.fspath(output), folder, may_be_absent=True)
-        )
+        if output is None:
+            return LaunchFile("", folder)
+        return LaunchFile.read(os.fspath(output), folder, may_be_absent=True)
 
     file, options = read(), JobOptions(command=command, script=script, ranks=ranks)
     plans = make_plans(Job(), options, python, env_file.applied(shell, folder), folder)
@@ -89,8 +89,8 @@ def _added_to(
         taken.add(local.port)
         portable = Portable(file.workspace, plan.target.workdir, {**plan.assigned, **plan.started.env}, references)
         configurations.append(configuration_of(title, plan, local, portable, shell))
-        said = (*local.notes, *cautions(plan.job, plan.started, portable))
-        notes += (f"{title}: {plan.redactor.text(note)}" for note in said)
+        own_notes = (*local.notes, *cautions(plan.job, plan.started, portable))
+        notes += (f"{title}: {plan.redactor.text(note)}" for note in own_notes)
     text = splicing.merged(file.text, configurations, OURS)
     if ranks or any(plan.job.launch and plan.job.launch.nodes != 1 for plan in plans):
         notes += broken_arithmetic(Editor(replace(file, text=text, root=jsonc.parse(text)), None, shell), names)
@@ -98,7 +98,7 @@ def _added_to(
 
 
 def _not_the_users(name: str, file: LaunchFile) -> str:
-    """A name that the user did not ask for never replaces a configuration that they wrote."""
+    """Changes a default name, so that it never replaces a configuration that the user wrote."""
     while any(entry.value.get("name") == name and not is_written_by_us(entry.value) for entry in file.entries):
         name += " (dsdoctor)"
     return name
@@ -112,7 +112,7 @@ def review_launch_json(
     env: Mapping[str, str] | None = None,
     cwd: StrPath | None = None,
 ) -> Review:
-    """Find the mistakes in its Python launch configurations, by reading alone."""
+    """Find mistakes in the Python launch configurations of `file`. Nothing is run."""
     from dsdoctor.commands.vscode.review import review
 
     launch_file = LaunchFile.read(os.fspath(file), working_folder(cwd))
@@ -128,21 +128,23 @@ def _names(plans: Sequence[Plan], given: str) -> list[str]:
 
 
 def _ports_of_others(editor: Editor, names: Sequence[str]) -> set[int | None]:
-    """Of the configurations that will stay. Only a Python launch can be replaced."""
+    """Returns the ports of the configurations that will not be replaced."""
     file = editor.file
     for entry in file.entries:
         if (name := entry.value.get("name")) in names and not starts_python(entry):
-            raise UsageError(f"{file.name} has another kind of configuration named {name!r}; choose a --name")
+            raise UsageError(
+                f"{file.name} has another kind of configuration named {name!r}; choose a different name with --name"
+            )
     return {port_of_configuration(editor, entry) for entry in file.launches if entry.value.get("name") not in names}
 
 
 @contextlib.contextmanager
 def _writing(path: str) -> Iterator[str]:
-    """Yields the real path, while no other run may write in its folder."""
+    """Yields the real path, and holds a lock so that no other run writes in its folder."""
     path = os.path.realpath(path)
     try:
         if os.path.exists(path) and not (os.access(path, os.W_OK) and os.path.isfile(path)):
-            raise UsageError(f"{path} is not a file that can be written")
+            raise UsageError(f"{path} is not a writable file")
         make_folders(os.path.dirname(path))
         with one_writer_in(os.path.dirname(path)):
             yield path

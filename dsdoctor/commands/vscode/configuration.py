@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dsdoctor._util.unknowns import is_known
-from dsdoctor.commands.vscode.one_node import Local
+from dsdoctor.commands.vscode.one_node import LocalLaunch
 from dsdoctor.commands.vscode.portable import Portable
 from dsdoctor.errors import UsageError
 from dsdoctor.facts.job import Launcher
@@ -22,7 +22,7 @@ OURS = ("type", "request", "python", "pythonArgs", "module", "program", "args", 
 TOOLS = ("ninja", "c++", "gcc", "nvcc")
 EDITORS_PATH = "${env:PATH}"
 SYSTEM_FOLDERS = ("/usr/bin", "/bin")
-# Of the variables of dsdoctor's own shell, those that an editor would lack and the job would miss.
+# These variables are copied from the user's shell, because the job needs them and the editor may lack them.
 CARRIED_OVER = re.compile(
     r"(PYTHON|LIBRARY_|LD_LIBRARY_|C|CUDA_|CPLUS_INCLUDE_|CUTLASS_)PATH|LD_PRELOAD|(CUDA|ROCM|HF)_HOME|CC|CXX|MAX_JOBS"
     r"|(CUDA|HIP)_VISIBLE_DEVICES|(DS|TORCH|PYTORCH|TRITON|NCCL|GLOO)_\w+|OMP_NUM_THREADS|HF_\w*(CACHE|OFFLINE|ENDPOINT)"
@@ -33,77 +33,81 @@ THE_SHELLS_OWN = re.compile(
 
 
 def configuration_of(
-    name: str, plan: Plan, local: Local, portable: Portable, shell: Mapping[str, str]
+    name: str, plan: Plan, local: LocalLaunch, portable: Portable, shell: Mapping[str, str]
 ) -> dict[str, Any]:
     """`shell` has the variables that dsdoctor was started with."""
-    started = plan.started
-    assert started
-    start, arguments = _start(started, local, plan.target.workdir)
+    resolved = plan.started
+    assert resolved
+    start, arguments = _start(resolved, local, plan.target.workdir)
     settings: dict[str, Any] = {"name": name, "type": "debugpy", "request": "launch"}
     settings["python"] = portable.path(plan.target.python)
-    if own := _python_flags(started):
-        settings["pythonArgs"] = own
+    if python_flags := _python_flags(resolved):
+        settings["pythonArgs"] = python_flags
     settings.update({key: portable.path(value) for key, value in start.items()})
     settings["args"] = portable.arguments(arguments)
     settings["cwd"] = portable.path(plan.target.workdir)
     path = ":".join(
-        each if each == EDITORS_PATH else portable.path(each) for each in _path_folders(plan, started, shell)
+        folder if folder == EDITORS_PATH else portable.path(folder) for folder in _path_folders(plan, resolved, shell)
     )
-    settings["env"] = {"PATH": path, **_variables(plan, started, local, portable, shell)}
+    settings["env"] = {"PATH": path, **_variables(plan, resolved, local, portable, shell)}
     return settings | {"subProcess": True, "justMyCode": False}
 
 
 def is_written_by_us(configuration: Mapping[str, Any]) -> bool:
-    """By what each of ours has, and people do not write."""
+    """Recognises our configurations by the keys that we always write and people rarely do."""
     variables = configuration.get("env")
     has_our_path = isinstance(variables, dict) and EDITORS_PATH in str(variables.get("PATH"))
     return has_our_path and configuration.keys() >= {"python", "cwd", "args", "subProcess"}
 
 
-def _start(started: ResolvedLaunch, local: Local, cwd: str) -> tuple[dict[str, str], list[str]]:
-    command = started.command
+def _start(resolved: ResolvedLaunch, local: LocalLaunch, cwd: str) -> tuple[dict[str, str], list[str]]:
+    command = resolved.command
     if local.launcher is Launcher.OTHER:
-        program = find_program(command.start[0], started.env.get("PATH"), cwd)
-        if not (program and started.python):
+        program = find_program(command.start[0], resolved.env.get("PATH"), cwd)
+        if not (program and resolved.python):
             raise UsageError(
                 f"{command.start[0]} is not a Python program on the job's PATH, so debugpy cannot start it"
             )
         return {"program": program}, command.arguments
     if command.script in ("", "-", "-c"):
-        raise UsageError(f"the command starts no script{': ' + command.refusal if command.refusal else ''}")
+        reason = f": {command.refusal}" if command.refusal else ""
+        raise UsageError(f"the command starts no script{reason}")
     if local.launcher is Launcher.PYTHON:
         start = {"module": command.script} if command.is_module else {"program": os.path.join(cwd, command.script)}
         return start, command.arguments
     module = next(module for module, launcher in MODULES.items() if launcher == local.launcher)
-    as_module = ["--module"] * (command.is_module and command.launcher is Launcher.PYTHON)
-    own = [word for words in local.flags for word in words]
-    return {"module": module}, [*own, *as_module, command.script, *command.arguments]
+    flags = [word for words in local.flags for word in words]
+    if command.is_module and command.launcher is Launcher.PYTHON:
+        flags.append("--module")
+    return {"module": module}, [*flags, command.script, *command.arguments]
 
 
-def _python_flags(started: ResolvedLaunch) -> list[str]:
-    words = started.command.start[1:] if started.launch.launcher is not Launcher.OTHER else []
-    words = words[: words.index("-m")] if "-m" in words else words if started.launch.launcher is Launcher.PYTHON else []
+def _python_flags(resolved: ResolvedLaunch) -> list[str]:
+    words = resolved.command.start[1:] if resolved.launch.launcher is not Launcher.OTHER else []
+    if "-m" in words:
+        words = words[: words.index("-m")]
+    elif resolved.launch.launcher is not Launcher.PYTHON:
+        return []
     return [word for word in words if word != "-u"]
 
 
-def _path_folders(plan: Plan, started: ResolvedLaunch, shell: Mapping[str, str]) -> list[str]:
-    """The editor activates nothing, so the job gets the folders that its tools are in, in the job's own order."""
-    path, own = started.env.get("PATH", ""), os.path.dirname(plan.target.python)
+def _path_folders(plan: Plan, resolved: ResolvedLaunch, shell: Mapping[str, str]) -> list[str]:
+    """The editor activates no environment, so PATH gets the folders of the job's tools, in the job's order."""
+    path, python_folder = resolved.env.get("PATH", ""), os.path.dirname(plan.target.python)
     tools = (find_program(name, path, plan.target.workdir) for name in TOOLS)
-    needed = {own, *(os.path.dirname(tool) for tool in tools if tool)}.difference(SYSTEM_FOLDERS)
+    needed = {python_folder, *(os.path.dirname(tool) for tool in tools if tool)}.difference(SYSTEM_FOLDERS)
     entries, inherited = [*filter(None, path.split(":"))], shell.get("PATH", "").split(":")
-    end = max((number for number, each in enumerate(entries, 1) if each in inherited), default=len(entries))
-    first = [
-        *[own] * (own in needed and own not in entries),
-        *(each for each in entries[:end] if each in needed or each not in inherited),
-    ]
+    end = max((number for number, folder in enumerate(entries, 1) if folder in inherited), default=len(entries))
+    first = [folder for folder in entries[:end] if folder in needed or folder not in inherited]
+    if python_folder in needed and python_folder not in entries:
+        first.insert(0, python_folder)
     return list(dict.fromkeys([*first, EDITORS_PATH, *entries[end:]]))
 
 
 def _variables(
-    plan: Plan, started: ResolvedLaunch, local: Local, portable: Portable, shell: Mapping[str, str]
+    plan: Plan, resolved: ResolvedLaunch, local: LocalLaunch, portable: Portable, shell: Mapping[str, str]
 ) -> dict[str, str | None]:
-    given = started.variables | local.variables
+    given = resolved.variables | local.variables
     wanted = {
         name: value
         for name, value in given.items()

@@ -1,4 +1,4 @@
-"""Which variables may have their values in a file that people commit. No list of secrets' names is ever whole."""
+"""Decides which values may go in a file that people commit. It lists safe names, as secrets can have any name."""
 
 import os
 import re

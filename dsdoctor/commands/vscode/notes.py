@@ -1,4 +1,4 @@
-"""What the user must know, or still do, before a configuration stands for the job."""
+"""Notes on how a configuration differs from the job, and on what the user must still do."""
 
 from __future__ import annotations
 
@@ -14,28 +14,33 @@ from dsdoctor.job.plan import plan_of
 from dsdoctor.plugins import Tag
 
 
-def cautions(job: Job, started: ResolvedLaunch, portable: Portable) -> Iterator[str]:
-    launch = started.launch
+def cautions(job: Job, resolved: ResolvedLaunch, portable: Portable) -> Iterator[str]:
+    launch = resolved.launch
     if portable.secrets:
         yield f"Values that may be secret were left out. Start the editor with {listing(portable.secrets, 9)} set."
     if portable.unknowns:
-        yield f"{listing(portable.unknowns, 9)} cannot be known without running the script. Put in the values."
+        names = listing(portable.unknowns, 9)
+        yield f"{names} cannot be known without running the script. Set the values in launch.json."
     if hidden := [f"`{note.text}`" for note in job.unseen_changes]:
-        yield f"It lacks what {listing(hidden)} would change. Run that first, and then this again with --python."
+        yield (
+            f"The configuration lacks the changes that {listing(hidden)} would make. "
+            "Run that first, and then run `dsdoctor vscode` again with --python."
+        )
     if job.has_note(NoteKind.BRANCH, NoteKind.SYNTAX):
         yield "Part of the script could not be followed, so it may start another command."
-    for note in (note for note in job.script_notes if note.kind is NoteKind.FOLDER):
-        yield f"The script goes to {note.text}, which is not a folder here. Correct cwd."
+    for note in job.notes_of(NoteKind.FOLDER):
+        yield f"`cd {note.text}` could not be followed on this machine. Correct `cwd` in the configuration."
     if launch.launcher is Launcher.PYTHON and not launch.wrappers and (launch.ranks or 1) > 1:
-        yield f"Its variables make it one of {launch.ranks} ranks, so it waits for the others; --ranks starts them."
+        yield f"The script is one of {launch.ranks} ranks, so it waits for the others. Use --ranks to start them all."
     if job.has_note(NoteKind.LAUNCHES):
-        yield "The script has more launches than were read."
+        yield "The script has too many launch commands, so only the first ones were read."
     if launch.refusals:
         yield f"{launch.launcher} will stop: {launch.refusals[0].text}."
     if launch.written.endswith("\\ "):
         yield "A space follows a backslash in the script, so the command ends there, with a blank argument."
-    if started.files.written:
-        yield f"The script writes {listing(started.files.written)}, which must be there."
+    if resolved.files.written:
+        written = listing(resolved.files.written)
+        yield f"The script writes {written}, but the debugger does not. These files must exist before you debug."
 
 
 def broken_arithmetic(editor: Editor, names: Sequence[str]) -> Iterator[str]:
@@ -45,5 +50,5 @@ def broken_arithmetic(editor: Editor, names: Sequence[str]) -> Iterator[str]:
     for name, reading in zip(names, readings, strict=True):
         for finding in problems_of([plan_of(reading, None, editor.env)], Tag.BATCH_ARITHMETIC):
             fix = finding.fixes[0] if finding.fixes and finding.details and finding.details.value else None
-            cure = f" {fix.title}: {fix.commands[0]}" if fix else ""
-            yield f"{name}: With these ranks the batch arithmetic breaks. {finding.summary}{cure}"
+            advice = f" {fix.title}: {fix.commands[0]}" if fix else ""
+            yield f"{name}: With these ranks the batch arithmetic breaks. {finding.summary}{advice}"

@@ -1,4 +1,4 @@
-"""The launcher's flags for a debugger: on this machine alone, with fewer ranks if asked, and on a port of its own."""
+"""Changes the launcher's flags for debugging: one machine, fewer ranks if asked, and a port of its own."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dsdoctor.knowledge.launchers import ABOUT_NODES, ABOUT_RANKS, DEFAULT_PORT,
 
 
 @dataclass
-class Local:
+class LocalLaunch:
     launcher: Launcher
     flags: list[list[str]]  # Each as written, with its value.
     port: int | None = None
@@ -32,49 +32,51 @@ class Local:
         self.flags.append([flag, str(value)])
 
 
-def localized(started: ResolvedLaunch, ranks: int | None, taken_ports: Collection[int | None]) -> Local:
-    launch = started.launch
-    local = Local(launch.launcher, list(started.command.own))
+def localized(resolved: ResolvedLaunch, ranks: int | None, taken_ports: Collection[int | None]) -> LocalLaunch:
+    launch = resolved.launch
+    local = LocalLaunch(launch.launcher, list(resolved.command.own))
     if launch.launcher is Launcher.PYTHON and (launch.wrappers or (ranks or 1) > 1):
         local.launcher = Launcher.TORCHRUN
-        local.notes.append("It had no launcher of its own, so torchrun starts its ranks.")
+        local.notes.append("The job has no launcher, so torchrun starts the ranks.")
         ranks = ranks or (launch.tasks and launch.nodes and launch.tasks // launch.nodes) or 1
     if local.launcher not in FLAGS:
         return local
     where = [value for name, value in launch.flags.items() if name in ABOUT_NODES]
-    is_spread = launch.nodes != 1 or bool(launch.wrappers or started.hostfile or started.elsewhere)
+    is_spread = launch.nodes != 1 or bool(launch.wrappers or resolved.hostfile or resolved.elsewhere)
     if is_spread or not is_known(where):
         _to_this_machine(local, launch)
         ranks = ranks or launch.ranks_per_node
     if ranks is None and not is_known([launch.flags.get(name) for name in ABOUT_RANKS]):
         ranks = 1
-        local.notes.append("Its number of ranks comes from a program's output, so it has one; --ranks sets it.")
+        local.notes.append("The number of ranks could not be determined, so 1 is used. Set it with --ranks.")
     if ranks:
-        _scale(local, started, ranks)
+        _scale(local, resolved, ranks)
     _choose_port(local, launch, taken_ports)
     return local
 
 
-def _to_this_machine(local: Local, launch: Launch) -> None:
+def _to_this_machine(local: LocalLaunch, launch: Launch) -> None:
     before = list(local.flags)
     is_local_choice = (
         is_known(include := launch.flags.get("include", "")) and include.startswith("localhost:") and "@" not in include
     )
     local.drop(*(name for name in ABOUT_NODES if name != "include" or not is_local_choice))
-    if local.launcher is Launcher.ACCELERATE:  # These overrule its YAML.
+    if local.launcher is Launcher.ACCELERATE:  # This overrides its YAML file.
         local.set("--num_machines", 1)
     if local.flags != before or launch.wrappers:
-        local.notes.append("It runs on this machine alone, without the job's other nodes.")
+        local.notes.append("The configuration runs only on this machine, without the job's other nodes.")
 
 
-def _scale(local: Local, started: ResolvedLaunch, ranks: int) -> None:
-    local.drop(*ABOUT_RANKS, *["multi_gpu"] * (ranks == 1))
-    launch = started.launch
+def _scale(local: LocalLaunch, resolved: ResolvedLaunch, ranks: int) -> None:
+    local.drop(*ABOUT_RANKS)
+    if ranks == 1:
+        local.drop("multi_gpu")
+    launch = resolved.launch
     if local.launcher is Launcher.DEEPSPEED:
-        # --num_gpus takes devices from 0, whichever the job was given.
+        # --num_gpus always counts from device 0, so it cannot keep the devices that the job chose.
         chosen = launch.slots if launch.slots_from in (SlotSource.INCLUDE, SlotSource.CUDA_VISIBLE_DEVICES) else ()
         if len(chosen) >= ranks and launch.slots_from is SlotSource.CUDA_VISIBLE_DEVICES:
-            local.variables["CUDA_VISIBLE_DEVICES"] = ",".join(started.env["CUDA_VISIBLE_DEVICES"].split(",")[:ranks])
+            local.variables["CUDA_VISIBLE_DEVICES"] = ",".join(resolved.env["CUDA_VISIBLE_DEVICES"].split(",")[:ranks])
             return
         local.drop("include", "exclude")
         if len(chosen) >= ranks:
@@ -82,11 +84,11 @@ def _scale(local: Local, started: ResolvedLaunch, ranks: int) -> None:
     local.set(ranks_flag(local.launcher), ranks)
 
 
-def _choose_port(local: Local, launch: Launch, taken: Collection[int | None]) -> None:
+def _choose_port(local: LocalLaunch, launch: Launch, taken: Collection[int | None]) -> None:
     flag = port_flag(local.launcher)
     names = {local.name_of(words) for words in local.flags}
     if "standalone" in names or ("rdzv_backend" in names and launch.flags["rdzv_backend"] != "static"):
-        return  # It finds a free port, or shares a store.
+        return  # torchrun finds a free port, or shares a store.
     local.port = launch.port if is_known(launch.flags.get(flag[2:])) else None
     if (
         launch.launcher is Launcher.ACCELERATE

@@ -1,4 +1,4 @@
-"""A job's words as launch.json may hold them: no secrets, nothing unknown, and the project's paths by its variable."""
+"""Makes a job's words fit for launch.json: no secrets, no unknown values, and paths under ${workspaceFolder}."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ class References:
 
 class Portable:
     def __init__(self, workspace: str, cwd: str, variables: Mapping[str, str], references: References) -> None:
-        """`variables` are all of the job's and its script's, in which a secret may have a name."""
-        self.secrets: list[str] = []  # With `unknowns`, the names that were used.
+        """`variables` are all those of the job and its script. They are used to find the name of a secret."""
+        self.secrets: list[str] = []  # This and `unknowns` list the variable names that were written.
         self.unknowns: list[str] = []
         self._workspace, self._cwd, self._references = workspace, cwd, references
         self._holders = {value: name for name, value in reversed([*variables.items()])}
@@ -50,7 +50,7 @@ class Portable:
 
     def path(self, text: str) -> str:
         if found := VARIABLE.search(text):
-            raise UsageError(f"the job holds the text {found[0]}, which VS Code would replace and has no way to quote")
+            raise UsageError(f"the job contains {found[0]}, which VS Code would replace; launch.json cannot quote it")
         if self._workspace != "/":
             text = re.sub(rf"(?:^|(?<=[=:,])){re.escape(self._workspace)}(?=[/:,]|$)", "${workspaceFolder}", text)
         return MARK.sub(lambda found: self._reference(found["label"], found[0], self.unknowns), text)

@@ -1,10 +1,11 @@
-"""Judges configurations by reading alone, with the checks that `check` has for a launch."""
+"""Reviews configurations without running them, with the launch checks that `check` uses."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from dsdoctor._util.phrases import plural
 from dsdoctor.engine.selection import Selection
 from dsdoctor.engine.verdict import judge
 from dsdoctor.facts import Facts
@@ -28,8 +29,7 @@ class Review(Report):
     def headline(self) -> str:
         if self.cause:
             return self.cause.summary
-        count = len(self.names)
-        return f"Nothing stops the {count} Python launch configuration{'s' * (count != 1)} in {self.file}."
+        return f"Nothing stops the {plural(len(self.names), 'Python launch configuration')} in {self.file}."
 
     @property
     def not_judged(self) -> tuple[Part, ...]:
@@ -37,7 +37,7 @@ class Review(Report):
 
     @property
     def footnotes(self) -> dict[str, str]:
-        return {"To judge one as a job": "dsdoctor check --launch-json FILE --name NAME"}
+        return {"To check the job of a configuration": "dsdoctor check --launch-json FILE --name NAME"}
 
 
 def problems_of(plans: Iterable[Plan], tag: Tag) -> list[Finding]:
@@ -60,6 +60,6 @@ def review(editor: Editor, name: str | None) -> Review:
         if job.launch.port and (first := first_users[job.launch.port]) is not entry:
             job = replace(job, debugging=replace(job.debugging, shares_port_with=str(first.value.get("name", ""))))
         plans.append(plan_of(replace(reading, job=job), None, editor.env))
-    findings = sorted(problems_of(plans, Tag.DEBUG_CONFIGURATION), key=lambda each: each.status.rank)
-    verdict = Verdict.of(each.status for each in findings)
+    findings = sorted(problems_of(plans, Tag.DEBUG_CONFIGURATION), key=lambda finding: finding.status.rank)
+    verdict = Verdict.of(finding.status for finding in findings)
     return Review(verdict, tuple(findings), (), Facts(Job(), Target("", "", file.workspace)), file.name, names)

@@ -27,7 +27,7 @@ class Style(NamedTuple):
     def written(self, value: Any, indent: str) -> str:
         inner = indent + self.step
         if isinstance(value, Mapping) and value:
-            rows, ends = [f"{_plain(key)}: {self.written(each, inner)}" for key, each in value.items()], "{}"
+            rows, ends = [f"{_plain(key)}: {self.written(item, inner)}" for key, item in value.items()], "{}"
         elif isinstance(value, list) and value:
             rows, ends = self._rows(value, inner), "[]"
         else:
@@ -57,18 +57,19 @@ def merged(text: str, configurations: Sequence[Configuration], ours: Collection[
     """In a configuration of the same name, only the keys that are `ours` change."""
     style, root = Style.of(text), jsonc.parse(text)
     if root is None:
-        start = text + style.newline * bool(text.strip("\ufeff") and not text.endswith("\n"))
-        return start + style.written({"version": "0.2.0", "configurations": list(configurations)}, "") + style.newline
+        if text.strip("\ufeff") and not text.endswith("\n"):
+            text += style.newline
+        return text + style.written({"version": "0.2.0", "configurations": list(configurations)}, "") + style.newline
     listed = root.members.get("configurations")
     if listed is None:
         return _appended(text, root, [("configurations", list(configurations))], style)
-    wanted = {each["name"]: each for each in configurations}
+    wanted = {configuration["name"]: configuration for configuration in configurations}
     updates = [
         (entry, wanted.pop(name))
         for entry in listed.children
         if isinstance(entry.value, dict) and isinstance(name := entry.value.get("name"), str) and name in wanted
     ]
-    text = _appended(text, listed, [(None, each) for each in wanted.values()], style)
+    text = _appended(text, listed, [(None, configuration) for configuration in wanted.values()], style)
     return _replaced(text, [(entry, _updated(text, entry, new, ours, style)) for entry, new in updates])
 
 
@@ -81,16 +82,19 @@ def _replaced(text: str, changes: Sequence[tuple[Node, str]]) -> str:
 
 
 def _updated(whole: str, block: Node, wanted: Configuration, ours: Collection[str], style: Style) -> str:
-    """The new text of that block."""
+    """Returns the new text of that block."""
     lead = _indent_at(whole, block.start)
     text = lead + whole[block.start : block.end]
     members = _parsed(text).members
-    differing = (each for key, each in members.items() if key in ours and each.value != wanted.get(key, each.value))
-    text = _replaced(text, [(each, _new_value(text, each, wanted[each.key], style)) for each in differing])
+    differing = (
+        member for key, member in members.items() if key in ours and member.value != wanted.get(key, member.value)
+    )
+    text = _replaced(text, [(member, _new_value(text, member, wanted[member.key], style)) for member in differing])
     missing = [(key, value) for key, value in wanted.items() if key in ours and key not in members]
     text = _appended(text, _parsed(text), missing, style)
-    for key in (key for key in members if key in ours and key not in wanted):
-        text = _without(text, _parsed(text).members[key])
+    for key in members:
+        if key in ours and key not in wanted:
+            text = _without(text, _parsed(text).members[key])
     return text[len(lead) :]
 
 
@@ -101,7 +105,7 @@ def _new_value(text: str, member: Node, value: Any, style: Style) -> str:
     written, comments = style.written(value, indent), jsonc.comments_in(text[member.start : member.end])
     if not (isinstance(value, list) and comments):
         return written
-    kept = "".join(style.newline + indent + style.step + each for each in comments)
+    kept = "".join(style.newline + indent + style.step + comment for comment in comments)
     return f"[{kept}{'' if value else style.newline}{written[1:]}"
 
 
@@ -123,16 +127,18 @@ def _indent_at(text: str, position: int) -> str:
 
 
 def _appended(text: str, container: Node, items: Sequence[tuple[str | None, Any]], style: Style) -> str:
-    """After any comments that end the container. A trailing comma is kept up."""
+    """Adds the items after any comments at the end of the container. A trailing comma stays trailing."""
     if not items:
         return text
     last, outer = container.children[-1] if container.children else None, _indent_at(text, container.first)
     is_on_own_line = last and "\n" in text[container.start : last.first]
     indent = _indent_at(text, last.first) if last and is_on_own_line else outer + style.step
     rows = [("" if key is None else f"{_plain(key)}: ") + style.written(value, indent) for key, value in items]
-    addition = ",".join(style.newline + indent + row for row in rows) + "," * bool(last and last.comma)
+    addition = ",".join(style.newline + indent + row for row in rows)
+    if last and last.comma:
+        addition += ","
     closing = container.end - 1
-    note = re.search(r"\r?\n[ \t]*\Z", text[container.start : closing])
-    place = container.start + note.start() if note else closing
-    text = text[:place] + addition + ("" if note else style.newline + outer) + text[place:]
+    closing_line = re.search(r"\r?\n[ \t]*\Z", text[container.start : closing])
+    place = container.start + closing_line.start() if closing_line else closing
+    text = text[:place] + addition + ("" if closing_line else style.newline + outer) + text[place:]
     return text[: last.end] + "," + text[last.end :] if last and last.comma is None else text

@@ -1,6 +1,6 @@
 """What calls deepspeed.initialize: one module for each framework.
 
-To add one, write a module with `FRAMEWORK`, `find` and `read`, and list it in `MODULES`.
+To add one, write a module with `FRAMEWORK`, `BUILT_ON`, `find` and `read`, and list it in `MODULES`.
 """
 
 from __future__ import annotations
@@ -9,31 +9,32 @@ from typing import Protocol
 
 from dsdoctor.facts.job import Framework
 from dsdoctor.job.frameworks import accelerate, script, trainer
-from dsdoctor.job.options import Options
+from dsdoctor.job.options import ScriptOptions
 from dsdoctor.job.python.uses import FoundCall, Signs, Uses
 from dsdoctor.job.python.values import Resolver
 
 
 class FrameworkModule(Protocol):
     FRAMEWORK: Framework
+    BUILT_ON: tuple[Framework, ...]  # The frameworks that this one uses internally.
 
     def find(self, resolvers: list[Resolver]) -> Signs:
-        """The calls in these modules that show the framework."""
+        """Returns the calls in these modules that show that the framework is used."""
 
-    def read(self, uses: Uses, calls: list[FoundCall], options: Options) -> None:
+    def read(self, uses: Uses, calls: list[FoundCall], options: ScriptOptions) -> None:
         """Fills in `uses` from those calls."""
 
 
 MODULES: tuple[FrameworkModule, ...] = (script, trainer, accelerate)
 
 
-def detect(uses: Uses, resolvers: list[Resolver], options: Options) -> bool:
+def detect(uses: Uses, resolvers: list[Resolver], options: ScriptOptions) -> bool:
     """Whether these modules hold a sign of any framework. With signs of several, the framework stays unknown."""
     found = {module: signs for module in MODULES if (signs := module.find(resolvers)).calls}
     candidates = [module for module, signs in found.items() if signs.is_certain] or list(found)
-    # The Trainer is built on accelerate, so a script that has both trains with the Trainer.
-    built_on = {package for module in candidates for package in module.FRAMEWORK.packages[1:]}
-    candidates = [module for module in candidates if module.FRAMEWORK.name not in built_on]
+    # For example, a script that uses both the Trainer and accelerate trains with the Trainer.
+    underlying = {framework for module in candidates for framework in module.BUILT_ON}
+    candidates = [module for module in candidates if module.FRAMEWORK not in underlying]
     if len(candidates) == 1:
         (module,) = candidates
         uses.framework = module.FRAMEWORK

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dsdoctor.facts.job import ConfigReader, Framework
-from dsdoctor.job.options import Options
+from dsdoctor.job.options import ScriptOptions
 from dsdoctor.job.python.uses import FoundCall, Signs, Uses
 from dsdoctor.job.python.values import UNKNOWN, Resolver
 
@@ -17,6 +17,7 @@ FRAMEWORK = Framework(
     wraps_the_scripts_optimizer=True,
     has_own_precision=True,
 )
+BUILT_ON: tuple[Framework, ...] = ()
 
 
 def find(resolvers: list[Resolver]) -> Signs:
@@ -24,7 +25,7 @@ def find(resolvers: list[Resolver]) -> Signs:
     return Signs([(resolver, call) for resolver in resolvers for call in resolver.module.calls_like(names)])
 
 
-def read(uses: Uses, calls: list[FoundCall], options: Options) -> None:
+def read(uses: Uses, calls: list[FoundCall], options: ScriptOptions) -> None:
     for resolver, call in calls:
         if call.name == "DeepSpeedPlugin":
             uses.take_config(resolver, call, call.argument("hf_ds_config"), otherwise=UNKNOWN)

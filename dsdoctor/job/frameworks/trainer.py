@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from dsdoctor.facts.job import ConfigReader, Framework
-from dsdoctor.job.options import TRUTHS, Options, as_number
+from dsdoctor.job.frameworks import accelerate
+from dsdoctor.job.options import TRUTHS, ScriptOptions, as_number
 from dsdoctor.job.python.module import Call, Module
 from dsdoctor.job.python.uses import FoundCall, Signs, Uses
 from dsdoctor.job.python.values import Imported, Resolver, is_plain
@@ -23,10 +24,11 @@ FRAMEWORK = Framework(
     uses_accelerate=True,
     has_trainer_arguments=True,
 )
+BUILT_ON: tuple[Framework, ...] = (accelerate.FRAMEWORK,)
 
 
 def find(resolvers: list[Resolver]) -> Signs:
-    """Scripts that do not use the Trainer use its argument parser too."""
+    """The argument parser alone is not a certain sign, because scripts without the Trainer use it too."""
     calls = [
         (resolver, call)
         for resolver in resolvers
@@ -36,7 +38,7 @@ def find(resolvers: list[Resolver]) -> Signs:
     return Signs(calls, is_certain=any(call.name not in PARSERS for _, call in calls))
 
 
-def read(uses: Uses, calls: list[FoundCall], options: Options) -> None:
+def read(uses: Uses, calls: list[FoundCall], options: ScriptOptions) -> None:
     found = []
     for resolver, call in calls:
         if call.name in PARSERS:
@@ -62,8 +64,8 @@ def _is_stock(name: str) -> bool:
     return name.startswith("transformers.") and name.endswith("TrainingArguments")
 
 
-def from_options(options: Options) -> dict[str, Any]:
-    """Those that are given. None is a value that cannot be known."""
+def from_options(options: ScriptOptions) -> dict[str, Any]:
+    """Returns the Trainer arguments on the command line. None means that the value cannot be determined."""
     known: dict[str, Any] = {}
     for name, default in DEFAULTS.items():
         if name in options.values:
@@ -77,49 +79,55 @@ def from_options(options: Options) -> dict[str, Any]:
 
 def from_call(call: Call, resolver: Resolver) -> dict[str, Any]:
     defaults = {} if call.spreads or len(call.node.args) > 1 else _defaults(Imported(resolver.callee(call)), resolver)
-    given = {each.arg: resolver.value(each.value, call.scope) for each in call.node.keywords if each.arg in DEFAULTS}
+    given = {
+        keyword.arg: resolver.value(keyword.value, call.scope)
+        for keyword in call.node.keywords
+        if keyword.arg in DEFAULTS
+    }
     return _unless_assigned(defaults | {str(name): value for name, value in given.items()}, resolver.module)
 
 
-def from_parser(call: Call, resolver: Resolver, options: Options) -> dict[str, Any]:
+def from_parser(call: Call, resolver: Resolver, options: ScriptOptions) -> dict[str, Any]:
     classes = resolver.value(call.argument("dataclass_types", 0), call.scope)
     module = resolver.module
     # Scripts commonly read a file only when it is their one argument.
     parses = [
-        each for each in module.calls_like("parse_.*") if not (each.is_conditional and each.name.endswith("_file"))
+        parse for parse in module.calls_like("parse_.*") if not (parse.is_conditional and parse.name.endswith("_file"))
     ]
     reads_a_file = (
         any(word.endswith((".json", ".yaml", ".yml")) for word in [*options.positionals, options.text("config")])
         or any(
-            each.name != "parse_args_into_dataclasses" or each.argument("args", 0) or each.argument("args_filename")
-            for each in parses
+            parse.name != "parse_args_into_dataclasses" or parse.argument("args", 0) or parse.argument("args_filename")
+            for parse in parses
         )
         or os.path.exists(os.path.splitext(module.path)[0] + ".args")
     )
     defaults: dict[str, Any] = {}
     if options.is_complete and not reads_a_file and not module.mentions("set_defaults"):
-        for each in classes if isinstance(classes, list) else [classes]:
-            defaults.update(_defaults(each, resolver))
+        if not isinstance(classes, list):
+            classes = [classes]
+        for argument_class in classes:
+            defaults.update(_defaults(argument_class, resolver))
     return _unless_assigned(defaults | from_options(options), resolver.module)
 
 
 def _defaults(kind: Any, resolver: Resolver) -> dict[str, Any]:
-    """Of the stock class, or of a subclass in this file, less those that it sets itself."""
+    """Returns the defaults of TrainingArguments. For a subclass in this file, those that it sets are left out."""
     name, module = getattr(kind, "name", ""), resolver.module
     definition = module.definition(name[1:]) if name.startswith(".") else None
     if not isinstance(definition, ast.ClassDef):
         return dict(DEFAULTS) if _is_stock(name) else {}
     if not all(_is_stock(getattr(resolver.value(base, module.scope), "name", "")) for base in definition.bases):
         return {}
-    own = module.scopes[definition].bindings
+    overridden = module.scopes[definition].bindings
     return {
         name: value
         for name, value in DEFAULTS.items()
-        if name not in own and definition.bases and "__init__" not in own
+        if name not in overridden and definition.bases and "__init__" not in overridden
     }
 
 
 def _unless_assigned(known: dict[str, Any], module: Module) -> dict[str, Any]:
-    replaced = {each.arg for call in module.calls_like("replace|__init__") for each in call.node.keywords}
+    replaced = {keyword.arg for call in module.calls_like("replace|__init__") for keyword in call.node.keywords}
     known = {} if module.mentions(r"setattr\(") else {name: known[name] for name in known.keys() - replaced}
     return {name: value for name, value in known.items() if is_plain(value) and name not in module.assigned_attributes}

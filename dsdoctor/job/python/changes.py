@@ -1,4 +1,4 @@
-"""What a script may change in a dict, after making it or loading it."""
+"""Finds the keys of a dict that a script may change after it creates or loads the dict."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from collections.abc import Iterator
 
 from dsdoctor.job.python.module import Call, Module
 
-ANYTHING, INSIDE = "", ".*"  # The second follows a key whose value is handed on, and matters if that is a block.
+ANYTHING = ""  # Any key may change.
+INSIDE = ".*"  # This follows a key whose value is passed to other code, which matters if the value is a dict.
 ONLY_READ = (
     "initialize", "print", "pprint", "dump", "dumps", "info", "debug", "Init", "len", "deepcopy", "int", "float",
 )  # fmt: skip
 
 
 def changes_to(name: str, module: Module, followed: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Dotted keys. Every variable of that name in the file counts as the same."""
+    """Yields dotted keys. All variables with that name in the file count as the same variable."""
     if name in followed:
         return
     passed_to: set[str] = set()
@@ -24,7 +25,8 @@ def changes_to(name: str, module: Module, followed: frozenset[str] = frozenset()
         if not isinstance(getattr(end, "ctx", ast.Load()), ast.Load):
             yield key
         elif isinstance(parent, ast.Attribute):
-            yield from [] if parent.attr in ("keys", "get") else [key and key + INSIDE]
+            if parent.attr not in ("keys", "get"):
+                yield key and key + INSIDE
         elif isinstance(parent, ast.Return | ast.Compare | ast.FormattedValue | ast.If):
             continue
         elif keys or isinstance(end, ast.Subscript | ast.Call):
@@ -38,7 +40,7 @@ def changes_to(name: str, module: Module, followed: frozenset[str] = frozenset()
 
 
 def _keys_read(node: ast.AST, module: Module) -> tuple[list[str], ast.AST]:
-    """Through `[key]` and `.get(key)`, as far as the keys are written out. With the last of those nodes."""
+    """Follows `[key]` and `.get(key)`. Returns the leading keys that are constants, and the last node."""
     keys: list[str] = []
     is_written_out = True
     while True:
@@ -51,11 +53,12 @@ def _keys_read(node: ast.AST, module: Module) -> tuple[list[str], ast.AST]:
         else:
             return keys, node
         is_written_out &= isinstance(key, ast.Constant)
-        keys += [str(getattr(key, "value", ""))] * is_written_out
+        if is_written_out:
+            keys.append(str(getattr(key, "value", "")))
 
 
 def _receivers(use: ast.AST, module: Module) -> list[str] | None:
-    """The names that the whole dict goes on under. None if it goes where we cannot follow."""
+    """Returns the names that receive the whole dict, or None if it goes somewhere that cannot be followed."""
     parent = module.parents[use]
     if isinstance(parent, ast.Assign):
         names = [target.id for target in parent.targets if isinstance(target, ast.Name)]
@@ -69,5 +72,5 @@ def _receivers(use: ast.AST, module: Module) -> list[str] | None:
     function = module.definition(name)
     if not isinstance(function, ast.FunctionDef) or function.args.vararg or function.args.kwarg:
         return None
-    parameters = [each.arg for each in function.args.args]
+    parameters = [parameter.arg for parameter in function.args.args]
     return [str(parent.arg)] if isinstance(parent, ast.keyword) else parameters[taker.args.index(use) :][:1]  # type: ignore[arg-type]

@@ -9,9 +9,9 @@ from dataclasses import replace
 from dsdoctor.facts.job import Entry
 from dsdoctor.job import frameworks
 from dsdoctor.job.files import Files
-from dsdoctor.job.options import Options
+from dsdoctor.job.options import ScriptOptions
 from dsdoctor.job.python.parser import read_parser
-from dsdoctor.job.python.project import Projects, Unread
+from dsdoctor.job.python.project import Projects, UnreadableSource
 from dsdoctor.job.python.uses import OPTIMIZER, Uses, optimizer_made_by
 from dsdoctor.job.python.values import Resolver, is_plain
 
@@ -30,21 +30,21 @@ TRAINS_PART = r"\bpeft\b|(?i:(\b|_)lora)|Lora|requires_grad|(?i:freeze)"
 QUANTIZES = r"load_in_[48]bit|BitsAndBytesConfig|quantization_config"
 
 
-def read_entry(path: str, roots: Sequence[str], options: Options, files: Files, projects: Projects) -> Uses:
+def read_entry(path: str, roots: Sequence[str], options: ScriptOptions, files: Files, projects: Projects) -> Uses:
     uses = Uses(Entry(files.location(path).file))
     try:
         for distance, modules in enumerate(projects.of(path, roots, files)):
             parsers = [read_parser(module, options) for module in modules]
             if not distance:
                 kind, location, accepts = parsers[0].kind, parsers[0].location, tuple(parsers[0].accepts)
-                uses.entry = replace(uses.entry, parser_kind=kind, parser=location, accepts=accepts * bool(kind))
+                uses.entry = replace(uses.entry, parser_kind=kind, parser=location, accepts=accepts if kind else ())
                 uses.entry = replace(uses.entry, abbreviates=parsers[0].abbreviates, refusal=parsers[0].refusal)
             resolvers = [Resolver(module, parser.parsed) for module, parser in zip(modules, parsers, strict=True)]
             for resolver in resolvers:
                 _note_signs(uses, resolver, is_entry=not distance)
             if frameworks.detect(uses, resolvers, options):
                 break
-    except Unread as reason:
+    except UnreadableSource as reason:
         uses.entry = replace(uses.entry, unread=str(reason))
     return uses
 
@@ -55,7 +55,7 @@ def _note_signs(uses: Uses, resolver: Resolver, is_entry: bool) -> None:
     uses.trains_part |= module.mentions(TRAINS_PART)
     uses.quantizes |= module.mentions(QUANTIZES)
     if module.mentions(REACHES_THE_CONFIG):
-        uses.doubt = f"{module.file} may change it, or the folder that it is read from"
+        uses.doubt = f"{module.file} may change the config, or the folder that the config is read from"
     for call in filter(module.surely_runs, module.calls_like("DataLoader|from_pretrained") if is_entry else ()):
         if call.name == "DataLoader":
             workers = resolver.argument(call, "num_workers", 5)

@@ -1,4 +1,4 @@
-"""A parser of our own with the script's declarations, so that argparse itself says what it would refuse."""
+"""Copies the script's argparse declarations to a new parser, so that argparse itself says what it rejects."""
 
 from __future__ import annotations
 
@@ -30,23 +30,26 @@ def copy_of(flags: list[str], given: dict[str | None, Any]) -> Declared | None:
     kind = {"int": int, "float": float}.get(getattr(given.get("type"), "name", ""))
     choices = given.get("choices")
     is_comparable = kind or "type" not in given or getattr(given["type"], "name", "") == "str"
-    options.update({"type": kind} if kind else {})
-    options.update(
-        {"choices": choices} if is_comparable and isinstance(choices, list) and all(map(is_plain, choices)) else {}
-    )
+    if kind:
+        options["type"] = kind
+    if is_comparable and isinstance(choices, list) and all(map(is_plain, choices)):
+        options["choices"] = choices
     return flags, options
 
 
 def refusal_of(declared: Sequence[Declared], words: Sequence[str], abbreviates: bool) -> str:
-    """Not of flags that it lacks, which have findings of their own."""
+    """Returns the error of argparse, if any. Unknown flags are reported separately, by their own findings."""
     if len(words) > MOST_WORDS:
         return ""
     are_known = is_known(words)
     mirror = _Mirror(add_help=False, allow_abbrev=abbreviates, conflict_handler="resolve")
     try:
         for flags, options in declared:
-            is_the_launchers = any("rank" in flag for flag in flags)
-            dropped = ("type", "choices") * (not are_known) + ("required",) * is_the_launchers
+            dropped = set()
+            if not are_known:
+                dropped |= {"type", "choices"}
+            if any("rank" in flag for flag in flags):  # The launcher supplies this flag.
+                dropped.add("required")
             mirror.add_argument(*flags, **{name: value for name, value in options.items() if name not in dropped})
         extra = mirror.parse_known_args(words)[1]
     except _Refused as refusal:

@@ -34,19 +34,19 @@ class Call(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The last part, as written."""
+        """The last part of the called name, as written."""
         function = self.node.func
         return function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")
 
     def argument(self, keyword: str, position: int | None = None) -> ast.expr | None:
-        named = next((each.value for each in self.node.keywords if each.arg == keyword), None)
+        named = next((given.value for given in self.node.keywords if given.arg == keyword), None)
         return named or (self.node.args[position] if position is not None and position < len(self.node.args) else None)
 
     @property
     def spreads(self) -> bool:
-        """It has `*arguments` or `**keywords`."""
-        starred = any(isinstance(each, ast.Starred) for each in self.node.args)
-        return starred or any(each.arg is None for each in self.node.keywords)
+        """Whether the call has `*arguments` or `**keywords`."""
+        starred = any(isinstance(argument, ast.Starred) for argument in self.node.args)
+        return starred or any(keyword.arg is None for keyword in self.node.keywords)
 
 
 class Module:
@@ -73,14 +73,14 @@ class Module:
         return self._mentions[pattern]
 
     def calls_like(self, pattern: str) -> list[Call]:
-        """In order, those whose whole `name` fits."""
+        """Returns the calls whose whole `name` matches the pattern, in source order."""
         if pattern not in self._calls_like:
             fits = re.compile(pattern).fullmatch
             self._calls_like[pattern] = [call for call in self._calls if fits(call.name)]
         return self._calls_like[pattern]
 
     def definition(self, name: str) -> ast.AST | str | None:
-        """The first thing that the top level binds it to."""
+        """Returns the first value that the top level of the file binds to that name."""
         return (self.scope.bindings.get(name) or [None])[0]
 
     def surely_runs(self, call: Call) -> bool:
@@ -88,7 +88,7 @@ class Module:
         if call.is_conditional or call.scope is self.scope:
             return not call.is_conditional
         if function not in self._runs:
-            self._runs[function] = False  # While its own callers are looked at.
+            self._runs[function] = False  # This ends the recursion if the function calls itself.
             is_named = isinstance(function, ast.FunctionDef)
             self._runs[function] = is_named and any(map(self.surely_runs, self.calls_of(getattr(function, "name", ""))))
         return self._runs[function]
@@ -111,7 +111,9 @@ class Module:
             scope, is_conditional = self.scopes.setdefault(node, Scope(node, scope)), False
         elif isinstance(node, BRANCHES) and not _is_main_guard(node):
             is_conditional = True
-        for child in () if isinstance(node, LEAVES) else ast.iter_child_nodes(node):
+        if isinstance(node, LEAVES):
+            return
+        for child in ast.iter_child_nodes(node):
             self.parents[child] = node
             self._visit(child, scope, is_conditional)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dsdoctor.facts.job import Location, ParserKind
-from dsdoctor.job.options import Options, normalized
+from dsdoctor.job.options import ScriptOptions, normalized
 from dsdoctor.job.python.mirror import Declared, copy_of, refusal_of
 from dsdoctor.job.python.module import Call, Module
 from dsdoctor.job.python.values import UNKNOWN, Imported, Resolver, is_plain
@@ -27,8 +27,8 @@ class Parser:
     location: Location | None = None
     accepts: list[str] = field(default_factory=list)
     abbreviates: bool = True
-    parsed: dict[str, Any] = field(default_factory=dict)  # By `dest`.
-    declared: list[Declared] | None = field(default_factory=list)  # None if any cannot be copied.
+    parsed: dict[str, Any] = field(default_factory=dict)  # The parsed values, by `dest`.
+    declared: list[Declared] | None = field(default_factory=list)  # None if a declaration cannot be copied.
     refusal: str = ""
 
     def declare(self, copied: Declared | None) -> None:
@@ -38,7 +38,7 @@ class Parser:
             self.declared.append(copied)
 
 
-def read_parser(module: Module, options: Options) -> Parser:
+def read_parser(module: Module, options: ScriptOptions) -> Parser:
     resolver, parser = Resolver(module, {}), Parser(accepts=["-h", "--help"])
     is_closed = not module.mentions("argv")
     for call in module.calls_like("add_argument|add_config_arguments|main|command"):
@@ -51,7 +51,10 @@ def read_parser(module: Module, options: Options) -> Parser:
             parser.kind, parser.location = None if is_lenient else kind, module.location(call.node)
     for call in module.calls_like("set_defaults"):
         for keyword in call.node.keywords:
-            parser.parsed.update({keyword.arg: UNKNOWN} if keyword.arg else dict.fromkeys(parser.parsed, UNKNOWN))
+            if keyword.arg:
+                parser.parsed[keyword.arg] = UNKNOWN
+            else:
+                parser.parsed.update(dict.fromkeys(parser.parsed, UNKNOWN))
     made, parses = module.calls_like(".*Parser"), module.calls_like("parse_args|parse_known_args")
     reads_the_command = len(made) == len(parses) == 1 and not (parses[0].node.args or parses[0].node.keywords)
     if not reads_the_command or module.mentions(r"setattr\(|vars\(\w+\)[.\[]|__dict__|delattr\("):
@@ -68,12 +71,12 @@ def _is_plain_argparse(made: Call, resolver: Resolver) -> bool:
     holders = [made, *resolver.module.calls_like("|".join([*GROUPS, "add_config_arguments"]))]
     return (
         resolver.callee(made) == "argparse.ArgumentParser"
-        and {each.arg for each in made.node.keywords} <= PLAIN_KEYWORDS
+        and {keyword.arg for keyword in made.node.keywords} <= PLAIN_KEYWORDS
         and all(_stays_here(call, resolver.module) for call in holders)
     )
 
 
-def _add_deepspeeds(parser: Parser, options: Options) -> None:
+def _add_deepspeeds(parser: Parser, options: ScriptOptions) -> None:
     parser.accepts += ADDED_BY_DEEPSPEED
     absent = None if options.is_complete else UNKNOWN
     parser.parsed["deepspeed_config"] = options.text("deepspeed_config") or absent
@@ -82,10 +85,10 @@ def _add_deepspeeds(parser: Parser, options: Options) -> None:
         parser.declare(([flag], {} if flag.endswith("config") else {"action": "store_true"}))
 
 
-def _add(parser: Parser, call: Call, resolver: Resolver, options: Options) -> bool:
-    """False if it may accept more than it names."""
-    flags = [resolver.value(each, call.scope) for each in call.node.args]
-    given = {each.arg: resolver.value(each.value, call.scope) for each in call.node.keywords}
+def _add(parser: Parser, call: Call, resolver: Resolver, options: ScriptOptions) -> bool:
+    """Records an `add_argument` call. Returns False if the parser may accept more than the call names."""
+    flags = [resolver.value(argument, call.scope) for argument in call.node.args]
+    given = {keyword.arg: resolver.value(keyword.value, call.scope) for keyword in call.node.keywords}
     if (
         call.spreads
         or not flags
@@ -106,7 +109,7 @@ def _add(parser: Parser, call: Call, resolver: Resolver, options: Options) -> bo
     return True
 
 
-def _value(names: list[str], given: dict[str | None, Any], options: Options) -> Any:
+def _value(names: list[str], given: dict[str | None, Any], options: ScriptOptions) -> Any:
     action, kind = given.get("action", "store"), given.get("type", Imported("str"))
     is_present = any(name in options.values for name in names)
     may_be_abbreviated = any(options.abbreviations_of(name) - {"deepspeed"} for name in names)
@@ -126,7 +129,7 @@ def _value(names: list[str], given: dict[str | None, Any], options: Options) -> 
 
 
 def _stays_here(call: Call, module: Module) -> bool:
-    """The parser, or group, that it returns is given to no code that could add to it."""
+    """Whether the parser or group that the call returns is never passed to code that could add arguments."""
     match module.parents[call.node]:
         case ast.Expr() | ast.Attribute(attr="add_argument" | "parse_args"):
             return True

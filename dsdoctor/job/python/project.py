@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from dsdoctor._util.phrases import size
-from dsdoctor.job.files import KINDS, Files, TooLarge, why_unreadable
+from dsdoctor.job.files import FORMATS, FileKind, Files, TooLarge, why_unreadable
 from dsdoctor.job.python.module import Module
 
 DEEPEST_IMPORT = 3
@@ -19,8 +19,8 @@ MOST_IMPORTED_BYTES = 600 << 10
 BEARS_ON_THE_JOB = re.compile(r"deepspeed|Train|Accelerator|DataLoader|Adam|(?i:peft|lora)|requires_grad|environ")
 
 
-class Unread(Exception):
-    """Says why."""
+class UnreadableSource(Exception):
+    """A Python file could not be read. The message says why."""
 
 
 def find_module(name: str, roots: Sequence[str], leaf: str = "__init__") -> str | None:
@@ -30,23 +30,23 @@ def find_module(name: str, roots: Sequence[str], leaf: str = "__init__") -> str 
 
 def _parse(path: str, files: Files) -> tuple[str, ast.Module]:
     try:
-        source = files.read(path, "Python file")
+        source = files.read(path, FileKind.PYTHON)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return source, ast.parse(source)
     except (OSError, UnicodeError) as error:
-        raise Unread(why_unreadable(error)) from None
+        raise UnreadableSource(why_unreadable(error)) from None
     except TooLarge:
-        raise Unread(f"it is over {size(KINDS['Python file'].most_bytes)}") from None
+        raise UnreadableSource(f"it is over {size(FORMATS[FileKind.PYTHON].most_bytes)}") from None
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise Unread(f"dsdoctor's Python cannot parse it: {error}") from None
+        raise UnreadableSource(f"dsdoctor's Python cannot parse it: {error}") from None
 
 
 class Project:
-    """Its modules by distance: first the entry script, then what that imports, and so on. Each is read when needed."""
+    """The project's modules in levels: the entry script, then its imports, and so on. Levels are read lazily."""
 
     def __init__(self, entry: str, roots: Sequence[str], start: str, written: tuple[tuple[str, str], ...]) -> None:
-        """Raises `Unread` if the entry script is."""
+        """Raises `UnreadableSource` if the entry script cannot be read."""
         self._roots, self._files = roots, Files(start, start, dict(written))
         source, tree = _parse(entry, self._files)
         self._levels = [[self._module(entry, source, tree)]]
@@ -62,7 +62,7 @@ class Project:
         try:
             return Module(path, self._files.location(path).file, source, tree)
         except RecursionError:
-            raise Unread("it is nested too deeply") from None
+            raise UnreadableSource("it is nested too deeply") from None
 
     def _imported_levels(self, entry: str, tree: ast.Module) -> Iterator[list[Module]]:
         trees, seen, room = {entry: tree}, {entry}, MOST_IMPORTED_BYTES
@@ -72,7 +72,7 @@ class Project:
             for path in paths:
                 if path not in seen and (room := room - os.path.getsize(path)) > 0:
                     seen.add(path)
-                    with suppress(Unread):
+                    with suppress(UnreadableSource):
                         source, trees[path] = _parse(path, self._files)
                         if BEARS_ON_THE_JOB.search(source):
                             modules.append(self._module(path, source, trees[path]))
@@ -80,7 +80,7 @@ class Project:
 
 
 class Projects:
-    """Keeps the last few, since the launches of a script or a launch.json mostly share one."""
+    """Caches the last few projects, because the launches of a script or a launch.json usually share one."""
 
     def __init__(self) -> None:
         self._read = functools.lru_cache(4)(Project)

@@ -15,7 +15,7 @@ FoundCall = tuple[Resolver, Call]
 
 
 class Signs(NamedTuple):
-    """Of a framework."""
+    """The calls that show that a script uses a framework."""
 
     calls: list[FoundCall]
     is_certain: bool = True  # Otherwise they count only if no other framework shows.
@@ -25,7 +25,7 @@ class Signs(NamedTuple):
 class Uses:
     entry: Entry
     framework: Framework = field(default_factory=Framework)
-    # A path, a `Literal` or `Loaded`. None where the script names none, so that the command's is the one.
+    # A path, a `DictLiteral` or a `LoadedFile`. None if the script names no config, so the one in the command is used.
     config: Any = None
     config_at: Location | None = None
     config_changes: set[str] = field(default_factory=set)
@@ -50,5 +50,5 @@ class Uses:
 
 
 def optimizer_made_by(name: str, call: Call, module: Module, is_certain: bool) -> Optimizer:
-    keywords = tuple(each.arg for each in call.node.keywords if each.arg)
+    keywords = tuple(keyword.arg for keyword in call.node.keywords if keyword.arg)
     return Optimizer(name, module.location(call.node), keywords, is_certain)

@@ -1,4 +1,4 @@
-"""The value of an expression in the script, where the source and the command line settle it."""
+"""Evaluates an expression in the script, when the source and the command line determine its value."""
 
 from __future__ import annotations
 
@@ -34,22 +34,22 @@ class Imported:
 
 
 @dataclass(frozen=True)
-class Made:
+class CallResult:
     """What a call returns."""
 
-    by: str  # Its dotted name.
+    by: str  # The dotted name of the function.
     call: Call
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedFile:
     """The content of a file."""
 
     path: str
     reader: ConfigReader | None
 
 
-class Literal(dict[str, Any]):
+class DictLiteral(dict[str, Any]):
     location: Location
     lines: dict[str, int]
 
@@ -60,9 +60,9 @@ def is_plain(value: Any) -> bool:
 
 class Resolver:
     def __init__(self, module: Module, parsed: Mapping[str, Any]) -> None:
-        """`parsed` is what the module's own parser makes of the command line."""
+        """`parsed` holds the values that the module's own parser gets from the command line."""
         self.module, self.parsed = module, parsed
-        self.changes: set[str] = set()  # To the dicts met so far.
+        self.changes: set[str] = set()  # The keys that may change in the dicts seen so far.
         self._changes_to = functools.cache(lambda name: frozenset(changes_to(name, module)))
         self._steps = 0
 
@@ -74,7 +74,7 @@ class Resolver:
             return UNKNOWN
 
     def argument(self, call: Call, keyword: str, position: int | None = None) -> Any:
-        """None if it is not given."""
+        """Returns None if the argument is not given."""
         given = call.argument(keyword, position)
         return given and self.value(given, call.scope)
 
@@ -89,7 +89,9 @@ class Resolver:
 
     def _of(self, node: ast.AST | None, scope: Scope) -> Any:
         self._steps += 1
-        match node if self._steps < MOST_STEPS else None:
+        if self._steps >= MOST_STEPS:
+            return UNKNOWN
+        match node:
             case ast.Constant(str() | int() | float() | None as constant):
                 return constant
             case ast.List(items) | ast.Tuple(items):
@@ -106,12 +108,14 @@ class Resolver:
                 return self._attribute(self._of(base, scope), name)
             case ast.IfExp(test, taken, otherwise):
                 truth = self._of(test, scope)
-                return self._of(taken if truth else otherwise, scope) if is_plain(truth) else UNKNOWN
+                if not is_plain(truth):
+                    return UNKNOWN
+                return self._of(taken if truth else otherwise, scope)
             case ast.UnaryOp(sign, operand):
                 return _apply(_SIGNS.get(type(sign)), self._of(operand, scope))
             case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
                 operands = self._of(left, scope), self._of(right, scope)
-                repeats = isinstance(sign, ast.Mult) and any(isinstance(each, str) for each in operands)
+                repeats = isinstance(sign, ast.Mult) and any(isinstance(value, str) for value in operands)
                 return UNKNOWN if repeats else _apply(_SIGNS.get(type(sign)), *operands)
             case ast.JoinedStr(parts):
                 return _apply(lambda *texts: "".join(map(str, texts)), *(self._of(part, scope) for part in parts))
@@ -121,12 +125,12 @@ class Resolver:
                 return self._call(Call(call, scope, False))
         return UNKNOWN
 
-    def _dict(self, node: ast.AST, pairs: list[tuple[Any, ast.expr]], scope: Scope) -> Literal:
-        literal = Literal()
+    def _dict(self, node: ast.AST, pairs: list[tuple[Any, ast.expr]], scope: Scope) -> DictLiteral:
+        literal = DictLiteral()
         literal.location, literal.lines = self.module.location(node), {}
         for key, item in pairs:
             value = self._of(item, scope)
-            if key is None and isinstance(value, Literal):
+            if key is None and isinstance(value, DictLiteral):
                 literal.update(value)
                 literal.lines.update(value.lines)
             elif isinstance(key, str):
@@ -148,16 +152,16 @@ class Resolver:
         if isinstance(bound, str | ast.ClassDef | ast.FunctionDef):
             return Imported(bound if isinstance(bound, str) else f".{name}")
         value = self._parameter(bound, owner) if isinstance(bound, ast.arg) else self._of(bound, owner)
-        if isinstance(value, Literal | Loaded):
+        if isinstance(value, DictLiteral | LoadedFile):
             self.changes.update(self._changes_to(name))
         return value
 
     def _parameter(self, parameter: ast.arg, scope: Scope) -> Any:
-        """Of a function that is called in one place."""
+        """Returns the value of a parameter, which is known only if its function is called in one place."""
         function = scope.node
         if not isinstance(function, ast.FunctionDef) or len(self.module.loads[function.name]) != 1:
             return UNKNOWN
-        calls, names = self.module.calls_of(function.name), [each.arg for each in function.args.args]
+        calls, names = self.module.calls_of(function.name), [declared.arg for declared in function.args.args]
         if not calls or calls[0].spreads or parameter.arg not in names or function.decorator_list:
             return UNKNOWN
         if given := calls[0].argument(parameter.arg, names.index(parameter.arg)):
@@ -168,30 +172,32 @@ class Resolver:
     def _attribute(self, base: Any, name: str) -> Any:
         if isinstance(base, Imported):
             return Imported(f"{base.name}.{name}")
-        is_parsed = isinstance(base, Made) and base.call.name in ("parse_args", "parse_known_args")
+        is_parsed = isinstance(base, CallResult) and base.call.name in ("parse_args", "parse_known_args")
         return self.parsed.get(name, UNKNOWN) if is_parsed and name not in self.module.assigned_attributes else UNKNOWN
 
     def _call(self, call: Call) -> Any:
         function = self._of(call.node.func, call.scope)
         name = function.name if isinstance(function, Imported) else ""
         if name == "dict" and not call.node.args:
-            return self._dict(call.node, [(each.arg, each.value) for each in call.node.keywords], call.scope)
+            return self._dict(call.node, [(keyword.arg, keyword.value) for keyword in call.node.keywords], call.scope)
         if name in _PURE:
-            return _apply(_PURE[name], *(self._of(each, call.scope) for each in call.node.args))
+            return _apply(_PURE[name], *(self._of(argument, call.scope) for argument in call.node.args))
         if name in ("os.path.abspath", "os.path.realpath") and call.node.args:
             path = self._of(call.node.args[0], call.scope)
             return os.path.normpath(path) if isinstance(path, str) and os.path.isabs(path) else UNKNOWN
         if name in ("json.load", "hjson.load") and call.node.args:
             opened = self._of(call.node.args[0], call.scope)
-            if isinstance(opened, Made) and opened.by == "open":
+            if isinstance(opened, CallResult) and opened.by == "open":
                 path = self._of(opened.call.argument("file", 0), opened.call.scope)
                 skips_bom = "sig" in str(self._of(opened.call.argument("encoding"), opened.call.scope))
                 reader = ConfigReader.STRICT_JSON if name == "json.load" else ConfigReader.HJSON
-                return Loaded(path, None if skips_bom else reader) if isinstance(path, str) else UNKNOWN
+                if not isinstance(path, str):
+                    return UNKNOWN
+                return LoadedFile(path, None if skips_bom else reader)
         definition = self.module.definition(name[1:]) if name.startswith(".") else None
         if isinstance(definition, FUNCTIONS) and len((inner := self.module.scopes[definition]).returns) == 1:
             return self._of(inner.returns[0], inner)
-        return Made(name, call)
+        return CallResult(name, call)
 
 
 def _apply(function: Callable[..., Any] | None, *operands: Any) -> Any:

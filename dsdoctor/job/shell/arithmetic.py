@@ -1,4 +1,4 @@
-"""`$(( ))`, whose usual part reads as Python."""
+"""Evaluates `$(( ))`. The commonly used part of its syntax can be parsed as Python."""
 
 from __future__ import annotations
 
@@ -30,19 +30,25 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 
 def calculate(text: str, state: State) -> int | None:
-    """`text` has had its `$` expansions."""
-    return [_one_formula(each, state) for each in text.split(",")][-1]
+    """The `$` expansions in `text` must already be done."""
+    return [_one_formula(formula, state) for formula in text.split(",")][-1]
 
 
 def _one_formula(text: str, state: State) -> int | None:
     change = _CHANGE.fullmatch(text.strip())
     if change:
         name, step = change[1] or change[6], change[4] or change[5]
-        formula = f"{name}{step[0]}1" if step else f"{name}{change[2]}({change[3]})" if change[2] else change[3]
+        operator_sign, operand = change[2], change[3]
+        if step:
+            formula = f"{name}{step[0]}1"
+        elif operator_sign:
+            formula = f"{name}{operator_sign}({operand})"
+        else:
+            formula = operand
         result = _one_formula(formula, state)
         state.assign(name, unknown(name) if result is None else str(result))
         if result is not None and text.strip().endswith(("++", "--")):
-            return result - int(f"{step[0]}1")  # The value from before.
+            return result - int(f"{step[0]}1")  # `x++` gives the old value.
         return result
     python = re.sub(r"!(?!=)", " not ", text).replace("&&", " and ").replace("||", " or ")
     try:
@@ -66,5 +72,5 @@ def _value(node: ast.expr, state: State) -> int:
             if abs(result) < 1 << 63:
                 return result
         case ast.BoolOp(sign, operands):
-            return int(_OPERATORS[type(sign)](_value(each, state) for each in operands))
+            return int(_OPERATORS[type(sign)](_value(term, state) for term in operands))
     raise ValueError

@@ -20,9 +20,9 @@ DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 class Assignments:
     def __init__(self, state: State, expand: Expander) -> None:
         self._state, self._expand = state, expand
-        self.latest: dict[str, str] = {}  # On any way through the script.
-        self.secrets: set[tuple[str, str]] = set()  # Also those that were replaced.
-        self._locals: list[dict[str, list[str] | None]] = []  # For each function that we are in, what they hide.
+        self.latest: dict[str, str] = {}  # The last value of each variable, on any path through the script.
+        self.secrets: set[tuple[str, str]] = set()  # It includes secrets that were overwritten.
+        self._locals: list[dict[str, list[str] | None]] = []  # The hidden values, for each active function.
 
     def assign(self, word: str, export: bool = False) -> None:
         name, index, adds, written = lexer.ASSIGNMENT.findall(word)[0]
@@ -55,11 +55,14 @@ class Assignments:
 
     def declare(self, builtin: str, words: Sequence[str]) -> None:
         flags = "".join(word for word in words if word.startswith("-"))
-        for word in (word for word in words if not word.startswith("-")):
-            for each in [word] if lexer.ASSIGNMENT.fullmatch(word) else map(_quote_value, self._expand.fields(word)):
-                name = re.split(r"[=+[]", each)[0]
+        for word in words:
+            if word.startswith("-"):
+                continue
+            operands = [word] if lexer.ASSIGNMENT.fullmatch(word) else map(_quote_value, self._expand.fields(word))
+            for operand in operands:
+                name = re.split(r"[=+[]", operand)[0]
                 if is_known(name):
-                    self._declare_one(builtin, flags, name, each)
+                    self._declare_one(builtin, flags, name, operand)
                 else:
                     self._state.note(NoteKind.ENVIRONMENT, f"{builtin} {word}")
 

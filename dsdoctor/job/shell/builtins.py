@@ -1,4 +1,4 @@
-"""The builtins that change or ask the shell's own state, and run no other command."""
+"""The builtins that change or read the state of the shell, and run no other command."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dsdoctor._util.unknowns import is_known, unknown, whole_number
 from dsdoctor.job.shell import conditions, utilities
 from dsdoctor.job.shell.arithmetic import calculate
 from dsdoctor.job.shell.conditions import Truth
-from dsdoctor.job.shell.control import Leave
+from dsdoctor.job.shell.control import Jump, Leave
 from dsdoctor.job.shell.state import State
 from dsdoctor.job.shell.streams import Streams
 
@@ -42,7 +42,8 @@ def _set(words: list[str], state: State, streams: Streams) -> Truth:
         if "a" in flag or option == "allexport":
             state.exports_all = flag[0] == "-"
     if remaining:
-        state.arguments = [state.arguments[0], *remaining[remaining[0] == "--" :]]
+        arguments = remaining[1:] if remaining[0] == "--" else remaining
+        state.arguments = [state.arguments[0], *arguments]
     return True
 
 
@@ -102,34 +103,41 @@ def _read(words: list[str], state: State, streams: Streams) -> Truth:
 
 
 def _fields(text: str, separators: str, most: int = 0) -> list[str]:
-    """The last of `most` takes the rest."""
-    blanks = "".join(each for each in separators if each in " \t\n")
+    """Splits text as `read` does. If there are more than `most` fields, the last one takes the rest."""
+    blanks = "".join(separator for separator in separators if separator in " \t\n")
     text = text.strip(blanks)
     if not separators or most == 1:
         return [text] if text else []
-    others, around = "".join(set(separators) - set(blanks)), f"[{blanks}]*" * bool(blanks)
-    between = [f"{around}[{re.escape(others)}]{around}"] * bool(others) + [f"[{blanks}]+"] * bool(blanks)
+    others = "".join(set(separators) - set(blanks))
+    around = f"[{blanks}]*" if blanks else ""
+    between = []
+    if others:
+        between.append(f"{around}[{re.escape(others)}]{around}")
+    if blanks:
+        between.append(f"[{blanks}]+")
     fields = re.split("|".join(between), text, maxsplit=max(most - 1, 0))
     return fields if fields[-1] else fields[:-1]
 
 
 def _getopts(words: list[str], state: State, streams: Streams) -> Truth:
-    """Options that share a word, and wrong ones, are not followed."""
+    """Combined options, such as `-ab`, and invalid options are not followed."""
     position = whole_number(state.value("OPTIND") or 1)
     arguments = words[3:] or state.arguments[1:]
     if len(words) < 3 or not position or not is_known(arguments):
         return _forget([*words[2:3], "OPTARG", "OPTIND"], state)
     word, *following = arguments[position - 1 : position + 1] or [""]
     if word in ("-", "--") or not word.startswith("-"):
-        state.assign("OPTIND", str(position + (word == "--")))
+        state.assign("OPTIND", str(position + 1 if word == "--" else position))
         return False
     letters, letter, attached = words[1], word[1], word[2:]
     takes_value = f"{letter}:" in letters
-    if letter not in letters or (not (attached or following) if takes_value else attached):
+    is_valid = bool(attached or following) if takes_value else not attached
+    if letter not in letters or not is_valid:
         return _forget([words[2], "OPTARG", "OPTIND"], state)
     state.assign(words[2], letter)
-    state.assign("OPTARG", attached or following[0] if takes_value else "")
-    state.assign("OPTIND", str(position + 1 + (takes_value and not attached)))
+    state.assign("OPTARG", (attached or following[0]) if takes_value else "")
+    words_used = 2 if takes_value and not attached else 1
+    state.assign("OPTIND", str(position + words_used))
     return True
 
 
@@ -153,11 +161,12 @@ def _let(words: list[str], state: State, streams: Streams) -> Truth:
 
 
 def _leave(words: list[str], state: State, streams: Streams) -> Truth:
-    if words[0] in ("break", "continue"):
-        raise Leave(words[0], levels=whole_number("".join(words[1:2])) or 1)
+    jump = Jump(words[0])
+    if jump in (Jump.BREAK, Jump.CONTINUE):
+        raise Leave(jump, levels=whole_number("".join(words[1:2])) or 1)
     if not words[1:]:
-        raise Leave(words[0], state.succeeded)
-    raise Leave(words[0], whole_number(words[1]) == 0 if is_known(words[1]) else None)
+        raise Leave(jump, state.succeeded)
+    raise Leave(jump, whole_number(words[1]) == 0 if is_known(words[1]) else None)
 
 
 BUILTINS: dict[str, Callable[[list[str], State, Streams], Truth]] = {

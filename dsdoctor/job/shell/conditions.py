@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dsdoctor._util.unknowns import is_known, whole_number
 from dsdoctor.job.shell.state import State
 
-Truth = bool | None  # None is "cannot be known".
+Truth = bool | None  # None means that the result cannot be determined.
 _ORDERS = {"-eq": "eq", "-ne": "ne", "-lt": "lt", "-le": "le", "-gt": "gt", "-ge": "ge"}
 _FILE_TESTS = {"-e": os.path.exists, "-f": os.path.isfile, "-d": os.path.isdir, "-r": os.path.exists}
 EQUALITIES = ("=", "==", "!=")
@@ -22,7 +22,9 @@ def negate(truth: Truth) -> Truth:
 
 def either(truths: Iterable[Truth]) -> Truth:
     seen = set(truths)
-    return True if True in seen else None if None in seen else False
+    if True in seen:
+        return True
+    return None if None in seen else False
 
 
 def matches(text: str, pattern: str) -> Truth:
@@ -32,12 +34,13 @@ def matches(text: str, pattern: str) -> Truth:
 
 
 def holds(words: list[str], state: State, patterns: bool = False) -> Truth:
-    """With `patterns`, as in `[[ ]]`, the right of an equality is one."""
+    """With `patterns`, the right side of an equality is a pattern, as it is in `[[ ]]`."""
     if len(words) == 3 and words[1] in (*EQUALITIES, *_ORDERS):
         return _compare(words[0], words[1], words[2], patterns)
-    for joins, flip in ((("||", "-o"), lambda truth: truth), (("&&", "-a"), negate)):
-        if len(parts := _split(words, joins)) > 1:
-            return flip(either(flip(holds(part, state, patterns)) for part in parts))
+    if len(parts := _split(words, ("||", "-o"))) > 1:
+        return either(holds(part, state, patterns) for part in parts)
+    if len(parts := _split(words, ("&&", "-a"))) > 1:
+        return negate(either(negate(holds(part, state, patterns)) for part in parts))
     match words:
         case []:
             return False
@@ -54,7 +57,7 @@ def holds(words: list[str], state: State, patterns: bool = False) -> Truth:
         case [flag, word] if flag in _FILE_TESTS and is_known(word):
             return _test_file(flag, word, state)
         case [flag, _] if not flag.startswith("-") or flag in _ORDERS:
-            return False if is_known(words) else None  # An empty variable without quotes: bash calls it an error.
+            return False if is_known(words) else None  # An empty variable without quotes is an error in bash.
     return None
 
 
@@ -62,7 +65,7 @@ def _test_file(flag: str, name: str, state: State) -> Truth:
     path = state.path(name)
     if name and (_FILE_TESTS[flag](path) or path in (state.folders if flag == "-d" else state.files)):
         return True
-    # Another machine, or a command before this one, may have it.
+    # The file may exist on another machine, or an earlier command may create it.
     return None if name and (state.is_open or state.may_have_other_files) else False
 
 
@@ -72,7 +75,7 @@ def _compare(left: str, sign: str, right: str, patterns: bool) -> Truth:
     if sign in EQUALITIES:
         equal = matches(left, right) if patterns else left == right
         return negate(equal) if sign == "!=" else equal
-    numbers = [whole_number(each or ("0" if patterns else "")) for each in (left, right)]
+    numbers = [whole_number(side or ("0" if patterns else "")) for side in (left, right)]
     if None in numbers:
         return None if patterns else False
     return bool(getattr(operator, _ORDERS[sign])(*numbers))
@@ -82,7 +85,7 @@ def _split(words: list[str], joins: tuple[str, ...]) -> list[list[str]]:
     parts: list[list[str]] = [[]]
     depth = 0
     for word in words:
-        depth += (word == "(") - (word == ")")
+        depth += {"(": 1, ")": -1}.get(word, 0)
         if word in joins and depth == 0 and parts[-1]:
             parts.append([])
         else:

@@ -23,8 +23,16 @@ _ONLY_REPORTS = re.compile(
 _PRINTS = re.compile(r"(\s*(import [\w., ]+|print\(((?!write|open|save|dump|download)[^;\n])*\))\s*(;|\n|$))+")
 
 
+def as_upgrade(requirement: str) -> str:
+    """Marks a package that may be replaced although it is installed.
+
+    The checks assume that a bare name leaves an installed package as it is, and that a version constraint may not.
+    """
+    return f"{requirement}>0"
+
+
 def note_installation(words: list[str], state: State) -> bool:
-    """False if it is none. The first word is the program's bare name."""
+    """Returns False if the command installs nothing. The first word is the program name, with no folder."""
     found = _INSTALLS.match(" ".join(words[:6]))
     if not found:
         return False
@@ -37,7 +45,7 @@ def note_installation(words: list[str], state: State) -> bool:
             replaces = True
         elif not _HARMLESS_OPTION.fullmatch(word):
             names.append(word if re.match(r"\w[\w.+-]*($|[=<>~!\[])", word) and is_known(word) else ANY_PACKAGE)
-    about = tuple(f"{name}>0" if replaces and name != ANY_PACKAGE else name for name in names)
+    about = tuple(as_upgrade(name) if replaces and name != ANY_PACKAGE else name for name in names)
     state.note_command(NoteKind.INSTALLS, words, about or (ANY_PACKAGE,))
     return True
 
@@ -49,8 +57,8 @@ def may_make_files(words: list[str]) -> bool:
     return not _ONLY_REPORTS.match(" ".join([name, *words[1:5]]))
 
 
-def note_cures(words: list[str], state: State) -> None:
-    """Of a lock, a busy port or GPU, or a limit. The first word is the program's bare name."""
+def note_cleanup(words: list[str], state: State) -> None:
+    """Notes a command that may remove a lock, free a port or GPU, or raise a limit. `words[0]` has no folder."""
     name, operands = words[0], [word for word in words[1:] if not word.startswith("-")]
     if name in ("kill", "pkill", "killall") or (name in ("fuser", "xargs") and {"-k", "kill"} & set(words)):
         state.note(NoteKind.KILLS, name)
@@ -67,7 +75,7 @@ def note_cures(words: list[str], state: State) -> None:
 
 
 def _note_removal(name: str, state: State) -> None:
-    """Of a path that is partly known, anything in the known folder may go."""
+    """If only the start of the path is known, anything in the known folder may be removed."""
     known = name if is_known(name) else os.path.dirname(name.partition(OPEN)[0]) or "/"
     if name and os.path.lexists(state.path(known)):
         state.note(NoteKind.REMOVES, state.path(known).rstrip("/"))

@@ -1,4 +1,4 @@
-"""Commands that change the Python environment. An activation is followed where the files alone say what it does."""
+"""Commands that change the Python environment. An activation is followed if the files show all that it does."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _ONLY_DEFINES_FUNCTIONS = re.compile(r"/(conda|mamba|micromamba|modules|lmod)\.s
 
 
 def is_changed_by(words: list[str]) -> bool:
-    """In a way that only running the command would show."""
+    """Whether the command changes the environment in a way that only running it would show."""
     return bool(_CHANGES.match(" ".join(words[:6])))
 
 
@@ -28,7 +28,7 @@ def only_defines_functions(script: str) -> bool:
 
 
 def is_shell_hook(text: str) -> bool:
-    """What `eval "$(conda shell.bash hook)"` is given."""
+    """Whether the text is what `eval "$(conda shell.bash hook)"` receives."""
     mark = MARK.fullmatch(text)
     return bool(mark and mark["label"].removeprefix("output-of-") in CONDAS)
 
@@ -43,9 +43,9 @@ def activate_venv(script: str, state: State) -> bool:
 
 
 def activate_conda(name: str, root: str, state: State) -> bool:
-    """False unless that is all of it: a package's activation script may set compilers and paths."""
+    """Returns False if the activation may do more: a package's activation script may set compilers and paths."""
     prefixes = {
-        os.path.realpath(each) for each in _candidates(name, root, state) if os.path.isdir(f"{each}/conda-meta")
+        os.path.realpath(folder) for folder in _candidates(name, root, state) if os.path.isdir(f"{folder}/conda-meta")
     }
     if len(prefixes) != 1 or not is_known(name):
         return False
@@ -60,13 +60,16 @@ def _candidates(name: str, root: str, state: State) -> list[str]:
         return [os.path.join(state.cwd, name)]
     home = state.value("HOME")
     installed = os.path.dirname(os.path.dirname(state.value("CONDA_EXE")))
-    roots = [each for each in (root, installed, state.value("MAMBA_ROOT_PREFIX")) if each]
+    roots = [folder for folder in (root, installed, state.value("MAMBA_ROOT_PREFIX")) if folder]
     if name == "base":
         return roots[:1]
-    roots += (os.path.join(home, each) for each in CONDA_HOMES)
-    folders = [*(f"{each}/envs" for each in roots), *filter(None, state.value("CONDA_ENVS_PATH").split(":"))]
+    roots += (os.path.join(home, folder) for folder in CONDA_HOMES)
+    folders = [*(f"{folder}/envs" for folder in roots), *filter(None, state.value("CONDA_ENVS_PATH").split(":"))]
     listed = procfs.read(os.path.join(home, ".conda/environments.txt")).splitlines()
-    return [*(f"{each}/{name}" for each in folders), *(each for each in listed if each.endswith(f"/envs/{name}"))]
+    return [
+        *(f"{folder}/{name}" for folder in folders),
+        *(prefix for prefix in listed if prefix.endswith(f"/envs/{name}")),
+    ]
 
 
 def _enter(prefix: str, variable: str, state: State) -> None:

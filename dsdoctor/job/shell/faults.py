@@ -24,7 +24,7 @@ class Fault(NamedTuple):
 
 @functools.lru_cache(64)
 def fault_in(text: str, shell: str) -> Fault | None:
-    # Elsewhere the shell is not the job's: macOS has a bash of 2007.
+    # Outside Linux the shell is not the one that the job uses. For example, macOS has a bash from 2007.
     program = shutil.which(shell, path=os.defpath) if shell in OPTIONS and sys.platform == "linux" else None
     if not program:
         return None

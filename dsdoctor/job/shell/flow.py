@@ -1,4 +1,4 @@
-"""Follows a script's statements, and hands on each simple command."""
+"""Follows the statements of a script, and passes each simple command to the interpreter."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ QUESTIONS = ("[", "(", "!", "test ", "command ", "which ", "type ", "hash ", "nv
 
 
 class Flow:
-    """Of the statements of one script."""
+    """The control flow of one script."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Flow:
         self._expand, self._simple_command = expand, simple_command
 
     def run(self, text: str, shell: str) -> Truth:
-        """That shell, if one is named, is asked for a syntax error in the script's `text`."""
+        """If `shell` is given, that shell first checks `text` for syntax errors."""
         nodes, fault = self._script.root.children, faults.fault_in(text, shell)
         if not fault:
             return self._run_all(nodes)
@@ -50,7 +50,7 @@ class Flow:
         self._run_all(nodes[:count])
         if self._script.file:
             self._state.location = Location(self._script.file, fault.line)
-        self._control.stop(NoteKind.STOPS, f"{shell} cannot read this: {fault.message}")
+        self._control.stop(NoteKind.STOPS, f"{shell} reports a syntax error: {fault.message}")
         return self._run_all(nodes[count:])
 
     def _run_all(self, nodes: Sequence[Node]) -> Truth:
@@ -63,10 +63,10 @@ class Flow:
         return succeeded
 
     def _counts_as_a_failure(self, node: Node) -> bool:
-        """For `set -e`, which overlooks the left of `&&`, and so whatever ends with that."""
+        """`set -e` ignores a failure on the left of `&&`, and so also a statement that ends with one."""
         if node.type == "redirected_statement":
             node = node.children[0]
-        return node.type in MAY_FAIL or node.children[0].type == "((" if node.children else False
+        return bool(node.children) and (node.type in MAY_FAIL or node.children[0].type == "((")
 
     def _tested(self, action: Action) -> Truth:
         with self._control.tested():
@@ -78,7 +78,7 @@ class Flow:
             self._state.location = Location(self._script.file, node.start_point[0] + 1)
         if node.type in SIMPLE:
             return self._simple_command(self._script.text(node) + redirections)
-        # tree-sitter gives the redirections of their last command to the whole of these.
+        # For these statements, tree-sitter attaches the redirections of the last command to the whole statement.
         match node.type:
             case "list":
                 return self._list(node, redirections)
@@ -92,7 +92,7 @@ class Flow:
     def _not_understood(self, node: Node) -> Truth:
         self._state.note(NoteKind.SYNTAX, first_line(self._script.text(node), 60))
         self._state.is_open = True
-        self._run_all([each for each in node.children if each.type in SIMPLE or "statement" in each.type])
+        self._run_all([part for part in node.children if part.type in SIMPLE or "statement" in part.type])
         return None
 
     def _redirected(self, node: Node) -> Truth:
@@ -106,9 +106,11 @@ class Flow:
         # The rest of the line is inside the here-document's node.
         document = documents[0]
         others = [
-            each for owner in (node, document) for each in children(owner, "file_redirect", "herestring_redirect")
+            redirect
+            for owner in (node, document)
+            for redirect in children(owner, "file_redirect", "herestring_redirect")
         ]
-        redirections = "".join(f" {self._script.text(each)}" for each in others)
+        redirections = "".join(f" {self._script.text(redirect)}" for redirect in others)
         with self._streams.fed(self._here_document(document)):
             if stages := children(document, "pipeline"):
                 return self._piped([partial(self._run, body, redirections), partial(self._run_all, stages)])
@@ -136,7 +138,7 @@ class Flow:
 
     def _chained(self, succeeded: Truth, left: Node, link: Node, right: Action) -> Truth:
         is_and = child(link, "&&", "||").type == "&&"
-        # A command that we cannot judge is taken to work when the script only guards against its failing.
+        # In `a && b`, assume that an unknown `a` succeeds, unless it is a test.
         if succeeded is None and is_and and not self._asks(left):
             succeeded = True
         return self._control.branch(succeeded if is_and else conditions.negate(succeeded), right, lambda: not is_and)
@@ -145,8 +147,8 @@ class Flow:
         return node.type == "list" or "grep " in (text := self._script.text(node)) or text.startswith(QUESTIONS)
 
     def _pipeline(self, node: Node, redirections: str) -> Truth:
-        *earlier, last = [each for each in node.named_children if each.type != "comment"]
-        return self._piped([*(partial(self._run, each) for each in earlier), partial(self._run, last, redirections)])
+        *earlier, last = [stage for stage in node.named_children if stage.type != "comment"]
+        return self._piped([*(partial(self._run, stage) for stage in earlier), partial(self._run, last, redirections)])
 
     def _piped(self, stages: Sequence[Action]) -> Truth:
         if not stages[1:]:
@@ -187,9 +189,9 @@ class Flow:
     def _if(self, node: Node) -> Truth:
         def ways() -> Iterator[tuple[Truth, Action]]:
             for clause in (node, *children(node, "elif_clause")):
-                own = [each for each in clause.children if each.type not in ("elif_clause", "else_clause")]
-                then = next((number for number, each in enumerate(own) if each.type == "then"), len(own))
-                yield self._tested(partial(self._run_all, own[:then])), partial(self._run_all, own[then:])
+                parts = [part for part in clause.children if part.type not in ("elif_clause", "else_clause")]
+                then = next((number for number, part in enumerate(parts) if part.type == "then"), len(parts))
+                yield self._tested(partial(self._run_all, parts[:then])), partial(self._run_all, parts[then:])
             for clause in children(node, "else_clause"):
                 yield True, partial(self._run_all, clause.children)
 
@@ -202,7 +204,9 @@ class Flow:
         def ways(first: int) -> Iterator[tuple[Truth, Action]]:
             for number in range(first, len(items)):
                 written = map(self._script.text, items[number].children_by_field_name("value"))
-                fits = conditions.either(conditions.matches(value, self._expand.pattern(each)) for each in written)
+                fits = conditions.either(
+                    conditions.matches(value, self._expand.pattern(pattern)) for pattern in written
+                )
                 yield fits, partial(take, number)
 
         def take(number: int) -> Truth:
@@ -218,7 +222,7 @@ class Flow:
         name, written = self._script.text(node.child_by_field_name("variable")), '"$@"'
         if children(node, "in"):
             written = self._script.between(child(node, "in"), node.children[-1]).rstrip().rstrip(";")
-        values = [each for word in lexer.split(written) if word != "\n" for each in self._expand.fields(word)]
+        values = [field for word in lexer.split(written) if word != "\n" for field in self._expand.fields(word)]
         remaining = iter(values)
 
         def advance() -> Truth:
@@ -228,7 +232,7 @@ class Flow:
             return value is not None
 
         self._loop(node, advance, may_be_endless=False)
-        if not is_known(values):  # It may stand for any number of rounds, so what they change is not known.
+        if not is_known(values):  # The number of rounds is unknown, and so is what they change.
             self._loop(node, lambda: None)
         return True
 

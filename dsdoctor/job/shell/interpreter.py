@@ -1,4 +1,4 @@
-"""Runs commands: functions, builtins and other scripts are followed, and a program is reported, never started."""
+"""Follows functions, builtins and other scripts. A program is only reported, and never started."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dsdoctor.job.shell import effects, environments, lexer, rewrites, slurm, ut
 from dsdoctor.job.shell.assignments import DECLARATIONS, Assignments
 from dsdoctor.job.shell.builtins import BUILTINS, with_option
 from dsdoctor.job.shell.conditions import Truth
-from dsdoctor.job.shell.control import Action, Control
+from dsdoctor.job.shell.control import Action, Control, Jump
 from dsdoctor.job.shell.flow import Flow
 from dsdoctor.job.shell.state import State
 from dsdoctor.job.shell.streams import Streams, separate
@@ -43,10 +43,10 @@ class Invocation:
     state: State
     wrapping: wrappers.Wrapping
     written: str
-    is_certain: bool = True  # That the script reaches it.
+    is_certain: bool = True  # False if the script may not reach the command.
 
     def kept(self) -> Invocation:
-        """With a state of its own, since the shell goes on to change the one that it reports."""
+        """Returns a copy with its own state, because the shell continues to change the reported state."""
         state = self.state.copy()
         if not self.is_certain:
             state.note(NoteKind.BRANCH, "whether the script reaches this command")
@@ -75,19 +75,21 @@ class Shell:
         self.assignments = Assignments(state, self._expand)
         self._wrapping = wrappers.Wrapping(slurm.current_allocation(state))
         self._start, self._written = state.cwd, ""
-        self._substitutions = 0  # That we are in.
+        self._substitutions = 0  # The depth of `$(...)` around the current command.
 
     @property
     def _files(self) -> Files:
         return Files(self._start, self.state.cwd, self.state.files)
 
     def run_words(self, words: Sequence[str]) -> Truth:
-        """Those of a command line, which a shell has expanded."""
+        """Runs the words of a command line, which a shell has already expanded."""
         self._written = shlex.join(words)
         return self._run(["env", *words] if lexer.ASSIGNMENT.fullmatch(words[0]) else list(words))
 
     def run_text(self, text: str, file: str = "", shell: str = "") -> Truth:
-        self.state.budget.spend(1 + len(text) // 100 + 100 * bool(shell))
+        self.state.budget.spend(1 + len(text) // 100)
+        if shell:
+            self.state.budget.spend(100)  # The syntax check starts a process.
         flow = Flow(Script(text, file), self.state, self._streams, self._control, self._expand, self._simple_command)
         outer = self.state.location
         try:
@@ -96,7 +98,7 @@ class Shell:
             self.state.location = outer
 
     def run_script(self, name: str, text: str, submitted: dict[str, str] | None = None, shell: str = "") -> Truth:
-        """`submitted` has sbatch's own options, if it is given to sbatch. A sourced script has no `shell`."""
+        """`submitted` holds the options of sbatch, if sbatch gets the script. A sourced script has no `shell`."""
         file = self._files.location(name).file
         if "\r\n" in text:
             line = text.count("\n", 0, text.index("\r\n")) + 1
@@ -110,7 +112,7 @@ class Shell:
         outer = self.state.variables.get("BASH_SOURCE")
         self.state.variables["BASH_SOURCE"] = [name]
         try:
-            return self._control.until("return", lambda: self.run_text(text, file, shell))
+            return self._control.until(Jump.RETURN, lambda: self.run_text(text, file, shell))
         finally:
             self.state.restore({"BASH_SOURCE": outer})
 
@@ -183,7 +185,7 @@ class Shell:
             self._program(words)
         if is_missing and name not in wrappers.STARTERS:  # A launcher has a check of its own.
             self._control.fail(f"`{words[0]}` is not on PATH")
-        effects.note_cures([name, *words[1:]], self.state)
+        effects.note_cleanup([name, *words[1:]], self.state)
         return utilities.run([name, *words[1:]], self.state, self._streams)
 
     def _is_missing(self, program: str) -> bool:
@@ -209,7 +211,7 @@ class Shell:
         outer, self.state.arguments = self.state.arguments, [self.state.arguments[0], *words[1:]]
         try:
             with self.assignments.in_a_function():
-                return self._control.until("return", self.state.functions[words[0]])
+                return self._control.until(Jump.RETURN, self.state.functions[words[0]])
         finally:
             self.state.arguments = outer
 
@@ -235,17 +237,17 @@ class Shell:
         return "/" in name and name.endswith(SCRIPT_ENDINGS) and self._files.exists(name)
 
     def _new_shell(self, shell: str, words: list[str]) -> Truth:
-        """For a file, for the text after -c, or for its standard input."""
+        """Follows a child shell that reads a file, the text after -c, or its standard input."""
         submitted, rest = None, words if self._is_shell_script(words[0]) else words[1:]
         if shell == "sbatch":
             submitted, rest = slurm.split_options(rest)
         flags, self.state.options = "", frozenset()
         while rest and rest[0].startswith(("-", "+")):
             flag = rest.pop(0)
-            flags += flag * (not flag.startswith("--"))
+            option_name = rest.pop(0) if flag.endswith("o") and rest else ""
             if not flag.startswith("--"):
-                self.state.options = with_option(self.state.options, flag, "".join(rest[:1]) * flag.endswith("o"))
-            rest = rest[flag.endswith("o") :]
+                flags += flag
+                self.state.options = with_option(self.state.options, flag, option_name)
         self.state.variables = {name: [value] for name, value in self.state.environment().items()}
         self.state.functions = {}
         if not rest:

@@ -68,7 +68,10 @@ def _after_brackets(text: str, position: int) -> int:
         if opener == "(" and text[position] == "#" and text[position - 1] in " \t\n":
             position = _COMMENT.match(text, position).end()  # type: ignore[union-attr]
             continue
-        depth += (text[position] == opener) - (text[position] == CLOSERS[opener])
+        if text[position] == opener:
+            depth += 1
+        elif text[position] == CLOSERS[opener]:
+            depth -= 1
         position = after(text, position)
         if depth == 0:
             break
@@ -76,7 +79,7 @@ def _after_brackets(text: str, position: int) -> int:
 
 
 def partition(text: str, separator: str) -> tuple[str, str | None]:
-    """At the first separator outside quotes and expansions."""
+    """Splits at the first separator that is outside quotes and expansions."""
     position = 0
     while position < len(text):
         if text[position] == separator:

@@ -7,7 +7,7 @@ import os
 import re
 
 from dsdoctor.facts.job import ANY_PACKAGE, NoteKind
-from dsdoctor.job.shell import environments
+from dsdoctor.job.shell import effects, environments
 from dsdoctor.job.shell.state import State
 from dsdoctor.probes import procfs
 from dsdoctor.probes.lock_files import poetry_mark, project_around
@@ -25,7 +25,7 @@ _LOCKED = re.compile(r'^\[\[package\]\]\nname = "(.+)"\n(?:version = "(.+)"\n)?(
 
 
 def enter(words: list[str], state: State) -> list[str] | None:
-    """The command that it runs. `state` becomes that command's."""
+    """Returns the command that the tool runs, and changes `state` to that command's environment."""
     tool, options, rest = os.path.basename(words[0]), {}, words[1:]
     has_run = False
     while rest and (rest[0].startswith("-") or (rest[0] == "run" and not has_run)):
@@ -61,7 +61,7 @@ def _activate(tool: str, project: str, options: dict[str, str], state: State) ->
 
 
 def _environment_of_poetry(project: str, state: State) -> str:
-    """Empty unless the files leave Poetry exactly one to choose."""
+    """Returns an empty string unless there is exactly one environment that Poetry can choose."""
     if state.value("VIRTUAL_ENV"):
         return state.value("VIRTUAL_ENV")
     if state.value("CONDA_PREFIX") and state.value("CONDA_DEFAULT_ENV") != "base":
@@ -76,7 +76,7 @@ def _environment_of_poetry(project: str, state: State) -> str:
 
 
 def _to_be_installed(project: str, options: dict[str, str], state: State) -> tuple[str, ...]:
-    """uv first brings the environment into line with its lock file."""
+    """Returns what uv installs when it syncs the environment with the lock file, before the command."""
     added = tuple(filter(None, options.get("--with", "").split(",")))
     if "--no-sync" in options or state.value("UV_NO_SYNC") in ("1", "true"):
         return added
@@ -89,17 +89,17 @@ def _to_be_installed(project: str, options: dict[str, str], state: State) -> tup
     locked = {(name, version) for name, version, _ in packages}
     # The lock has other platforms' packages too, behind markers.
     needed = {
-        each
+        dependency
         for name, _, rest in packages
         if name in installed or re.search(r'source = \{ (virtual|editable) = "\."', rest)
-        for each in re.findall(r'\{ name = "([^"]+)" \}', rest)
+        for dependency in re.findall(r'\{ name = "([^"]+)" \}', rest)
     }
     differing = {name for name, version in locked if version and (name, installed.get(name, version)) not in locked}
-    return (*added, *(f"{name}>0" for name in sorted(differing | (needed - installed.keys()))))
+    return (*added, *(effects.as_upgrade(name) for name in sorted(differing | (needed - installed.keys()))))
 
 
 def _lock_is_behind(project: str, packages: list[tuple[str, str, str]]) -> bool:
-    """pyproject.toml asks for a package that was never locked."""
+    """Whether pyproject.toml asks for a package that is not in the lock file."""
     listed = re.search(r"^dependencies = \[(.*?)\]$", procfs.read(f"{project}/pyproject.toml"), re.M | re.S)
     asked = re.findall(r'(?:^|,)\s*"([\w.-]+)', listed[1] if listed else "", re.M)
     return not set(map(_canonical, asked)) <= {name for name, _, _ in packages}

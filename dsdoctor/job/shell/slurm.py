@@ -1,4 +1,4 @@
-"""What sbatch and srun are asked for."""
+"""Reads the options of sbatch and srun."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dsdoctor.job.shell.state import State
 
 SHORT = {"N": "nodes", "n": "ntasks", "G": "gpus", "D": "chdir", "c": "cpus-per-task", "w": "nodelist"}
 SHORT_SWITCHES = set("EhHIKklOQsuvVXZ")
-# Those that take no value, or one only after "=".
+# These options take no value, or take one only after "=".
 SWITCHES = {
     "contiguous", "container-mount-home", "container-remap-root", "container-writable", "disable-status", "exact",
     "exclusive", "get-user-env", "hold", "immediate", "kill-on-bad-exit", "label", "multi-prog", "nice", "no-allocate",
@@ -30,7 +30,7 @@ class Allocation:
     nodes: int | None
     tasks: int | None
     wants_gpus: bool
-    is_here: bool  # We run on one of its nodes.
+    is_here: bool  # dsdoctor runs on one of its nodes.
     is_to_come: bool = False
 
 
@@ -53,7 +53,7 @@ def split_options(words: list[str]) -> tuple[dict[str, str], list[str]]:
 
 
 def directives(script: str) -> dict[str, str]:
-    """sbatch reads them up to the first command."""
+    """Returns the #SBATCH options. Like sbatch, it stops at the first command."""
     options: dict[str, str] = {}
     for line in map(str.strip, script.split("\n")):
         if line and not line.startswith("#"):
@@ -65,13 +65,17 @@ def directives(script: str) -> dict[str, str]:
 
 
 def shape(options: dict[str, str], within: Allocation | None = None) -> tuple[int | None, int | None]:
-    """Nodes and tasks."""
+    """Returns the numbers of nodes and tasks."""
     if "nodes" in options:
         nodes = whole_number(options["nodes"])
     elif options.get("ntasks") == "1":
         nodes = 1
+    elif within:
+        nodes = within.nodes
+    elif {"ntasks", "gpus", "nodelist"} & options.keys():
+        nodes = None  # Slurm decides.
     else:
-        nodes = within.nodes if within else None if {"ntasks", "gpus", "nodelist"} & options.keys() else 1
+        nodes = 1
     if "ntasks" in options:
         return nodes, whole_number(options["ntasks"])
     if "ntasks-per-node" not in options:
@@ -87,8 +91,10 @@ def allocate(options: dict[str, str], state: State) -> Allocation:
         r"gpu(?::[a-zA-Z][\w.-]*)?:(\d+)", options.get("gres", "") + ",gpu:" + options.get("gpus-per-node", "")
     )
     known = {"SLURM_NNODES": nodes, "SLURM_JOB_NUM_NODES": nodes, "SLURM_SUBMIT_DIR": state.cwd}
-    known.update({"SLURM_GPUS_ON_NODE": gpus[1]} if gpus else {})
-    known.update({"SLURM_NTASKS": tasks} if {"ntasks", "ntasks-per-node"} & options.keys() else {})
+    if gpus:
+        known["SLURM_GPUS_ON_NODE"] = gpus[1]
+    if {"ntasks", "ntasks-per-node"} & options.keys():
+        known["SLURM_NTASKS"] = tasks
     for name, value in {**dict.fromkeys(PER_JOB), **known}.items():
         state.assign(name, unknown(name) if value is None else str(value), export=True)
     state.unset("CUDA_VISIBLE_DEVICES")  # Slurm sets its own.

@@ -1,4 +1,4 @@
-"""What a shell remembers."""
+"""The state of a shell: its folder, variables, functions and the files that it has written."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from dsdoctor.job.files import joined
 
 LONGEST_VALUE = 1 << 20
 MOST_STEPS = 200_000
-MOST_GAPS_OF_A_KIND = 20
+MOST_NOTES_OF_A_KIND = 20
 SET_BY_BASH = re.compile(r"S?RANDOM|SECONDS|EPOCH\w+|BASH\w*|PPID|E?UID|HOSTNAME|OSTYPE|LINENO|PIPESTATUS|[$!_]")
-# We give these no value, and `set -u` does not find them unset.
+# Other programs set these, so they are never reported as unset under `set -u`.
 SET_BY_OTHERS = re.compile(
     r"IFS|PS4|OPT(IND|ERR|ARG)|SHELL(OPTS)?|SHLVL|(HOST|MACH)TYPE|GROUPS|FUNCNAME|TERM|PATH|DIRSTACK|REPLY|MAPFILE"
     r"|(SLURMD?|OMPI|PMIX?|CONDA|VIRTUAL)_\w+"
@@ -53,11 +53,11 @@ class State:
     is_open: bool = False  # The job may get variables that we have not seen.
     is_elsewhere: bool = False  # The shell runs on another machine.
     options: frozenset[str] = frozenset()  # "e" and "u", of `set`.
-    succeeded: bool | None = True  # The last command.
-    location: Location | None = None  # Of the command that is being followed.
+    succeeded: bool | None = True  # The result of the last command.
+    location: Location | None = None  # The location of the current command.
     # Copies share these three.
     budget: Budget = field(default_factory=Budget)
-    folders: set[str] = field(default_factory=set)  # That the script may have made.
+    folders: set[str] = field(default_factory=set)  # The folders that the script may have created.
     origins: defaultdict[str, dict[object, int]] = field(default_factory=lambda: defaultdict(dict))  # By label.
 
     @classmethod
@@ -70,18 +70,19 @@ class State:
         return replace(self, **copies)
 
     def handed_over(self) -> State:
-        """Cheaper than a copy, for when this one is about to `become` another."""
+        """A shallow copy. It is enough when this state is about to `become` another."""
         return replace(self)
 
     def become(self, other: State) -> None:
         vars(self).update(vars(other))
 
     def return_to(self, parent: State) -> None:
-        """At the end of a subshell, of which only its files and what was not followed remain."""
+        """Ends a subshell. Only the files that it wrote and its notes remain."""
         parent.files = self.files
-        for note in self.script_notes if self.script_notes is not parent.script_notes else ():
-            if note.kind not in (NoteKind.ENVIRONMENT, *ENDS_THE_SHELL):
-                parent.note(note.kind, note.text, note.location, note.about)
+        if self.script_notes is not parent.script_notes:
+            for note in self.script_notes:
+                if note.kind not in (NoteKind.ENVIRONMENT, *ENDS_THE_SHELL):
+                    parent.note(note.kind, note.text, note.location, note.about)
         self.become(parent)
 
     def merge(self, other: State) -> None:
@@ -105,14 +106,17 @@ class State:
             self.note(NoteKind.FOLDER, other.cwd)
 
     def note(self, kind: NoteKind, text: str, location: Location | None = None, about: tuple[str, ...] = ()) -> None:
-        alike = [each for each in self.script_notes if each.kind == kind]
+        alike = [earlier for earlier in self.script_notes if earlier.kind is kind]
         note = ScriptNote(kind, text, location or self.location, about)
-        if len(alike) < MOST_GAPS_OF_A_KIND and note not in alike:
+        if len(alike) < MOST_NOTES_OF_A_KIND and note not in alike:
             self.script_notes += (note,)
         self.is_open |= kind is NoteKind.ENVIRONMENT
 
     def note_command(self, kind: NoteKind, words: Sequence[str], about: tuple[str, ...] = ()) -> None:
-        self.note(kind, " ".join(words[:4]) + " ..." * (len(words) > 4), about=about)
+        text = " ".join(words[:4])
+        if len(words) > 4:
+            text += " ..."
+        self.note(kind, text, about=about)
 
     @property
     def has_installed(self) -> bool:
@@ -120,11 +124,11 @@ class State:
 
     @property
     def may_have_other_files(self) -> bool:
-        """Than those that we see, since a program has run or the folder is not known."""
+        """Whether files may exist that are not on disk now, because a program ran or the folder is unknown."""
         return any(note.kind in (NoteKind.FILES, NoteKind.FOLDER) for note in self.script_notes)
 
     def surely_lacks(self, name: str) -> bool:
-        """That file or folder."""
+        """Whether that file or folder is certain not to exist when the job runs."""
         path = self.path(name)
         if not is_known(name) or os.path.exists(path) or path in self.files or path in self.folders:
             return False
@@ -133,7 +137,7 @@ class State:
         return not (self.is_open or self.may_have_other_files or is_another_machines or may_be_installed)
 
     def unknown(self, label: str, source: str = "") -> str:
-        """A mark of its own for each line and source. Marks in the source do not count, so that a loop can settle."""
+        """Returns a distinct mark for each line and source. Marks in the source are ignored, so that loops end."""
         numbers = self.origins[label]
         return unknown(label, numbers.setdefault((self.location, hash(MARK.sub("", source))), len(numbers) + 1))
 
@@ -142,7 +146,7 @@ class State:
         return self.unknown(f"output-of-{os.path.basename(words[0])}", repr((words, given)))
 
     def values(self, name: str) -> list[str] | None:
-        """None if it is not set."""
+        """Returns None if the variable is not set."""
         if name in ("@", "*"):
             return self.arguments[1:]
         if name.isdecimal():
@@ -199,7 +203,7 @@ class State:
             path = os.path.dirname(path)
 
     def change_folder(self, name: str) -> bool | None:
-        """None if it may or may not be there."""
+        """Returns None if it cannot be determined whether the folder exists."""
         logical = os.path.normpath(os.path.join(self.cwd, name))  # `cd ..` goes back the way it came, if it can.
         for path in (logical, self.path(name)):
             if path in self.folders or os.path.isdir(path):

@@ -28,8 +28,8 @@ def separate(written: Iterable[str], expand: Expander) -> tuple[list[str], dict[
 class Streams:
     def __init__(self, state: State) -> None:
         self._state = state
-        self.printed: list[str] | None = None  # None where nothing takes it.
-        self.input: io.StringIO | None = None  # None where it is not known.
+        self.printed: list[str] | None = None  # None if nothing reads the output.
+        self.input: io.StringIO | None = None  # None if the input is unknown.
 
     def print(self, text: str) -> None:
         if self.printed is not None:
@@ -39,7 +39,7 @@ class Streams:
         return self.input.read() if self.input else None
 
     def peek(self) -> str | None:
-        """For a program that may or may not read it."""
+        """Returns the input without consuming it, for a program that may or may not read it."""
         return self.input.getvalue()[self.input.tell() :] if self.input else None
 
     @contextmanager
@@ -65,7 +65,7 @@ class Streams:
                 stack.enter_context(self.fed(targets["<<<"] + "\n"))
             elif "<" in targets:
                 stack.enter_context(self.fed(None))
-            if sign := next((each for each in TO_A_FILE if each in targets), None):
+            if sign := next((operator for operator in TO_A_FILE if operator in targets), None):
                 printed = stack.enter_context(self.captured())
                 stack.callback(lambda: self._state.write(targets[sign], "".join(printed), sign.endswith(">>")))
             yield

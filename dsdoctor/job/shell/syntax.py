@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tree_sitter import Node, Parser
 
-# People comment out a block with a here-document that has no command, which tree-sitter does not take.
+# People comment out a block with a here-document that has no command, which tree-sitter rejects.
 _BARE_DOCUMENT = re.compile(r"""(?<!\\\n)^(?=[ \t]*<<-? *["']?\w+["']?[ \t]*$)""", re.M)
-_ESCAPED_BLANK = re.compile(rb"(\\\\)|\\[ \t]")  # It takes one for a blank.
-# It has a grammar of its own for the inside of `[ ]`, which refuses some that bash takes.
+_ESCAPED_BLANK = re.compile(rb"(\\\\)|\\[ \t]")  # tree-sitter reads an escaped blank as a separator.
+# tree-sitter has its own grammar for the inside of `[ ]`, and it rejects some tests that bash accepts.
 _INSIDE_A_TEST = re.compile(rb"""(?<=\[ )(?:"[^"\n]*"|'[^'\n]*'|\\.|[^\n"'\\;&|()`]){1,200}?(?= \](?:[\s;]|$))""")
 
 
@@ -26,7 +26,7 @@ def _parser() -> Parser:
 
 class Script:
     def __init__(self, text: str, file: str = "") -> None:
-        """`file` is empty for text that is not a file's."""
+        """`file` is empty if the text does not come from a file."""
         self.file = file
         text = text.replace("\0", "").rstrip().removesuffix("\\")  # A last backslash continues nothing.
         self._source = _BARE_DOCUMENT.sub(": ", text).encode(errors="surrogateescape") + b"\n"
@@ -50,9 +50,9 @@ class Script:
 
 
 def children(node: Node, *kinds: str) -> list[Node]:
-    return [each for each in node.children if each.type in kinds]
+    return [part for part in node.children if part.type in kinds]
 
 
 def child(node: Node, *kinds: str) -> Node:
-    """Where a faulty script lacks it, the last stands in."""
-    return next((each for each in node.children if each.type in kinds), node.children[-1])
+    """Returns the first child of one of these kinds. If a faulty script has none, returns the last child."""
+    return next((part for part in node.children if part.type in kinds), node.children[-1])

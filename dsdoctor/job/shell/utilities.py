@@ -44,7 +44,7 @@ def run(words: list[str], state: State, streams: Streams) -> Truth:
 
 
 def formatted(words: list[str]) -> str | None:
-    """By printf, for as many `%s` and `%d` as there are values."""
+    """Returns the output of printf, if the format has one `%s` or `%d` for each value."""
     if not words or words[0].startswith("-") or not is_known(words[0]):
         return None
     form, *values = words
@@ -66,7 +66,8 @@ def _output(words: list[str], state: State) -> str | None:
     match words:
         case ["echo", *rest]:
             flags = rest.pop(0) if rest and re.fullmatch("-[neE]+", rest[0]) else ""
-            return (unescape if "e" in flags else str)(" ".join(rest)) + ("" if "n" in flags else "\n")
+            text = unescape(" ".join(rest)) if "e" in flags else " ".join(rest)
+            return text if "n" in flags else text + "\n"
         case ["pwd", *_]:
             return state.cwd + "\n"
         case _ if not is_known(words):
@@ -92,14 +93,16 @@ def _output(words: list[str], state: State) -> str | None:
 def _sequence(ends: list[str], separator: str) -> str | None:
     if len(ends) not in (1, 2):
         return None
-    first, last = [whole_number(each) for each in ("1", *ends)[-2:]]
+    first, last = [whole_number(end) for end in ("1", *ends)[-2:]]
     if first is None or last is None or last - first >= LONGEST_SEQUENCE:
         return None
-    return separator.join(map(str, range(first, last + 1))) + "\n" * (first <= last)
+    if first > last:
+        return ""
+    return separator.join(map(str, range(first, last + 1))) + "\n"
 
 
 def _filtered(words: list[str], given: str) -> str | None:
-    """Chiefly the ways in which scripts count the devices in CUDA_VISIBLE_DEVICES."""
+    """Covers mainly the commands that scripts use to count the devices in CUDA_VISIBLE_DEVICES."""
     match words:
         case ["tr" | "wc" | "awk", *_] if not is_known([given, *words]):
             return None

@@ -1,4 +1,4 @@
-"""From a word as written to the arguments that bash makes of it."""
+"""Expands a word into arguments, as bash does."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class Expander:
 
     @contextmanager
     def lenient(self) -> Iterator[None]:
-        """For words that bash may not expand, or only in a child, so that an unset variable need not end it."""
+        """An unset variable is not an error here, because bash may skip these words or expand them in a child."""
         outer, self._is_lenient = self._is_lenient, True
         try:
             yield
@@ -85,11 +85,11 @@ class Expander:
         self._state.budget.spend()
         if word and _INERT.fullmatch(word):
             return [word]
-        split = (field for each in self._braces(word) for field in self._split(self._pieces(self._tilde(each))))
+        split = (field for variant in self._braces(word) for field in self._split(self._pieces(self._tilde(variant))))
         return [match for field in split for match in self._matches(field)]
 
     def text(self, word: str) -> str:
-        """As in an assignment: one value, with no splitting."""
+        """Expands a word as in an assignment: to one value, with no splitting."""
         return word if _INERT.fullmatch(word) else _joined(self._pieces(self._tilde(word)))
 
     def document(self, body: str) -> str:
@@ -111,7 +111,8 @@ class Expander:
             if word[position] == "{":
                 parts, end = _between_braces(word, position)
                 self._state.budget.spend((end - position) // 20)
-                if choices := self._range(parts[0]) if len(parts) == 1 else parts:
+                choices = self._range(parts[0]) if len(parts) == 1 else parts
+                if choices:
                     for choice in choices:
                         self._state.budget.spend(1 + len(word) // 100)
                         yield from self._braces(f"{word[:position]}{choice}{word[end:]}")
@@ -124,7 +125,8 @@ class Expander:
             return []
         are_letters = ends.re is _LETTERS
         first, last = (ord(end) if are_letters else int(end) for end in ends.group(1, 2))
-        sign, width = 1 if first <= last else -1, len(ends[1]) if ends[1].startswith("0") else 0
+        sign = 1 if first <= last else -1
+        width = len(ends[1]) if ends[1].startswith("0") else 0
         numbers = range(first, last + sign, sign * (int(ends[3] or 1) or 1))
         self._state.budget.spend(len(numbers))
         return [chr(number) if are_letters else str(number).zfill(width) for number in numbers]
@@ -141,7 +143,8 @@ class Expander:
                 yield from self._expansion(part, quoted)
             elif part[0] == "\\":
                 kept = part if quoted and part[1:] not in escapable else part[1:]
-                yield from [] if kept in ("\n", "") else [Piece(kept, True)]
+                if kept not in ("\n", ""):
+                    yield Piece(kept, True)
             elif quoted or match or part == "$":
                 yield Piece(part, quoted)
             elif part[0] == '"':
@@ -163,7 +166,8 @@ class Expander:
             return
         self._state.budget.spend(1 + len(values) + sum(map(len, values)) // 1000)
         for number, value in enumerate(values):
-            yield from [BREAK] if number else []
+            if number:
+                yield BREAK
             yield Piece(value, quoted, not quoted)
 
     def _parameter(self, inside: str, quoted: bool) -> list[str] | Iterator[Piece]:
@@ -177,7 +181,7 @@ class Expander:
             if index:
                 return [str(number) for number in range(len(state.values(name) or ()))]
             name = state.value(name)
-        whole = name if name in ("@", "*") else index if index in ("@", "*") else ""
+        whole = next((part for part in (name, index) if part in ("@", "*")), "")
         values = state.values(name) if whole else self._item(name, index)
         if sign.lstrip(":") in ("-", "=", "+", "?"):
             if not is_known(values):
@@ -189,7 +193,7 @@ class Expander:
             if is_set == (sign[-1] == "+") and sign[-1] != "?":
                 return self._operand(operand, quoted)
             if not is_set and sign[-1] == "?":
-                self._refuse_unset(name, "and the script demands it")
+                self._refuse_unset(name, "and the script requires it")
                 return [unknown(name)]
             if not is_set:
                 return [""]
@@ -199,11 +203,13 @@ class Expander:
                 and not (index or lead)
                 and is_known(state.values("@" if name.isdecimal() else name))
             ):
-                self._refuse_unset(name, "and `set -u` is in force")
+                self._refuse_unset(name, "and `set -u` is on")
             values = [state.when_unset(name)]
         values = values or []
         if lead == "#":
-            return [str(len(values if whole else values[0])) if is_known(values) else unknown(f"length-of-{name}")]
+            if not is_known(values):
+                return [unknown(f"length-of-{name}")]
+            return [str(len(values if whole else values[0]))]
         if sign == ":" and whole:
             values = self._slice(state.arguments if name == whole else values, operand)
         elif sign and sign[-1] not in "-=?":
@@ -216,7 +222,7 @@ class Expander:
             return values[:1] or None
         key = self.text(index)
         position = calculate(key, self._state)
-        # What is not known may be several items, or a whole associative array.
+        # An unknown value may be several items, or a whole associative array.
         if values and (position is None or (key != "0" and not is_known(values))):
             return [self._state.unknown(f"item-of-{name}", key)]
         return values[position:][:1] or None
@@ -242,12 +248,15 @@ class Expander:
         if sign == ":":
             return "".join(self._slice(list(value), operand))
         if sign[0] in "^,":
-            change, count = str.upper if sign[0] == "^" else str.lower, len(value) if len(sign) == 2 else 1
+            change = str.upper if sign[0] == "^" else str.lower
+            count = len(value) if len(sign) == 2 else 1
             return change(value[:count]) + value[count:]
         if sign[0] == "/":
             return self._replaced(value, pattern, self.text(replacement or ""), every=sign == "//")
         cuts = range(len(value) + 1)
-        for cut in reversed(cuts) if sign in ("##", "%") else cuts:
+        if sign in ("##", "%"):
+            cuts = cuts[::-1]
+        for cut in cuts:
             gone, kept = (value[:cut], value[cut:]) if sign[0] == "#" else (value[cut:], value[:cut])
             if fnmatch.fnmatchcase(gone, pattern):
                 return kept
@@ -256,7 +265,9 @@ class Expander:
     def _replaced(self, value: str, pattern: str, replacement: str, every: bool) -> str:
         if pattern[:1] in ("#", "%") or re.search(r"[*?[]", pattern) or "&" in replacement:
             return self._state.unknown("edited", repr((value, pattern, replacement)))
-        return value.replace(pattern, replacement, -1 if every else 1) if pattern else value
+        if not pattern:
+            return value
+        return value.replace(pattern, replacement, -1 if every else 1)
 
     def _split(self, pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
         separators = (self._state.values("IFS") or [" \t\n"])[0]

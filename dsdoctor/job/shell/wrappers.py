@@ -39,10 +39,10 @@ DEBUGPY_SWITCHES = ("--wait-for-client", "--log-to-stderr")
 
 @dataclass(frozen=True)
 class Wrapping:
-    """What a command runs within."""
+    """The allocation and wrappers that a command runs inside."""
 
     allocation: slurm.Allocation | None = None
-    names: tuple[str, ...] = ()  # Of the wrappers that start several tasks.
+    names: tuple[str, ...] = ()  # The names of the wrappers that start several tasks.
     words: tuple[str, ...] = ()  # Those wrappers, with their options.
     nodes: int | None = 1
     tasks: int | None = 1
@@ -53,7 +53,7 @@ class Wrapping:
 class Unwrapped:
     words: list[str]
     wrapping: Wrapping
-    hides_environment: str = ""  # How it gives the command one that we cannot see.
+    hides_environment: str = ""  # The wrapper's words, if it gives the command an environment that we cannot see.
 
 
 def is_wrapper(words: list[str]) -> bool:
@@ -61,14 +61,14 @@ def is_wrapper(words: list[str]) -> bool:
 
 
 def unwrap(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped | None:
-    """If it is a wrapper, the command inside. `state` becomes that command's."""
+    """Returns the command inside a wrapper, and changes `state` to that command's environment."""
     name, rest = os.path.basename(words[0]), words[1:]
     if name in TRANSPARENT:
         if name == "command" and rest[:1] in (["-v"], ["-V"]):
             return None
         while rest and rest[0].startswith("-"):
             rest = rest[2 if rest[0] in TRANSPARENT[name].split() else 1 :]
-        return Unwrapped(rest[name in TAKE_ONE_OPERAND :], wrapping)
+        return Unwrapped(rest[1:] if name in TAKE_ONE_OPERAND else rest, wrapping)
     if name == "env":
         return _env(words, wrapping, state)
     if name == "srun":
@@ -85,17 +85,19 @@ def unwrap(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped | No
     start = next((at for at, word in enumerate(words) if at and _starts_a_job(word)), None)
     if start is None:
         return None
-    own, inner = words[:start], words[start:]
+    wrapper_words, inner = words[:start], words[start:]
     if name in MPI:
-        tasks = whole_number(_value_after(own, "-n", "-np", "--np"))
-        nodes = None if any("host" in word.lower() or word in ("-H", "-f") for word in own) else 1
-        return Unwrapped(inner, replace(wrapping, names=("mpirun",), words=tuple(own), nodes=nodes, tasks=tasks))
+        tasks = whole_number(_value_after(wrapper_words, "-n", "-np", "--np"))
+        nodes = None if any("host" in word.lower() or word in ("-H", "-f") for word in wrapper_words) else 1
+        return Unwrapped(
+            inner, replace(wrapping, names=("mpirun",), words=tuple(wrapper_words), nodes=nodes, tasks=tasks)
+        )
     if name in environments.CONDAS and rest[:1] == ["run"]:
-        entered = environments.activate_conda(_value_after(own, "-n", "--name", "-p", "--prefix"), "", state)
-        return Unwrapped(inner, wrapping, "" if entered else " ".join(own[:4]))
-    if name in OTHER_ENVIRONMENTS and not {"pip", "add", "install", "apt", "apt-get", "venv"} & set(own):
-        return Unwrapped(inner, replace(wrapping, is_remote=name != "sudo"), " ".join(own[:2]))
-    return Unwrapped(inner, wrapping) if name in PROFILERS or own[:2] == ["dsdoctor", "run"] else None
+        entered = environments.activate_conda(_value_after(wrapper_words, "-n", "--name", "-p", "--prefix"), "", state)
+        return Unwrapped(inner, wrapping, "" if entered else " ".join(wrapper_words[:4]))
+    if name in OTHER_ENVIRONMENTS and not {"pip", "add", "install", "apt", "apt-get", "venv"} & set(wrapper_words):
+        return Unwrapped(inner, replace(wrapping, is_remote=name != "sudo"), " ".join(wrapper_words[:2]))
+    return Unwrapped(inner, wrapping) if name in PROFILERS or wrapper_words[:2] == ["dsdoctor", "run"] else None
 
 
 def _is_debugpy(words: list[str]) -> bool:
@@ -116,8 +118,8 @@ def _env(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped:
     while rest and (rest[0].startswith("-") or "=" in rest[0]):
         flag, equals, value = rest.pop(0).partition("=")
         if flag in ("-u", "--unset", "-C", "--chdir"):
-            value = value if equals else "".join(rest[:1])
-            rest = rest[not equals :]
+            if not equals:
+                value = rest.pop(0) if rest else ""
             if "u" in flag:
                 state.unset(value)
             else:
@@ -145,6 +147,6 @@ def _srun(words: list[str], wrapping: Wrapping, state: State) -> Unwrapped:
     if "chdir" in options and wrapping.allocation:
         state.change_folder(options["chdir"])
     in_container = any(name.startswith("container") for name in options)
-    own = tuple(words[: len(words) - len(inner)])
-    within = Wrapping(allocation, ("srun",), own, nodes, tasks, in_container)
-    return Unwrapped(inner, within, "srun --container-image" * in_container)
+    wrapper_words = tuple(words[: len(words) - len(inner)])
+    within = Wrapping(allocation, ("srun",), wrapper_words, nodes, tasks, in_container)
+    return Unwrapped(inner, within, "srun --container-image" if in_container else "")
