@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -55,11 +56,9 @@ def test_wrong_usage_exits_2_and_says_why(run, arguments, said):
 
 def test_no_torch_says_what_to_install_in_any_encoding(run, empty_venv):
     done = run("check", "-v", PYTHONIOENCODING="ascii")
-    assert (
-        done.returncode == 1
-        and "pip install torch" in done.stdout
-        and "the active venv" in " ".join(done.stdout.split())
-    )
+    said = " ".join(done.stdout.split())
+    assert done.returncode == 1 and "the active venv" in said
+    assert said.index("dsdoctor fix") < re.search(r"pip install '?torch", said).start()
 
 
 def test_an_internal_error_asks_for_a_report(monkeypatch, capsys, tmp_path):
