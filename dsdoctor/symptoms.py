@@ -12,7 +12,7 @@ Values = Mapping[str, str]
 
 
 class Weight(IntEnum):
-    """How much a message says about why the job ended. The lowest that a log holds is its cause."""
+    """How much a message says about why the job ended. The message with the lowest weight is the cause."""
 
     CAUSE = 0
     GENERAL = 1  # Names a cause, but another message may name it better.
@@ -28,10 +28,10 @@ class Context(Protocol):
 
     @property
     def frames(self) -> tuple[str, ...]:
-        """Of the traceback that the line ends, outermost first, each as `path in function: source`."""
+        """The frames of the line's traceback, outermost first, in the form `path in function: source`."""
 
     def find(self, template: str, before: int | None, after: int | None) -> Values | None:
-        """The nearest match within that many lines of the same rank. None is the whole log, and any rank."""
+        """Finds the nearest match within that many lines of the same rank. None searches all ranks and lines."""
 
 
 Condition = Callable[[Context], Values | None]
@@ -80,6 +80,8 @@ def symptom(
 
 
 def near(*templates: str, before: int | None = 12, after: int | None = 12) -> Condition:
+    """One of the templates matches within that many lines of the same rank."""
+
     def condition(context: Context) -> Values | None:
         found = (context.find(template, before, after) for template in templates)
         return next((values for values in found if values is not None), None)
@@ -114,12 +116,20 @@ def unless(condition: Condition) -> Condition:
 
 
 def perhaps(condition: Condition) -> Condition:
-    """Takes its values if it holds, and is met either way."""
+    """This is always met. It adds the condition's values if that condition is met too."""
     return lambda context: condition(context) or {}
 
 
 def either(*conditions: Condition) -> Condition:
-    return lambda context: next((values for each in conditions if (values := each(context)) is not None), None)
+    """The first of the conditions that is met gives the values."""
+
+    def first_met(context: Context) -> Values | None:
+        for condition in conditions:
+            if (values := condition(context)) is not None:
+                return values
+        return None
+
+    return first_met
 
 
 SHORTEST_ANCHOR = 4
@@ -129,7 +139,7 @@ _KINDS = {"": r"[^\s'\",]+", "number": r"\d+", "version": r"\d+(?:\.\d+)+(?:\+\w
 
 @functools.cache
 def anchor(template: str) -> str:
-    """Its longest fixed text. Colours and the locale's own quotes come at colons and quotes, so it holds none."""
+    """The template's longest fixed text. It has no colon or quote, because colours and locales change those."""
     pieces = (piece.strip() for fixed in _GAPS.split(template)[::2] for piece in re.split(r"""['"]|: """, fixed))
     return max(pieces, key=len)
 
@@ -150,12 +160,14 @@ def expression(template: str) -> re.Pattern[str]:
 
 
 def readable(template: str) -> str:
-    """For a problem's page: of several wordings the first, and a value as its NAME."""
+    """The template for a problem's page. It shows the first of several wordings, and a value as its NAME."""
 
     def shown(gap: re.Match[str]) -> str:
         name, _, kind = gap[0].strip("{}").partition(":")
         first = kind.partition("|")[0].replace("\\.", ".")
+        if gap[0] == "...":
+            return "..."
         is_text = kind and kind not in _KINDS and re.fullmatch(r"[\w .,/:=-]*", first)
-        return "..." if gap[0] == "..." else first if is_text else name.upper()
+        return first if is_text else name.upper()
 
     return " ".join(_GAPS.sub(shown, template).split())

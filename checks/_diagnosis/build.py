@@ -1,4 +1,4 @@
-"""From a failed step of an op's build to its cause. Symptoms recognise the error, and facts refine what they say."""
+"""Finds why an op's build failed. Symptoms recognise the error, and facts refine what they say."""
 
 import re
 from collections.abc import Iterator
@@ -25,9 +25,9 @@ BUILD_PROBLEMS = (
     "toolchain.ninja-missing", "toolchain.openmp-missing", "toolchain.path-unsafe", "toolchain.python-headers-missing",
     "toolchain.system-headers-missing", "torch.cpu-only-build", "torch.too-new", "accelerator.no-gpu",
 )  # fmt: skip
-# What their symptoms say needs no facts.
+# The summaries of these symptoms need no facts.
 TAKEN_AS_RECOGNISED = ("deps.install-damaged", "ops.libaio-missing", "ops.library-missing", "toolchain.compiler-killed")
-# To quote a line of an unknown error. The most telling comes first: a traceback around a compiler says "error" too.
+# These find the line to quote for an unknown error. The exact one is first, because a traceback also says "error".
 ERROR_LINES = (
     re.compile(r"^.*(?:\berror(?: #[\w-]+)?: (?!ld returned)|nvcc fatal|undefined reference|ld: cannot find).*$", re.M),
     re.compile(r"^\S.*(?:error\b|cannot find|not found).*$", re.M | re.I),
@@ -107,7 +107,7 @@ def _refined(facts: Facts, op: Op, failure: Failure, cause: Recognised) -> Findi
         case "toolchain.system-headers-missing":
             return as_recognised(cause, failure)
         case "torch.cpu-only-build" if facts.torch and facts.torch.cuda:
-            summary = "The installation of torch lacks its CUDA libraries."
+            summary = "The installation of torch is missing its CUDA libraries."
             return fail("deps.install-damaged", summary, evidence, details=Details(package="torch"))
         case "torch.cpu-only-build" if facts.torch:
             return fail(cause.id, f"torch {facts.torch.version} is built without CUDA.", evidence)
@@ -149,7 +149,11 @@ def _refusal(facts: Facts, op: Op, failure: Failure) -> Finding:
         )
         return fail("ops.incompatible", summary, failure.evidence)
     reason = first_line(failure.output.replace("[WARNING]", "")) or first_line(failure.message.rpartition("issue. ")[2])
-    return fail("ops.incompatible", f"DeepSpeed refuses to build {op.name} here: {reason}.", failure.evidence)
+    return fail(
+        "ops.incompatible",
+        f"DeepSpeed reports that {op.name} is not compatible with this machine: {reason}.",
+        failure.evidence,
+    )
 
 
 def _ninja(facts: Facts, failure: Failure) -> Finding:
@@ -207,12 +211,10 @@ def _no_python_header(facts: Facts, header: str, evidence: list[str]) -> Finding
 
 
 def _too_old_for_torch(facts: Facts, failure: Failure, cause: Recognised) -> Finding:
-    """Either the compiler is too old, or the C++ standard that DeepSpeed asks it for."""
+    """Either the compiler is too old, or DeepSpeed asks for a C++ standard that is too old."""
     compiler, torch = _compiler_of(facts), facts.torch.version if facts.torch else ""
-    needed, asked = (
-        cause.values.get("standard", ""),
-        re.findall(r"-std=\w\+\+(\d\d)", failure.command or failure.output),
-    )
+    needed = cause.values.get("standard", "")
+    asked = re.findall(r"-std=\w\+\+(\d\d)", failure.command or failure.output)
     if needed.isdecimal() and asked and asked[-1] < needed:
         deepspeed = facts.deepspeed.version if facts.deepspeed else ""
         summary = (

@@ -1,4 +1,4 @@
-"""From a failed build of a CUDA op to what is wrong with the toolkit."""
+"""Finds what is wrong with the toolkit when a CUDA op does not build."""
 
 import os
 from collections.abc import Iterator
@@ -25,8 +25,8 @@ TOOLKIT_CODE = ("installed_cuda_version", "assert_no_cuda_mismatch", "_join_cuda
 CHOSEN_BY = {
     ToolkitSource.CUDA_HOME: "CUDA_HOME is",
     ToolkitSource.CUDA_PATH: "CUDA_PATH is",
-    ToolkitSource.PATH: "From the nvcc on PATH, torch takes CUDA_HOME to be",
-    ToolkitSource.DEFAULT: "By default, torch takes CUDA_HOME to be",
+    ToolkitSource.PATH: "From the nvcc on PATH, torch concludes that CUDA_HOME is",
+    ToolkitSource.DEFAULT: "By default, torch assumes that CUDA_HOME is",
 }
 
 
@@ -52,7 +52,7 @@ def _incomplete(toolkit: Toolkit, failure: Failure, cause: Recognised) -> Findin
         case "cuda.headers-missing":
             summary = f"The CUDA toolkit at {toolkit.home} has nvcc, but not the header {details.header}."
         case "cuda.libs-not-linkable":
-            summary = f"The linker finds no lib{details.library}.so in the CUDA toolkit at {toolkit.home}."
+            summary = f"The linker cannot find lib{details.library}.so in the CUDA toolkit at {toolkit.home}."
         case "cuda.toolkit-incomplete" if details.tool:
             summary = f"The CUDA toolkit at {toolkit.home} has nvcc, but not its {details.tool}."
         case "cuda.toolkit-incomplete":

@@ -1,4 +1,4 @@
-"""From an error in the target's Python code to its cause. Symptoms recognise the error, and facts refine it."""
+"""Finds the cause of an error in the target's Python code. Symptoms recognise the error, and facts refine it."""
 
 import os
 import re
@@ -22,7 +22,7 @@ IMPORT_PROBLEMS = (
     "torch.cuda-libs-shadowed", "torch.too-new", "torch.too-old",
 )  # fmt: skip
 
-CULPRITS = {
+OPTIONAL_PACKAGES = {
     "intel_extension_for_pytorch": "deps.ipex-mismatch",
     "oneccl_bindings_for_pytorch": "deps.ipex-mismatch",
     "torchvision": "deps.torchvision-mismatch",
@@ -51,7 +51,15 @@ def diagnose_import_crash(facts: Facts, event: Interruption) -> Finding:
 
 
 def known_python_error(facts: Facts, failure: Failure) -> Finding | None:
-    rules = (_loader_conflict, _recognised, _missing_module, _another_package, _version_skew, _damage, _unfit_python)
+    rules = (
+        _loader_conflict,
+        _recognised,
+        _missing_module,
+        _another_package,
+        _version_skew,
+        _damage,
+        _unsupported_python,
+    )
     return next(filter(None, (rule(facts, failure) for rule in rules)), None)
 
 
@@ -71,7 +79,7 @@ def _version(facts: Facts, package: str) -> str:
     return facts.packages.version(package) if facts.packages else ""
 
 
-def _said(failure: Failure) -> str:
+def _message(failure: Failure) -> str:
     """The message without the module's path that Python appends."""
     return first_line(re.sub(r" \(/[^)]*\)", "", failure.message), 200)
 
@@ -79,7 +87,9 @@ def _said(failure: Failure) -> str:
 def _loader_conflict(facts: Facts, failure: Failure) -> Finding | None:
     if (cause := failure.cause("toolchain.libstdcxx-too-old")) and cause.details.library:
         library = os.path.normpath(cause.details.library)
-        summary = f"Python loads {library}, which lacks the {cause.values['needed']} that `{failure.step}` needs."
+        summary = (
+            f"Python loads {library}, which does not provide the {cause.values['needed']} that `{failure.step}` needs."
+        )
         return fail(cause.id, summary, failure.evidence, details=Details(library=library))
     if not facts.loader_conflict:
         return None
@@ -87,7 +97,7 @@ def _loader_conflict(facts: Facts, failure: Failure) -> Finding | None:
     variable = "LD_LIBRARY_PATH" if libraries or not facts.variables.get("LD_PRELOAD") else "LD_PRELOAD"
     which = f", which puts {listing(libraries, 3)} before torch's own libraries" if libraries else ""
     details = Details(variable=variable, drop_folders=tuple(dict.fromkeys(map(os.path.dirname, libraries))))
-    summary = f"torch imports only without {variable}{which}: {_said(failure)}."
+    summary = f"torch imports only without {variable}{which}: {_message(failure)}."
     return fail("torch.cuda-libs-shadowed", summary, failure.evidence, details=details)
 
 
@@ -98,7 +108,7 @@ def _recognised(facts: Facts, failure: Failure) -> Finding | None:
         details, follows = cause.details, NO_GPU_CAUSES if cause.details.asks_torch else ()
         match cause.id:
             case "accelerator.invalid":
-                summary = f"DS_ACCELERATOR={facts.variables.get('DS_ACCELERATOR')!r} is rejected: {_said(failure)}."
+                summary = f"DS_ACCELERATOR={facts.variables.get('DS_ACCELERATOR')!r} is rejected: {_message(failure)}."
             case "deps.triton-no-driver" if details.asks_torch:
                 summary = f"triton is installed, so {deepspeed} looks for a GPU when it is imported. No GPU is visible."
             case "deps.triton-no-driver":
@@ -114,7 +124,7 @@ def _recognised(facts: Facts, failure: Failure) -> Finding | None:
             case "deps.setuptools-mismatch":
                 version = _version(facts, "setuptools")
                 state = f"setuptools {version} does not work with this torch" if version else "setuptools is missing"
-                summary, details = f"{state}: {_said(failure)}.", Details(too_new=bool(version) and details.too_new)
+                summary, details = f"{state}: {_message(failure)}.", Details(too_new=bool(version) and details.too_new)
             case _:
                 continue
         return fail(cause.id, summary, failure.evidence, details=details, follows=follows)
@@ -138,22 +148,22 @@ def _missing_module(facts: Facts, failure: Failure) -> Finding | None:
 
 
 def missing_package(facts: Facts, package: str, evidence: list[str]) -> Finding:
-    requirement = next((each.requirement for each in facts.unmet_requirements if each.package == package), package)
+    requirement = next((unmet.requirement for unmet in facts.unmet_requirements if unmet.package == package), package)
     summary = f"The package {package} is not installed, and the job imports it."
     return fail("deps.package-missing", summary, evidence, details=Details(package=package, requirement=requirement))
 
 
 def _is_about(failure: Failure, package: str) -> bool:
-    """A name that the package lacks, or an error inside the package."""
+    """The error is about a name that the package does not have, or was raised inside the package."""
     return failure.module.partition(".")[0] == package or f"/{package}/" in failure.origin
 
 
 def _another_package(facts: Facts, failure: Failure) -> Finding | None:
     """The error involves a package that DeepSpeed imports only if it is installed."""
-    for package, id in CULPRITS.items():
+    for package, id in OPTIONAL_PACKAGES.items():
         if _is_about(failure, package) or re.search(rf'File "[^"]*/{package}/', failure.output):
             name = f"{package} {_version(facts, package.replace('_', '-'))}".strip()
-            summary = f"{name} breaks `{failure.step}` with torch {_version(facts, 'torch')}: {_said(failure)}."
+            summary = f"{name} breaks `{failure.step}` with torch {_version(facts, 'torch')}: {_message(failure)}."
             return fail(id, summary, failure.evidence, details=Details(package=package))
     return None
 
@@ -180,7 +190,7 @@ def _version_skew(facts: Facts, failure: Failure) -> Finding | None:
     for package, is_suspected in suspects.items():
         if is_suspected:
             id, claim = version_conflict(facts, package)
-            return fail(id, f"{claim}: {_said(failure)}.", failure.evidence)
+            return fail(id, f"{claim}: {_message(failure)}.", failure.evidence)
     return _unmet_requirement(facts, failure)
 
 
@@ -192,10 +202,10 @@ def _unmet_requirement(facts: Facts, failure: Failure) -> Finding | None:
             continue
         if unmet.package == "torch":
             id, claim = version_conflict(facts, "torch")
-            return fail(id, f"{claim}: {_said(failure)}.", failure.evidence)
+            return fail(id, f"{claim}: {_message(failure)}.", failure.evidence)
         id = "deps.requirement-unmet" if unmet.installed else "deps.package-missing"
         details = Details(package=unmet.package, requirement=unmet.requirement)
-        return fail(id, f"{unmet.sentence}: {_said(failure)}.", failure.evidence, details=details)
+        return fail(id, f"{unmet.sentence}: {_message(failure)}.", failure.evidence, details=details)
     return None
 
 
@@ -209,14 +219,14 @@ def _damage(facts: Facts, failure: Failure) -> Finding | None:
     else:
         place = re.search(r"-packages/(\w+)/", f"{failure.message} {failure.origin}")
         package = (cause and cause.details.package) or (place[1] if place else failure.step.module)
-    summary = f"The installation of {package} is damaged: {_said(failure)}."
+    summary = f"The installation of {package} is damaged: {_message(failure)}."
     return fail("deps.install-damaged", summary, failure.evidence, details=Details(package=package))
 
 
-def _unfit_python(facts: Facts, failure: Failure) -> Finding | None:
+def _unsupported_python(facts: Facts, failure: Failure) -> Finding | None:
     """A change in the language can break DeepSpeed's own code with any message."""
-    is_unfit = incompatibilities(_version(facts, "deepspeed"), "python", _version(facts, "python"))
-    if not (is_unfit and failure.step is Step.IMPORT_DEEPSPEED and "/deepspeed/" in failure.origin):
+    is_unsupported = incompatibilities(_version(facts, "deepspeed"), "python", _version(facts, "python"))
+    if not (is_unsupported and failure.step is Step.IMPORT_DEEPSPEED and "/deepspeed/" in failure.origin):
         return None
     id, claim = version_conflict(facts, "python")
-    return fail(id, f"{claim}: {_said(failure)}.", failure.evidence)
+    return fail(id, f"{claim}: {_message(failure)}.", failure.evidence)

@@ -1,4 +1,4 @@
-"""From a library that does not load or run to its cause."""
+"""Finds why an op's library does not load or run."""
 
 import os
 from dataclasses import replace
@@ -22,7 +22,9 @@ LIBRARIES_OF_TORCH = ("libc10", "libtorch", "libcudart")
 
 def diagnose_crash(op: str, subject: str, signal: str, output: str, details: Details | None = None) -> Finding:
     if signal == "SIGILL":
-        summary = f"{subject} crashes with SIGILL: it was built for a CPU with instructions that this CPU lacks."
+        summary = (
+            f"{subject} crashes with SIGILL: it was built for a CPU with instructions that this CPU does not have."
+        )
         return fail("ops.illegal-instruction", summary, [output], ops=[op], details=details)
     summary = f"{subject} crashes with {signal} when it is loaded or run."
     return fail("ops.crashes", summary, [output], ops=[op], details=details)
@@ -38,15 +40,15 @@ def diagnose_load(facts: Facts, op: Op, failure: Failure) -> Finding:
             return replace(found, details=found.details or details)
     if _was_built_before(op) and failure.signal == "SIGBUS":
         # A truncated library is mapped without complaint, and faults when the missing part is touched.
-        id, summary = "ops.library-damaged", f"{subject} is damaged or missing: {_said(failure)}."
+        id, summary = "ops.library-damaged", f"{subject} is damaged or missing: {_message(failure)}."
     elif failure.signal:
         return diagnose_crash(op.name, subject, failure.signal, failure.output, details)
     elif failure.error_type == "ArithmeticError":  # The probe raises it when it compares the op with torch.
-        id, summary = "ops.wrong-results", f"{subject} computes wrong results: {_said(failure)}."
+        id, summary = "ops.wrong-results", f"{subject} computes wrong results: {_message(failure)}."
     elif failure.error_type == "ModuleNotFoundError" and (found := known_python_error(facts, failure)):
         return found
     else:
-        summary = f"{subject} does not load: {_said(failure)}."
+        summary = f"{subject} does not load: {_message(failure)}."
         return unexplained(fail("ops.load-failed", summary, failure.evidence, details=details))
     return fail(id, summary, failure.evidence, details=details)
 
@@ -59,15 +61,15 @@ def _refined(facts: Facts, op: Op, failure: Failure, cause: Recognised) -> Findi
             if facts.toolchain and not _was_built_before(op):
                 users = f"ops built by {facts.toolchain.compiler.label}"
             library = os.path.normpath(library)
-            summary = f"Python loads {library}, which lacks the {cause.values['needed']} that {users} need."
+            summary = f"Python loads {library}, which does not provide the {cause.values['needed']} that {users} need."
             return fail(cause.id, summary, evidence, details=Details(library=library))
         case "toolchain.libstdcxx-too-old" | "toolchain.openmp-missing" | "ops.libaio-missing":
             return as_recognised(cause, failure)
-        case "ops.library-missing" | "deps.install-damaged" if _was_built_before(op) and _is_torchs(cause):
-            summary = f"{subject} was built for another torch: {_said(failure)}."
+        case "ops.library-missing" | "deps.install-damaged" if _was_built_before(op) and _is_a_library_of_torch(cause):
+            summary = f"{subject} was built for another torch: {_message(failure)}."
             return fail("ops.built-for-other-torch", summary, evidence)
         case "ops.library-missing":
-            summary = f"{subject} needs {library}, which the loader does not find."
+            summary = f"{subject} needs {library}, which the loader cannot find."
             return fail(cause.id, summary, evidence, details=Details(library=library, at_load=True))
         case "ops.built-for-other-torch" if built := cause.values.get("built"):
             what, now = cause.values["what"], cause.values["now"]
@@ -75,9 +77,9 @@ def _refined(facts: Facts, op: Op, failure: Failure, cause: Recognised) -> Findi
                 cause.id, f"The prebuilt ops were built for {what} {built}, but this is {what} {now}.", evidence
             )
         case "ops.built-for-other-torch" if _was_built_before(op):
-            return fail(cause.id, f"{subject} was built for another torch or Python: {_said(failure)}.", evidence)
+            return fail(cause.id, f"{subject} was built for another torch or Python: {_message(failure)}.", evidence)
         case "ops.library-damaged" if _was_built_before(op):
-            return fail(cause.id, f"{subject} is damaged or missing: {_said(failure)}.", evidence)
+            return fail(cause.id, f"{subject} is damaged or missing: {_message(failure)}.", evidence)
         case "accelerator.library-failed" if facts.deepspeed and not facts.deepspeed.has_gpu:
             summary = f"{subject} was built with CUDA, and does not run without a GPU."
             return fail("accelerator.no-gpu", summary, evidence, details=Details(of_an_op=True))
@@ -89,7 +91,7 @@ def _refined(facts: Facts, op: Op, failure: Failure, cause: Recognised) -> Findi
     return None
 
 
-def _is_torchs(cause: Recognised) -> bool:
+def _is_a_library_of_torch(cause: Recognised) -> bool:
     return (cause.details.library or cause.details.file).startswith(LIBRARIES_OF_TORCH)
 
 
@@ -105,5 +107,5 @@ def _subject(op: Op) -> str:
     return op.name
 
 
-def _said(failure: Failure) -> str:
+def _message(failure: Failure) -> str:
     return first_line(failure.message.partition(": ")[2] or failure.message, 200)

@@ -1,4 +1,4 @@
-"""Name the one cause in a failed job's log, or show a problem's page."""
+"""Find the cause in a failed job's log, or describe a problem id."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ PROBLEM_ID = r"[a-z][a-z_-]*\.(?!(log|out|err|txt|gz)$)[a-z0-9_-]+"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "Exit status: 0 no failure in the log, 1 a cause found, 2 wrong usage, 3 a failure with no known cause."
+        "Exit status: 0 no failure in the log, 1 the cause was found, 2 wrong usage, 3 a failure with no known cause."
     )
     parser.add_argument(
         "logs", nargs="*", metavar="LOG", help="a file, a .gz, a folder, - for standard input, or a problem id"
     )
     add_output_arguments(parser, for_ci=True)
-    parser.add_argument("-v", "--verbose", action="store_true", help="show every fix, and the lines of every finding")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show every fix, every later error, and harmless log lines"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

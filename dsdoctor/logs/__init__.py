@@ -1,1 +1,1 @@
-"""`explain`: from a log's bytes to excerpts, lines, matches, sightings of symptoms, and one cause."""
+"""Finds the cause in a log. Its bytes become excerpts, then lines, matches, sightings of symptoms, and findings."""

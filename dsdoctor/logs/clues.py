@@ -1,4 +1,4 @@
-"""What a log tells of the machine that wrote it. Nothing here looks at this one."""
+"""What a log shows about the machine that wrote it. This module never looks at the local machine."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dsdoctor.logs.matching import Redact
 from dsdoctor.situation import Situation
 
 _VERSION = r"\d+(?:\.\d+)+(?:\+\w+)?"
-# Most trustworthy first. Each begins with fixed text, which keeps the search fast.
+# The most reliable patterns come first. Each begins with fixed text, which keeps the search fast.
 _VALUES = tuple(
     map(
         re.compile,
@@ -54,7 +54,7 @@ _SIGNS = {
     "dnf": ("package with yum", "redhat-linux"),
     "aarch64": ("aarch64",),
 }
-# The last that a job says before it loads an op, where torch does not announce its lock.
+# If torch does not announce its lock, these are a job's last messages before it loads an op.
 _START_UP = re.compile(r"Setting (ds_)?accelerator to|No CUDA runtime is found")
 _LAUNCHERS = {"launch": "torch.distributed.launch", "run": "torchrun"}
 FOLDER_PLACEHOLDER = "/path/to/tools"
@@ -63,7 +63,7 @@ VALUES_FROM_SYMPTOMS = frozenset({"op", "pydantic", "driver", "nvcc", "torch_cud
 
 
 def clues_in(lines: Sequence[Line], redact: Redact, earlier: Mapping[str, str]) -> dict[str, str]:
-    """The clues of `earlier` logs stand, and are not looked for again."""
+    """The clues from `earlier` logs are kept, and are not searched for again."""
     text, clues = "\n".join(line.text[:2000] for line in lines), dict(earlier)
     clues |= {name: "yes" for name, signs in _SIGNS.items() if any(sign in text for sign in signs)}
     if lines and _START_UP.search(lines[-1].text):
@@ -79,7 +79,8 @@ def situation_in(clues: Mapping[str, str], values: Mapping[str, str]) -> Situati
     known = {**clues, **values}
     prefix = known.get("prefix", "")
     versions: dict[str, str] = {name: known[name] for name in ("torch", "deepspeed", "pydantic") if name in known}
-    versions.update({"python": known["python_version"]} if "python_version" in known else {})
+    if "python_version" in known:
+        versions["python"] = known["python_version"]
     cache_cuda = f"{known['cuda_major']}.{known['cuda_minor']}" if "cuda_major" in known else ""
     driver = int(known.get("driver", "0")[:6])
     launcher = known.get("launcher", "")
@@ -103,7 +104,7 @@ def situation_in(clues: Mapping[str, str], values: Mapping[str, str]) -> Situati
         gpus=(int(values["architecture"][:3]),) if "architecture" in values else (),
         arch="aarch64" if "aarch64" in known else "x86_64",
         places=tuple(place for place in Place if place.value in known),
-        package_manager="dnf" if "dnf" in known else "apt-get" if "apt-get" in known else "",
+        package_manager=next((name for name in ("dnf", "apt-get") if name in known), ""),
         conda="conda" if re.search("conda|forge", prefix) else "",
         data_dir=f"/{clues['home']}/.local/share/dsdoctor" if "home" in clues else FOLDER_PLACEHOLDER,
     )

@@ -1,4 +1,4 @@
-"""Reads logs one at a time, keeping only what they show, and reaches the findings."""
+"""Reads logs one at a time, keeps only the symptoms that they show, and makes the findings."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dsdoctor.logs.excerpts import excerpts
 from dsdoctor.logs.lines import output_in
 from dsdoctor.logs.log import Log
 from dsdoctor.logs.matching import Index, Matcher
-from dsdoctor.logs.ranking import each_symptom, ranked
+from dsdoctor.logs.ranking import all_symptoms, ranked
 from dsdoctor.logs.searching import Searcher
 from dsdoctor.logs.sightings import Sighting, Survey
 from dsdoctor.logs.sources import STDIN, blocks_in, blocks_of, looks_binary
@@ -22,16 +22,16 @@ from dsdoctor.logs.steps import without_runs_of_steps
 from dsdoctor.logs.survival import with_survival
 from dsdoctor.symptoms import Symptom, Weight, anchor
 
-MOST_SIGHTINGS = 20_000  # Beyond them, only what is new is kept.
+MOST_SIGHTINGS = 20_000  # After this many, only new kinds of sighting are kept.
 
 
 def anchors_of(symptoms: Sequence[Symptom]) -> set[str]:
-    return {*tracebacks.ANCHORS, *(anchor(template) for each in symptoms for template in each.templates)}
+    return {*tracebacks.ANCHORS, *(anchor(template) for symptom in symptoms for template in symptom.templates)}
 
 
 class Diagnosis:
     def __init__(self, symptoms: Sequence[Symptom], redactor: Redactor) -> None:
-        self._anchors = Searcher(each.encode() for each in anchors_of(symptoms))
+        self._anchors = Searcher(text.encode() for text in anchors_of(symptoms))
         self._index = Index(symptoms)
         self._redact = functools.lru_cache(1024)(redactor.text)  # Every rank prints the same lines.
         self._sightings: list[Sighting] = []
@@ -40,7 +40,7 @@ class Diagnosis:
         self.binary: list[str] = []
         self.damaged: list[str] = []
         self.clues: dict[str, str] = {}
-        self.lines: dict[str, int] = {}  # For each log.
+        self.lines: dict[str, int] = {}  # The number of lines in each log.
 
     def read(self, name: str, blocks: Iterable[bytes]) -> None:
         name, found = self._redact(name), excerpts(blocks, self._anchors)
@@ -67,21 +67,21 @@ class Diagnosis:
 
     def causes(self) -> list[Finding]:
         """Every symptom that was seen, once, and the most likely cause first."""
-        return each_symptom(self._sightings)
+        return all_symptoms(self._sightings)
 
     def _keep(self, sightings: Iterable[Sighting]) -> None:
-        for each in sightings:
-            kind = (each.id, each.weight, each.is_survived)
+        for sighting in sightings:
+            kind = (sighting.id, sighting.weight, sighting.is_survived)
             if len(self._sightings) < MOST_SIGHTINGS or kind not in self._kinds:
-                self._sightings.append(each)
+                self._sightings.append(sighting)
                 self._kinds.add(kind)
             else:
                 self._has_uncounted_repeats = True
 
 
 def causes_in(output: str, symptoms: Sequence[Symptom]) -> list[Finding]:
-    """For the output of a program that dsdoctor ran itself. It has seen how that ended, so mere signs do not count."""
-    named = [each for each in symptoms if each.weight <= Weight.GENERAL]
+    """Finds causes in the output of a program that dsdoctor ran. Its exit is known, so weak signs do not count."""
+    named = [symptom for symptom in symptoms if symptom.weight <= Weight.GENERAL]
     diagnosis = Diagnosis(named, Redactor({}))  # The report is masked later, as a whole.
     diagnosis.read_text("output", output)
     return diagnosis.causes()

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from dsdoctor.logs.searching import Searcher
 
 HEAD, TAIL = 2, 4  # Blocks.
-# An anchor that has brought in this many blocks is a repeat, and is looked for no more. Its last word is at the end.
+# An anchor that is found in this many blocks is a repeat, and is then ignored. A longer tail keeps its last repeats.
 BLOCKS_FOR_AN_ANCHOR, TAIL_AFTER_REPEATS = 12, 48
-MOST_BLOCKS = 300  # Beyond them, each anchor brings in one.
+MOST_BLOCKS = 300  # After this many, only one block is kept for each anchor.
 LONGEST_ANCHOR = 200
 
 
@@ -41,7 +41,7 @@ def excerpts(blocks: Iterable[bytes], anchors: Searcher) -> Excerpts:
             keep_until = index + 2
             kept.update([recent[-2]])
             limit = BLOCKS_FOR_AN_ANCHOR if len(kept) < MOST_BLOCKS else 1
-            retired.update(each for each in found if brought[each] >= limit)
+            retired.update(anchor for anchor in found if brought[anchor] >= limit)
         if index < keep_until:
             kept.update([recent[-1]])
         cut = block[-LONGEST_ANCHOR:]
@@ -54,5 +54,5 @@ def _joined(kept: dict[int, Excerpt]) -> Iterator[Excerpt]:
     for index in sorted(kept):
         run.append(kept[index])
         if index + 1 not in kept:
-            yield Excerpt(run[0].first_line, b"".join(each.data for each in run))
+            yield Excerpt(run[0].first_line, b"".join(excerpt.data for excerpt in run))
             run = []

@@ -1,4 +1,4 @@
-"""From an excerpt to the lines as their programs printed them: no prefixes or wrapping."""
+"""Turns excerpts into the lines that the programs printed, without prefixes or wrapping."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Line(NamedTuple):
 
 
 class Bar(NamedTuple):
-    """A progress bar, drawn further on than it was before."""
+    """A progress bar that has advanced since it was last drawn."""
 
     at: int  # The index of the line after it.
     label: str
@@ -70,7 +70,7 @@ _BEFORE_A_GLUED_ERROR = re.compile(
     r"|(?=\[[\d :,-]{10,23}\] \[ERROR\]|\[E(?:\d{3,4} | \w+\.cpp)|(?:srun|slurmstepd): error: |terminate called )"
 )
 _CUT_FRAME = re.compile(r'(?:^|: ) *File(?: "[^" ]*(?:",(?: line(?: \d+,(?: in)?)?)?)?)? *$')
-# tqdm's with a total and without one, and rich's. Text before a bar is its label, unless that is an error.
+# This matches the bars of tqdm, with or without a total, and of rich. Text before a bar is its label, unless that is an error.
 _BAR = re.compile(
     r"(?P<label>(?:(?!Error: )[^|]){0,80}?)"
     r"(?:\d+%\|[^|]*\| *(?P<done>[\w.]+)[\w./]*(?: \[[^\]]*\])?|(?P<counted>\d+)it \[[^\]]*\]|━[━╸╺ ]*(?P<drawn>\d+)/\d+ [\d:•. -]*(?:it/s)?)"
@@ -105,7 +105,7 @@ def _hosts_in(text: str) -> set[str]:
 
 
 def _unwrapped(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """A terminal cuts long lines at its width, so unlike lines of a paste then share the greatest length."""
+    """A terminal cuts long lines at its width, so several different lines of a paste have the greatest length."""
     width = max((len(text) for _, text in lines), default=0)
     full = {wording(text.encode()) for _, text in lines if len(text) == width and not text.endswith(_NOT_A_WRAP)}
     if not 40 <= width <= 400 or len(full) < 3:
@@ -126,7 +126,9 @@ def _with_whole_frames(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, 
     first, start = 0, ""
     for number, text in lines:
         if start:
-            number, text = first, start + " " * (start.count('"') != 1) + text.lstrip()
+            is_inside_the_path = start.count('"') == 1
+            separator = "" if is_inside_the_path else " "
+            number, text = first, start + separator + text.lstrip()
         is_cut = "File" in text and len(text) < 1000 and _CUT_FRAME.search(text)
         first, start = number, text.rstrip() if is_cut else ""
         if not start:

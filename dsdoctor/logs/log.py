@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dsdoctor.logs.lines import UNLABELLED, Output, Stream
 from dsdoctor.logs.tracebacks import Raised, tracebacks
 
-MESSAGE_LINES = 12  # An exception's message may go on for so many.
-MOST_INTERLEAVED = 50  # Ranks, between an unlabelled line and one that it is near to.
+MESSAGE_LINES = 12  # An exception's message may have this many lines.
+MOST_INTERLEAVED = 50  # This many ranks may print between an unlabelled line and a line that counts as near.
 _OWN_START = re.compile(r"\s*(?:\[|[WEI]\d{4} |\d{4}-\d\d-|File \"|Traceback|[\w.]+(?:Error|Exception): )")
 
 
@@ -50,7 +50,7 @@ class Log:
         lines = [at, *self._before(at, MESSAGE_LINES)]
         for number, index in enumerate(lines):
             if raised := self.raised.get(index):
-                since = (self.lines[each] for each in lines[:number])
+                since = (self.lines[earlier] for earlier in lines[:number])
                 stream = self.lines[index].stream
                 return None if any(line.stream == stream and _OWN_START.match(line.text) for line in since) else raised
         return None
@@ -64,7 +64,7 @@ class Log:
         return (other_stream == stream or may_be_its_own) and between < reach
 
     def _before(self, at: int, most: int) -> Sequence[int]:
-        """Nearest first."""
+        """The same rank's earlier lines, with the nearest first."""
         stream = self.lines[at].stream
         own = range(len(self.lines)) if stream == UNLABELLED else self._streams[stream]
         end = bisect.bisect_left(own, at)

@@ -1,4 +1,4 @@
-"""Where templates match in a log, whatever spaces and line ends a paste has put into their messages."""
+"""Finds where templates match in a log, even if a paste has added spaces and line breaks to the messages."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from dsdoctor.symptoms import Symptom, Values, anchor, expression
 REACH = 500  # Characters either side of an anchor, in a line that is longer than both.
 REDACTED_REACH, QUOTED_REACH = 4 * REACH, REACH // 3
 WRAPS, WRAPS_BEFORE_AN_ANCHOR, WIDEST_WRAP = 5, 2, 300
-SAMPLE = 150  # Of a message's repeats: so many first ones, last ones, and unlike ones between.
+SAMPLE = 150  # This many of a message's first repeats, last repeats, and different repeats between them are read.
 
 Redact = Callable[[str], str]
 
@@ -36,9 +36,9 @@ class Index:
 
     def __init__(self, symptoms: Sequence[Symptom]) -> None:
         self.templates: dict[bytes, list[tuple[Symptom, str]]] = collections.defaultdict(list)
-        for each in symptoms:
-            for template in each.templates:
-                self.templates[_squashed(anchor(template))].append((each, template))
+        for symptom in symptoms:
+            for template in symptom.templates:
+                self.templates[_squashed(anchor(template))].append((symptom, template))
         self.searcher = Searcher(self.templates)
 
 
@@ -70,7 +70,7 @@ class Matcher:
         return None
 
     def quote(self, at: int) -> Line:
-        """For a line that no template matched."""
+        """Quotes a line that no template matched."""
         line = self._log.lines[at]
         text = line.text[:REDACTED_REACH]
         if text.endswith(":") and (rest := self._log.continuation(at)):
@@ -78,12 +78,12 @@ class Matcher:
         return line._replace(text=_around(self._redact(text).strip(), "", QUOTED_REACH))
 
     def _first_end(self, text: bytes) -> tuple[int, int]:
-        """In the log's order. Of two that end together, the longer says more."""
+        """Sorts anchors in the log's order. If two end together, the longer one is more exact and comes first."""
         return self._text.index(text) + len(text), -len(text)
 
     def _places(self, text: bytes) -> list[int]:
         found = re.finditer(re.escape(text), self._text)
-        return self._sample(sorted({bisect.bisect(self._ends, each.start()) for each in found}))
+        return self._sample(sorted({bisect.bisect(self._ends, match.start()) for match in found}))
 
     def _sample(self, places: list[int]) -> list[int]:
         if len(places) <= 2 * SAMPLE:
@@ -97,7 +97,7 @@ class Matcher:
         return sample
 
     def _matches(self, template: str, places: list[int]) -> list[Match]:
-        """`places` hold the anchor. In a wrapped message the match starts on an earlier line."""
+        """`places` are the lines with the anchor. In a wrapped message the match starts on an earlier line."""
         found = {}
         for place in places:
             match = self._match(template, place)
@@ -162,4 +162,6 @@ def _around(text: str, part: str, reach: int) -> str:
     middle = max(0, text.find(part))
     start = max(0, middle - reach // 2)
     end = start + 2 * reach
-    return "..." * (start > 0) + text[start:end] + "..." * (end < len(text))
+    opening = "..." if start > 0 else ""
+    closing = "..." if end < len(text) else ""
+    return opening + text[start:end] + closing

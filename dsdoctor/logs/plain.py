@@ -1,4 +1,4 @@
-"""From a log's bytes to plain English text, with the same line numbers: no colours, and no JSON around it."""
+"""Turns a log's bytes into plain English text without colours or JSON. The line numbers stay the same."""
 
 from __future__ import annotations
 
@@ -53,6 +53,6 @@ def plain_text(data: bytes) -> str:
 
 
 def _unescaped(text: str) -> str:
-    """It stays one line of the log."""
+    """The result is still one line of the log, so that line numbers do not change."""
     plain = _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text)
     return plain.encode(errors="replace").decode().replace("\n", "\r")

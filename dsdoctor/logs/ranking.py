@@ -1,4 +1,4 @@
-"""From all that the logs show to one cause, what merely followed it, and what was harmless."""
+"""Sorts all that the logs show into one cause, its consequences, and harmless messages."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ _WITHOUT_A_CAUSE = (Weight.UNEXPLAINED, Weight.ECHO)
 
 def ranked(sightings: Sequence[Sighting], at_least: bool) -> list[Finding]:
     """The cause comes first. `at_least` says that there were more repeats than were counted."""
-    fatal = [each for each in _promoted(sightings) if not each.is_survived and each.weight is not Weight.HARMLESS]
-    explained = {id for each in fatal if each.symptom for id in each.symptom.explains}
-    groups = sorted(_grouped(fatal), key=lambda group: (group[0].id in explained, group[0].weight))
+    fatal = [sighting for sighting in _promoted(sightings) if sighting.is_fatal]
+    explained = _explained_by(fatal)
+    groups = _likeliest_first(fatal)
     findings = []
     for group in groups:
         first, cause = group[0], groups[0][0]
@@ -32,32 +32,43 @@ def ranked(sightings: Sequence[Sighting], at_least: bool) -> list[Finding]:
             findings.append(_finding(group, Status.FAIL, at_least))
         else:
             findings.append(_finding(group, Status.SKIP, at_least))
-    reported = {each.id for each in fatal}
-    scares = [each for each in sightings if each.id not in reported or (each.is_survived and not each.symptom)]
-    return findings + [_finding(group, Status.PASS, at_least) for group in _grouped(scares)]
+    reported = {sighting.id for sighting in fatal}
+    harmless = [
+        sighting
+        for sighting in sightings
+        if sighting.id not in reported or (sighting.is_survived and not sighting.symptom)
+    ]
+    return findings + [_finding(group, Status.PASS, at_least) for group in _grouped(harmless)]
 
 
-def each_symptom(sightings: Sequence[Sighting]) -> list[Finding]:
-    """For output that is known to have ended in a failure. Errors that match no symptom are left out."""
-    matched = [each for each in _promoted(sightings) if each.symptom]
-    explained = {id for each in matched if each.symptom for id in each.symptom.explains}
-    groups = sorted(_grouped(matched), key=lambda group: (group[0].id in explained, group[0].weight))
-    return [_finding(group, Status.FAIL, at_least=False) for group in groups]
+def all_symptoms(sightings: Sequence[Sighting]) -> list[Finding]:
+    """Ranks the symptoms in output that is known to end in a failure. Errors that match no symptom are left out."""
+    matched = [sighting for sighting in _promoted(sightings) if sighting.symptom]
+    return [_finding(group, Status.FAIL, at_least=False) for group in _likeliest_first(matched)]
+
+
+def _explained_by(sightings: Sequence[Sighting]) -> set[str]:
+    return {id for sighting in sightings if sighting.symptom for id in sighting.symptom.explains}
+
+
+def _likeliest_first(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
+    explained = _explained_by(sightings)
+    return sorted(_grouped(sightings), key=lambda group: (group[0].id in explained, group[0].weight))
 
 
 def _promoted(sightings: Sequence[Sighting]) -> Iterator[Sighting]:
     """A message that explains a failure which was seen too is a cause, whatever its own weight."""
-    failures = {each.id for each in sightings if not each.is_survived and each.weight is not Weight.HARMLESS}
-    for each in sightings:
-        if each.symptom and failures.intersection(each.symptom.explains):
+    failures = {sighting.id for sighting in sightings if sighting.is_fatal}
+    for sighting in sightings:
+        if sighting.symptom and failures.intersection(sighting.symptom.explains):
             yield replace(
-                each,
+                sighting,
                 weight=Weight.CAUSE,
                 is_survived=False,
-                is_warning_or_destructor=each.is_warning_or_destructor or each.weight > Weight.GENERAL,
+                is_warning_or_destructor=sighting.is_warning_or_destructor or sighting.weight > Weight.GENERAL,
             )
         else:
-            yield each
+            yield sighting
 
 
 def _is_independent(other: Sighting, cause: Sighting) -> bool:
@@ -70,18 +81,22 @@ def _is_independent(other: Sighting, cause: Sighting) -> bool:
 
 def _without_headings(sightings: Sequence[Sighting]) -> Iterator[Sighting]:
     """The line that introduces a list, or a complaint without its key, adds nothing to the faults that are named."""
-    itemised = {each.id for each in sightings if each.subject}
-    for each in sightings:
-        lacks_its_subject = each.symptom and each.symptom.one_per and not each.subject
-        if not (lacks_its_subject and each.id in itemised):
-            yield each
+    itemised = {sighting.id for sighting in sightings if sighting.subject}
+    for sighting in sightings:
+        lacks_its_subject = sighting.symptom and sighting.symptom.one_per and not sighting.subject
+        if not (lacks_its_subject and sighting.id in itemised):
+            yield sighting
 
 
 def _grouped(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
-    """By problem, in the order of each one's best sighting, which comes first in its group."""
+    """Groups sightings by problem. The best sighting comes first in its group, and decides the group's place."""
     groups = collections.defaultdict[tuple[str, str], list[Sighting]](list)
-    for each in sorted(_without_headings(sightings), key=lambda each: (each.weight, each.is_warning_or_destructor)):
-        groups[each.id, each.subject if each.symptom else each.line.text.partition(":")[0]].append(each)
+    for sighting in sorted(
+        _without_headings(sightings), key=lambda sighting: (sighting.weight, sighting.is_warning_or_destructor)
+    ):
+        groups[sighting.id, sighting.subject if sighting.symptom else sighting.line.text.partition(":")[0]].append(
+            sighting
+        )
     for key in [key for key, group in groups.items() if not group[0].symptom][MOST_EXCEPTIONS:]:
         del groups[key]
     return list(groups.values())
@@ -90,13 +105,16 @@ def _grouped(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
 def _finding(group: Sequence[Sighting], status: Status, at_least: bool) -> Finding:
     first = group[0]
     values = {
-        name: value for each in reversed(group) if each.symptom is first.symptom for name, value in each.values.items()
+        name: value
+        for sighting in reversed(group)
+        if sighting.symptom is first.symptom
+        for name, value in sighting.values.items()
     }
     evidence = [f"{_place(first.file, line)}: {line.text}" for line in sorted({first.line, *first.beside})]
     if len(group) > 1:
         evidence.append(_repeats(group, at_least))
     summary = _summary(first, values, status)
-    ops = tuple(dict.fromkeys(each.values["op"] for each in group if "op" in each.values))
+    ops = tuple(dict.fromkeys(sighting.values["op"] for sighting in group if "op" in sighting.values))
     location = Location(first.file, first.line.number)
     return Finding(
         first.id, status, summary, tuple(evidence), ops, values=values, location=location, is_from_log=True, area="log"
@@ -110,8 +128,8 @@ def _summary(sighting: Sighting, values: Values, status: Status) -> str:
     if status is not Status.PASS:
         return summary
     if sighting.weight is not Weight.HARMLESS:
-        return f"The job went on after this: {summary}"
-    return f"Not what stopped the job: {summary}" if sighting.symptom and sighting.symptom.explains else summary
+        return f"The job continued after this: {summary}"
+    return f"This did not stop the job: {summary}" if sighting.symptom and sighting.symptom.explains else summary
 
 
 def _place(file: str, line: Line) -> str:
@@ -120,12 +138,13 @@ def _place(file: str, line: Line) -> str:
 
 
 def _repeats(group: Sequence[Sighting], at_least: bool) -> str:
-    parts = [f"{'At least ' if at_least else ''}{len(group)} such lines"]
-    if ranks := sorted({each.line.rank for each in group} - {""}, key=int):
+    count = f"{len(group)} such lines"
+    parts = [f"At least {count}" if at_least else count]
+    if ranks := sorted({sighting.line.rank for sighting in group} - {""}, key=int):
         parts.append(f"{'ranks' if len(ranks) > 1 else 'rank'} {listing(ranks, 9)}")
-    if hosts := sorted({each.line.host for each in group} - {""}):
+    if hosts := sorted({sighting.line.host for sighting in group} - {""}):
         parts.append(f"on {listing(hosts, 6)}")
-    if len(files := {each.file for each in group}) > 1:
+    if len(files := {sighting.file for sighting in group}) > 1:
         parts.append(f"in {len(files)} files")
     return ", ".join(parts)
 
@@ -136,6 +155,6 @@ def _about_exception(sighting: Sighting) -> str:
     if not frames:
         return f"{said}."
     if not frames[-1].package:
-        return f"{said}. It arose in your code, at {own[-1].path}:{own[-1].line}."
+        return f"{said}. It was raised in your code, at {own[-1].path}:{own[-1].line}."
     called = f", called from your code at {own[-1].path}:{own[-1].line}" if own else ""
-    return f"{said}. It arose in {frames[-1].package}{called}."
+    return f"{said}. It was raised in {frames[-1].package}{called}."

@@ -23,11 +23,15 @@ class Sighting:
     frames: tuple[Frame, ...] = ()  # Those that place an unknown exception.
     chain: int | None = None  # Shared by the lines of exceptions that caused each other.
     is_survived: bool = False
-    is_warning_or_destructor: bool = False  # From a destructor, or in a warning.
+    is_warning_or_destructor: bool = False
 
     @property
     def id(self) -> str:
         return self.symptom.id if self.symptom else "log.exception"
+
+    @property
+    def is_fatal(self) -> bool:
+        return not self.is_survived and self.weight is not Weight.HARMLESS
 
     @property
     def subject(self) -> str:
@@ -36,23 +40,23 @@ class Sighting:
 
 
 class Survey:
-    """Of one log. Whether the job lived on is decided later, from all of its sightings."""
+    """Finds the sightings in one log. Whether the job continued after them is decided later."""
 
     def __init__(self, file: str, log: Log, matcher: Matcher, redact: Redact) -> None:
         self._file, self._log, self._matcher, self._redact = file, log, matcher, redact
 
     def sightings(self, index: Index) -> dict[int, Sighting]:
-        """By line, in order."""
+        """The keys are the indexes of lines, in order."""
         known = self._symptoms(index)
         return dict(sorted({**known, **self._unknown_exceptions(known)}.items()))
 
     def _symptoms(self, index: Index) -> dict[int, Sighting]:
-        """For each line, the symptom that says most."""
+        """Chooses the most exact symptom for each line."""
         candidates = collections.defaultdict(list)
         for symptom, match in self._matcher.symptoms(index):
             if sighting := self._judged(symptom, match):
                 candidates[match.at].append(((sighting.weight, -len(symptom.when), -len(match.template)), sighting))
-        return {at: min(each, key=lambda pair: pair[0])[1] for at, each in candidates.items()}
+        return {at: min(ranked, key=lambda pair: pair[0])[1] for at, ranked in candidates.items()}
 
     def _judged(self, symptom: Symptom, match: Match) -> Sighting | None:
         raised = self._log.exception_over(match.at)
@@ -80,8 +84,8 @@ class Survey:
 
     def _unknown_exceptions(self, known: dict[int, Sighting]) -> dict[int, Sighting]:
         """The first exception of each chain in which no symptom names a cause."""
-        named = {each.chain for each in known.values() if each.weight <= Weight.GENERAL}
-        last_of_chain = {each.chain: each.at for each in self._log.raised.values()}
+        named = {sighting.chain for sighting in known.values() if sighting.weight <= Weight.GENERAL}
+        last_of_chain = {raised.chain: raised.at for raised in self._log.raised.values()}
         found = {}
         for at in self._matcher.exceptions - known.keys() - named:
             if (raised := self._log.raised[at]).chain == at:

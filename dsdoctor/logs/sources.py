@@ -32,16 +32,16 @@ def files_in(paths: Iterable[str]) -> list[str]:
 
 
 def _logs_under(folder: str) -> list[str]:
-    def refuse(error: OSError) -> None:
+    def reject(error: OSError) -> None:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}")
 
     found: list[str] = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
+    for parent, folders, names in os.walk(folder, onerror=reject):
         folders[:] = (name for name in folders if not name.startswith(".") and name != "site-packages")
         found += filter(os.path.isfile, (os.path.join(parent, name) for name in names if _LOG_NAME.search(name)))
     if not found:
         raise UsageError(
-            f"{folder} holds no file that is named like a log (*.log, *.out, *.err, *.txt); name the files"
+            f"{folder} has no file with the name of a log (*.log, *.out, *.err, *.txt). Give the names of the files"
         )
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(12), path))
 
@@ -81,7 +81,7 @@ def looks_binary(data: bytes) -> bool:
 
 
 def blocks_in(stream: io.BufferedIOBase) -> Iterator[bytes]:
-    """Each ends with a line, unless the line is longer than a block."""
+    """Each block ends at the end of a line, unless the line is longer than a block."""
     while block := stream.read(BLOCK) + stream.readline(BLOCK):
         # A network file system pads a log with NULs, and PowerShell writes one after each letter.
         yield block.replace(b"\0", b"")

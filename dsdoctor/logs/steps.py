@@ -1,4 +1,4 @@
-"""The lines that a job prints as it trains. They are most of a log, and only show that it lives."""
+"""The lines that a job prints as it trains. They are most of a log, and only show that it is running."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from itertools import groupby
 
 from dsdoctor.logs.excerpts import Excerpt
 
-KEPT_STEPS = 12  # At each end of a run, so that the lines around it do not come near each other.
+KEPT_STEPS = 12  # These stay at each end of a run, so that the lines around the run do not become neighbours.
 _STEP = re.compile(r"(?i)loss['\"]?\s*[:= ]\s*['\"]?\d+\.\d|step=\d+, skipped|SamplesPerSec")
 
 

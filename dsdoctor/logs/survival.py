@@ -1,4 +1,4 @@
-"""Whether the job lived on after an error: it trained or worked on, or ended well with no more errors."""
+"""Decides whether the job continued after an error: it kept working, or it ended well with no more errors."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ _EXIT = re.compile(r"(?i)return code|exit ?code|signal|kill|cancelled|core dumpe
 
 
 def with_survival(found: Mapping[int, Sighting], log: Log) -> list[Sighting]:
-    if all(each.weight is Weight.HARMLESS for each in found.values()):
+    if all(sighting.weight is Weight.HARMLESS for sighting in found.values()):
         return list(found.values())
-    sequel = _Sequel(found, log)
-    return [replace(each, is_survived=sequel.outlives(at, each)) for at, each in found.items()]
+    later_output = _LaterOutput(found, log)
+    return [replace(sighting, is_survived=later_output.outlives(at, sighting)) for at, sighting in found.items()]
 
 
-class _Sequel:
+class _LaterOutput:
     """What the log shows from its first sighting on. Places are lines' indexes, and -1 is nowhere."""
 
     def __init__(self, found: Mapping[int, Sighting], log: Log) -> None:
@@ -40,22 +40,22 @@ class _Sequel:
         training_bars = (bar.at for bar in reversed(log.bars) if _TRAINING_BAR.search(bar.label))
         self._trains_until = _alive_until(heapq.merge(steps, training_bars, reverse=True))
         self._works_until = _alive_until(bar.at for bar in reversed(log.bars))
-        self._uncaught = {each.chain for each in log.raised.values() if each.is_uncaught}
-        # For each host, the last of its kind.
+        self._uncaught = {raised.chain for raised in log.raised.values() if raised.is_uncaught}
+        # These give the last success, failure and bug on each host.
         self._success = {lines[at].host: at for at in later if _SUCCESS.search(lines[at].text, 0, REACH)}
-        self._failure = {lines[at].host: at for at, each in found.items() if each.weight is not Weight.HARMLESS}
-        self._bug = {lines[at].host: at for at, each in found.items() if self._is_scripts_bug(each)}
+        self._failure = {lines[at].host: at for at, sighting in found.items() if sighting.weight is not Weight.HARMLESS}
+        self._bug = {lines[at].host: at for at, sighting in found.items() if self._is_scripts_bug(sighting)}
 
     def outlives(self, at: int, error: Sighting) -> bool:
         host = self._lines[at].host
         success = self._success.get(host, -1)
         trains_on, ends_well = at < self._trains_until, success > self._failure.get(host, -1)
         if self._ends_a_process(error):
-            # Only a new attempt outlives it. Buffered steps, or another rank's good end, do not.
+            # Only a restart counts here. Buffered steps and the success of another rank do not.
             return ends_well and (trains_on or "installed" in self._lines[success].text)
         # Other ranks go on loading for a while after one has died, so such bars count only if nothing fails later.
         works_on = max(self._failure.values()) < self._works_until and not _EXIT.search(error.line.text)
-        # A script that went on to a bug of its own was not stopped by a mere message.
+        # A script that went on to a bug of its own was not stopped by an earlier message.
         return ends_well or trains_on or works_on or (error.chain is None and at < self._bug.get(host, -1))
 
     def _ends_a_process(self, error: Sighting) -> bool:

@@ -2,7 +2,7 @@
 
 from dsdoctor.symptoms import Weight, anywhere, beneath, near, perhaps, symptom, unless
 
-# What a job says when CUDA did not start. The reason is in a warning of torch's before it.
+# A job reports these problems when CUDA did not start. The reason is in an earlier warning from torch.
 _WITHOUT_A_GPU = ("accelerator.no-gpu", "config.bf16-unsupported", "config.fp16-unsupported", "ops.not-supported")
 _WITHOUT_CUDA = (*_WITHOUT_A_GPU, "cuda.arch-list-missing", "deps.triton-no-driver", "launch.too-many-ranks")
 _FIRST_COLLECTIVE = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1,"
@@ -11,7 +11,7 @@ _ON_SEVERAL_NODES = anywhere("via NET/", "pdsh -S")
 SYMPTOMS = [
     symptom(
         "driver.too-old",
-        "The NVIDIA driver is too old for torch's CUDA[: it reports version {driver}].",
+        "The NVIDIA driver is too old for torch's CUDA[: the driver reports version {driver}].",
         "driver on your system is too old (found version {driver:number})",
         "driver on your system is too old",
         "CUDA driver version is insufficient for CUDA runtime",
@@ -23,7 +23,7 @@ SYMPTOMS = [
     ),
     symptom(
         "driver.library-mismatch",
-        "The driver's libraries are not of the version of the loaded kernel module.",
+        "The driver's libraries and its loaded kernel module have different versions.",
         "Driver/library version mismatch",
         "RM has detected an NVML/RM version mismatch",
         explains=_WITHOUT_CUDA,
@@ -52,7 +52,7 @@ SYMPTOMS = [
     ),
     symptom(
         "accelerator.device-failed",
-        "The driver is not ready (error 802), as when nvidia-fabricmanager is stopped or is of another version.",
+        "The driver is not ready (error 802). Usually nvidia-fabricmanager is stopped or has another version.",
         "{:Error 802|CUDA error}: system not yet initialized",
         weight=Weight.GENERAL,
         explains=_WITHOUT_CUDA,
@@ -76,7 +76,7 @@ SYMPTOMS = [
     ),
     symptom(
         "accelerator.no-gpu",
-        "The job needs a GPU, and sees none.",
+        "The job needs a GPU, but no GPU is visible.",
         "no GPU resources available",
         "No CUDA GPUs are available",
         "no CUDA-capable device is detected",
@@ -93,7 +93,7 @@ SYMPTOMS = [
     ),
     symptom(
         "accelerator.gpu-occupied",
-        "The GPU is busy: another process holds it in exclusive mode.",
+        "The GPU is busy: another process is using it in exclusive mode.",
         "is/are busy or unavailable",
         "all CUDA-capable devices are busy or unavailable",
     ),
@@ -105,7 +105,7 @@ SYMPTOMS = [
     ),
     symptom(
         "accelerator.invalid",
-        "This DeepSpeed fails with DS_ACCELERATOR set.",
+        "This DeepSpeed version fails when DS_ACCELERATOR is set.",
         "RecursionError",
         when=[beneath(r" in is_current_accelerator_supported:")],
     ),
@@ -117,20 +117,20 @@ SYMPTOMS = [
     ),
     symptom(
         "cuda.no-kernel-image",
-        "{op} holds no code that this GPU can run.",
+        "{op} was not compiled for this GPU.",
         "no kernel image is available for execution",
         when=[beneath(r"deepspeed/ops/\w+/(?P<op>fused_\w+)\.py", last=3)],
         source="prebuilt",
     ),
     symptom(
         "cuda.no-kernel-image",
-        "torch or an op holds no code that this GPU[, sm_{architecture},] can run.",
+        "torch or an op was not compiled for this GPU[ (sm_{architecture})].",
         "no kernel image is available for execution",
         when=[perhaps(anywhere("with CUDA capability sm_{architecture:number} is not compatible"))],
     ),
     symptom(
         "cuda.no-kernel-image",
-        "This torch holds no code for the GPU, which is sm_{architecture}.",
+        "The installed torch was not compiled for this GPU (sm_{architecture}).",
         "sm_{architecture:number} is not compatible with the current PyTorch",
         weight=Weight.LAST_RESORT,
         explains=["log.cuda-error", "log.nccl-error"],
@@ -144,7 +144,7 @@ SYMPTOMS = [
     symptom("log.cuda-error", "CUDA failed: {error}.", "CUDA error: {error:[^.]*}", weight=Weight.UNEXPLAINED),
     symptom(
         "cuda.out-of-memory",
-        "A GPU ran out of memory[, asked for {asked} more].",
+        "A GPU ran out of memory[ while allocating {asked}].",
         "{:CUDA|HIP|NPU|XPU} out of memory. Tried to allocate {asked:[\\d.]+ ?\\w+B}",
         "{:CUDA|HIP|NPU|XPU} out of memory",
         "{:CUDA|HIP} {:driver |}error: out of memory",
@@ -156,13 +156,13 @@ SYMPTOMS = [
     ),
     symptom(
         "system.host-oom",
-        "The host has too little memory that can be pinned for offload.",
+        "The host does not have enough pinned memory for offload.",
         "CUDA error: out of memory",
         when=[beneath(r"pin_memory", last=1)],
     ),
     symptom(
         "accelerator.bad-variable",
-        "torch refuses its allocator's settings, in PYTORCH_CUDA_ALLOC_CONF or PYTORCH_ALLOC_CONF.",
+        "torch rejects the allocator settings in PYTORCH_CUDA_ALLOC_CONF or PYTORCH_ALLOC_CONF.",
         "in ConfigTokenizer",
         "CachingAllocator option",
         "in CUDA allocator config",
@@ -171,21 +171,21 @@ SYMPTOMS = [
     ),
     symptom(
         "accelerator.bad-variable",
-        "NCCL has no such network here as NCCL_NET names.",
+        "NCCL cannot find the network that NCCL_NET names.",
         "Failed to initialize any NET plugin",
         "Error: network {:\\S+} not found",
         variables="NCCL_NET",
     ),
     symptom(
         "accelerator.nvml-query-failed",
-        "DeepSpeed cannot ask pynvml for the memory of the GPU that CUDA_VISIBLE_DEVICES names.",
+        "DeepSpeed cannot use pynvml to read the memory of the GPU that CUDA_VISIBLE_DEVICES names.",
         "pynvml.NVMLError_",
         "invalid literal for int() with base 10",
         when=[beneath(r"available_memory", last=5)],
     ),
     symptom(
         "nccl.socket-interface",
-        "The job is told to use a network interface[, {interface},] that the node does not have.",
+        "NCCL is set to use a network interface[, {interface},] that the node does not have.",
         "no socket interface found",
         "no interface found",
         when=[perhaps(anywhere("NCCL_SOCKET_IFNAME set {:by environment |}to {interface}"))],
@@ -193,13 +193,13 @@ SYMPTOMS = [
     ),
     symptom(
         "nccl.socket-interface",
-        "gloo is told to use the interface {interface}, which the node does not have.",
+        "gloo is set to use the interface {interface}, which the node does not have.",
         "Unable to find address for: {interface}",
         variable="GLOO_SOCKET_IFNAME",
     ),
     symptom(
         "nccl.socket-interface",
-        "NCCL chose a network interface over which it cannot reach {address}.",
+        "NCCL chose a network interface that cannot reach {address}.",
         "Connect to {address:[^\\s<]+}<{:number}> failed",
         "socketPollConnect: connect to {address:[^\\s<]+}",
         when=[unless(near("retrying", before=0, after=0)), unless(anywhere("return code = -9", "exitcode: -9"))],
@@ -209,7 +209,7 @@ SYMPTOMS = [
     ),
     symptom(
         "nccl.socket-interface",
-        "gloo chose a network interface over which the ranks cannot reach each other.",
+        "gloo chose a network interface on which the ranks cannot reach each other.",
         "connectFullMesh failed",
         weight=Weight.SIGN,
         variable="GLOO_SOCKET_IFNAME",
@@ -217,7 +217,7 @@ SYMPTOMS = [
     ),
     symptom(
         "nccl.p2p-broken",
-        "The GPUs claim direct links to each other that do not work.",
+        "Peer-to-peer (P2P) communication between the GPUs does not work.",
         "peer access is not supported between these two devices",
         "series doesn't support faster communication",
         "peer mapping resources exhausted",
@@ -225,7 +225,7 @@ SYMPTOMS = [
     ),
     symptom(
         "nccl.p2p-broken",
-        "The very first collective hung, on GPUs whose direct links often do not work.",
+        "The first collective operation hung. The usual cause is broken peer-to-peer (P2P) communication between GPUs.",
         _FIRST_COLLECTIVE,
         when=[anywhere("via P2P/", "RTX {:[45]0\\d0}"), unless(_ON_SEVERAL_NODES)],
         weight=Weight.SIGN,
@@ -238,7 +238,7 @@ SYMPTOMS = [
     ),
     symptom(
         "nccl.timeout",
-        "A rank never reached a collective[ ({collective})], and the others gave up[ after {milliseconds} ms].",
+        "A rank never reached a collective operation[ ({collective})], and the other ranks timed out[ after {milliseconds} ms].",
         "collective operation timeout: WorkNCCL(...OpType={collective:\\w+}...Timeout(ms)={milliseconds:number}",
         "collective operation timeout",
         "WorkNCCL(...before timing out",

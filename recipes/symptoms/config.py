@@ -20,7 +20,7 @@ _MISMATCHES = "DeepSpeed config values that mismatch"
 SYMPTOMS = [
     symptom(
         "config.batch-size-mismatch",
-        "train_batch_size is not micro-batch x accumulation x ranks[: {total} against {micro} x {steps} x {ranks}].",
+        "train_batch_size is not micro-batch x accumulation x ranks[: {total} != {micro} x {steps} x {ranks}].",
         "gradient_acc_step * world_size {total:number} != {micro:number} * {steps:number} * {ranks:number}",
         "Check batch related parameters",
         key="train_batch_size",
@@ -28,7 +28,7 @@ SYMPTOMS = [
     ),
     symptom(
         "config.batch-size-mismatch",
-        "The config's batch sizes leave nothing for a rank to do, or are missing.",
+        "The config's batch sizes are missing, or give each rank a batch of 0.",
         "{:size|gpu|steps}: 0 has to be greater than 0",
         "Either train_batch_size or train_micro_batch_size_per_gpu needs to be provided",
         key="train_micro_batch_size_per_gpu",
@@ -36,7 +36,7 @@ SYMPTOMS = [
     ),
     symptom(
         "config.bad-key",
-        "This DeepSpeed does not know the config's key[ {key}].",
+        "The config has an unknown key[: {key}].",
         _KEY + " Extra inputs are not permitted",
         _KEY + " extra fields not permitted",
         "Extra inputs are not permitted",
@@ -46,27 +46,27 @@ SYMPTOMS = [
     ),
     symptom(
         "config.bad-key",
-        "The config has the key {key} twice[, and also {others}].",
+        "The config has the key {key} twice.[ These keys are repeated too: {others}.]",
         "Duplicate keys in DeepSpeed config: ['{key}', {others:[^\\]]+}]",
         "Duplicate keys in DeepSpeed config: ['{key}'",
         remove="yes",
     ),
     symptom(
         "config.deprecated-key",
-        "The config has the old key {key} beside its successor.",
+        "The config has both the deprecated key {key} and its replacement.",
         "Cannot provide deprecated parameter '{key}'",
         remove="yes",
     ),
     symptom(
         "config.fractional-bucket-size",
-        'An older transformers filled in "auto"[ for {key}] with a fraction, which DeepSpeed refuses from 0.15.',
+        'An older transformers filled in "auto"[ for {key}] with a fraction, which DeepSpeed 0.15 and later reject.',
         _KEY + " Input should be a valid integer, got a number with a fractional part",
         "valid integer, got a number with a fractional part",
         when=[either(_IN_A_CONFIG_CLASS, near("_bucket_size", before=1, after=0))],
     ),
     symptom(
         "config.bad-value",
-        "DeepSpeed refuses a value in the config[, that of {key}].",
+        "DeepSpeed rejects a value in the config[: the value of {key}].",
         _KEY + " Input should be ",
         _KEY + " value is not a valid ",
         _KEY + " Value error, ",
@@ -76,7 +76,7 @@ SYMPTOMS = [
     ),
     symptom(
         "config.bad-value",
-        "DeepSpeed refuses a value in the config.",
+        "DeepSpeed rejects a value in the config.",
         "DeepSpeedConfigError: ",
         "is not a supported DeepSpeed Optimizer",
         "Maximum supported ZeRO stage is",
@@ -86,7 +86,7 @@ SYMPTOMS = [
     ),
     symptom(
         "config.auto-unresolved",
-        'A string in the config, most likely "auto", reached DeepSpeed where it needs a number.',
+        'The config has a string, most likely "auto", where DeepSpeed needs a number.',
         "not supported between instances of {:'str' and '(?:int|float)'|'(?:int|float)' and 'str'}",
         "unsupported operand type(s) for {:\\S+}: {:'str' and|'\\w+' and 'str'}",
         "can't multiply sequence by non-int of type",
@@ -98,21 +98,21 @@ SYMPTOMS = [
     ),
     symptom(
         "config.auto-unresolved",
-        'The config holds "auto"[ for {key}], and nothing filled it in.',
+        'The config has "auto"[ for {key}], and no framework replaced it with a value.',
         "'{key:quoted}' not found in kwargs",
         "Please specify '{key:quoted}' without 'auto'",
     ),
     symptom(
         "config.auto-unresolved",
-        'The config holds "auto", and nothing filled it in.',
+        'The config has "auto", and no framework replaced it with a value.',
         "{:base 10|to float}: 'auto'",
         "input_value='auto'",
         when=[beneath(r"/deepspeed")],
     ),
     symptom(
         "config.hf-mismatch",
-        "The config disagrees with the Trainer's arguments: {key} is {value_there} there, and {value_here} for the Trainer.",
-        "- ds {key:[\\w.]+}={value_there:.+?} vs hf ...={value_here:.+}",
+        "{key} is {config_value} in the config, but {trainer_value} in the Trainer's arguments.",
+        "- ds {key:[\\w.]+}={config_value:.+?} vs hf ...={trainer_value:.+}",
         when=[near(_MISMATCHES, before=_LONGEST_LIST, after=0)],
         one_per="key",
         value='"auto"',
@@ -137,7 +137,7 @@ SYMPTOMS = [
     ),
     symptom(
         "config.bf16-unsupported",
-        "The job asks for bf16 or tf32, which the device does not have.",
+        "The job asks for bf16 or tf32, which the device does not support.",
         "Your setup doesn't support bf16",
         "Type bf16 is not supported",
         "does not support bfloat16",
@@ -148,18 +148,18 @@ SYMPTOMS = [
     ),
     symptom(
         "config.fp16-unsupported",
-        "The job asks for fp16, which the device does not have.",
+        "The job asks for fp16, which the device does not support.",
         "Type fp16 is not supported",
         "FP16 Mixed precision training with AMP or APEX...can only be used on",
     ),
     symptom(
         "config.loss-scale-minimum",
-        "fp16 gradients overflowed on every step, until the loss scale could fall no further.",
+        "fp16 gradients overflowed on every step, until the loss scale reached its minimum.",
         "loss scale already at minimum",
     ),
     symptom(
         "config.offload-client-optimizer",
-        "The config offloads the optimizer, and the script brings one that is not DeepSpeed's CPU optimizer.",
+        "The config offloads the optimizer, but the script's optimizer is not one of DeepSpeed's CPU optimizers.",
         "ZeRO-Offload with a client provided optimizer",
     ),
     symptom(
@@ -170,7 +170,7 @@ SYMPTOMS = [
     ),
     symptom(
         "config.optimizer-params",
-        "The optimizer or scheduler does not take the config's parameter {key}.",
+        "The optimizer or scheduler does not accept the config's parameter {key}.",
         "got an unexpected keyword argument '{key}'",
         when=[beneath(r"engine\.py in (_configure_basic_optimizer|_scheduler_from_config)", last=1)],
         remove="yes",
@@ -182,14 +182,14 @@ SYMPTOMS = [
     ),
     symptom(
         "config.file-not-found",
-        "The config[ {file}] does not exist, seen from the job's working folder.",
+        "The config[ {file}] was not found from the job's working folder.",
         "string path to an existing deepspeed config...Received: {file}",
         "string path to an existing deepspeed config",
         "DeepSpeed configuration file: {file} is not an existing file",
     ),
     symptom(
         "config.file-not-found",
-        "The config does not exist, seen from the job's working folder.",
+        "The config was not found from the job's working folder.",
         "Incorrect padding",
         "Invalid base64-encoded string",
         when=[_READING_THE_CONFIG],
@@ -197,14 +197,14 @@ SYMPTOMS = [
     ),
     symptom(
         "config.syntax",
-        "The config does not parse: {problem}[, at line {line}].",
+        "The config has a syntax error: {problem}[, at line {line}].",
         "DecodeError: {problem:.*?}: line {line:number} column",
         when=[_READING_THE_CONFIG, unless(beneath("base64"))],
         weight=Weight.GENERAL,
     ),
     symptom(
         "config.given-twice",
-        "deepspeed.initialize was given a config in the call, and another in the arguments.",
+        "deepspeed.initialize got two configs: one in the call, and one on the command line.",
         "we were given deepspeed configs in the deepspeed arguments and",
     ),
     symptom(

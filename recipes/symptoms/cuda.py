@@ -32,7 +32,7 @@ SYMPTOMS = [
     ),
     symptom(
         "log.op-lacks-cuda",
-        "An op was used on the GPU, and lacks its CUDA part.",
+        "An op was used on the GPU, but was built without its CUDA part.",
         "module '{:fused_adam|cpu_adam|fused_lamb}' has no attribute",
         weight=Weight.UNEXPLAINED,
     ),
@@ -47,7 +47,7 @@ SYMPTOMS = [
     ),
     symptom(
         "cuda.home-wrong",
-        "CUDA_HOME resolves to {home}, which has no bin/nvcc that runs.",
+        "CUDA_HOME is {home}, which has no working bin/nvcc.",
         "{:No such file or directory|Not a directory|Permission denied}: '{home:quoted}/bin/nvcc'",
         "Unable to run {home}/bin/nvcc",
         "{:(?<!\\S)}{home}/bin/nvcc: {:not found|No such file}",
@@ -62,14 +62,14 @@ SYMPTOMS = [
     ),
     symptom(
         "cuda.libs-not-linkable",
-        "The linker finds no lib{library}.so among CUDA's libraries.",
+        "The linker cannot find the CUDA library lib{library}.so.",
         "cannot find -l{library:cu(?!file|tlass|rl|rses|ps)\\w+|nv\\w+}",
         "unable to find library -l{library:cu(?!file)\\w+}",
         when=[perhaps(anywhere("{:(?<!\\S)}{home}/bin/nvcc ", " -L{home}/lib64 "))],
     ),
     symptom(
         "cuda.libs-not-linkable",
-        "The linker finds no lib{library}.so among CUDA's libraries.",
+        "The linker cannot find the CUDA library lib{library}.so.",
         "cannot find -l{library:cufile}",
         when=[near("FAILED: ...gds", before=3, after=0)],
     ),
@@ -93,13 +93,13 @@ SYMPTOMS = [
     ),
     symptom(
         "cuda.arch-unsupported",
-        "This DeepSpeed garbles a two-digit compute capability into 'compute_{text}'.",
+        "This DeepSpeed misreads a two-digit compute capability as 'compute_{text}'.",
         "Unsupported gpu architecture '{:compute|sm}_{text:\\d\\.\\w*}'",
         garbled="yes",
     ),
     symptom(
         "cuda.arch-unsupported",
-        "The builder does not know the GPU architecture[ {entry}].",
+        "The op's builder does not know the GPU architecture[ {entry}].",
         "Unknown CUDA arch ({entry:[^)]*}) or GPU not supported",
         "Unsupported TORCH_CUDA_ARCH_LIST entry '{entry:quoted}'",
         "no compute capabilities remaining after filtering",

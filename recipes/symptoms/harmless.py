@@ -1,4 +1,4 @@
-"""Messages that are not a cause: what follows any failure, failures that we cannot explain, and harmless scares."""
+"""Messages that name no cause: consequences of any failure, failures that we cannot explain, and harmless warnings."""
 
 from functools import partial
 
@@ -27,7 +27,7 @@ SYMPTOMS = [
     ),
     _echo(
         "log.peer-lost",
-        "Ranks lost the connection to one that had stopped.",
+        "Ranks lost the connection to a rank that had stopped.",
         "Connection reset by peer",
         "Connection closed by {:remote |}peer",
         "remote process exited",
@@ -44,7 +44,7 @@ SYMPTOMS = [
     ),
     _echo(
         "log.nccl-error",
-        "NCCL reported a failure. With NCCL_DEBUG=INFO it says more.",
+        "NCCL reported a failure. Set NCCL_DEBUG=INFO to see the details.",
         "NCCL error in",
         "NCCL Error {:number}",
         "nccl{:System|Internal|UnhandledCuda}Error",
@@ -81,7 +81,7 @@ SYMPTOMS = [
     ),
     _echo(
         "log.peer-lost",
-        "A process lost its pipe to one that had stopped.",
+        "A process lost its pipe to a process that had stopped.",
         "EOFError",
         when=[beneath("multiprocessing/", last=1)],
     ),
@@ -102,11 +102,11 @@ SYMPTOMS = [
         "Fatal Python error: {reason:(?!Abort|Bus|Illegal).*}",
         "double free or corruption",
     ),
-    _unexplained("log.usage", "A program refuses its arguments: {error}", "{:\\.py}: error: {error:.*}"),
+    _unexplained("log.usage", "A program rejects its arguments: {error}", "{:\\.py}: error: {error:.*}"),
     _unexplained("log.pip", "pip failed: {error}", "ERROR: {error:(?:Could not|No matching|Cannot install).*}"),
     _harmless(
         "log.cuda-minor-differs",
-        "nvcc and torch differ in CUDA's version, and DeepSpeed accepted that.",
+        "nvcc and torch have different CUDA versions, and DeepSpeed accepted the difference.",
         "but since the APIs are compatible",
         "Allowing this combination of CUDA",
         "has a minor version mismatch with the version",
@@ -127,17 +127,19 @@ SYMPTOMS = [
         "log.nfs-cleanup", "A temporary folder on NFS could not be removed at exit.", "Device or resource busy: '.nfs"
     ),
     _harmless("log.no-hostfile", "There is no hostfile, which is normal on one node.", "Unable to find hostfile"),
-    _harmless("log.overflow", "fp16 loss scaling skipped steps, as it does while it settles.", "OVERFLOW! Rank"),
+    _harmless(
+        "log.overflow", "fp16 loss scaling skipped steps, which is normal while it adjusts the scale.", "OVERFLOW! Rank"
+    ),
     _harmless(
         "log.triton-cache",
-        "Housekeeping of triton's cache complained. Results are not affected.",
+        "triton's autotune cache caused a warning. Results are not affected.",
         "/autotune{:'?}: No such file",
         "matmul_ext_update_autotune_table",
         "cache directory for DeepSpeed Triton autotune",
     ),
     _harmless(
         "log.tensorflow",
-        "TensorFlow complained as it was imported. The job does not train with it.",
+        "TensorFlow printed warnings when it was imported. The job does not train with TensorFlow.",
         "Unable to register cu{:DNN|FFT|BLAS} factory",
         "TF-TRT Warning",
         "Could not load dynamic library",
@@ -156,6 +158,8 @@ SYMPTOMS = [
         "destroy_process_group() was not called",
     ),
     _harmless(
-        "log.old-kernel", "accelerate warns of any kernel before 5.5.", "which is below the recommended minimum of 5.5"
+        "log.old-kernel",
+        "accelerate warns about every Linux kernel older than 5.5.",
+        "which is below the recommended minimum of 5.5",
     ),
 ]

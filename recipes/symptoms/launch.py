@@ -1,10 +1,12 @@
-"""Launchers, and what joins the nodes."""
+"""Launchers, and the connections between nodes."""
 
 from dsdoctor.symptoms import Weight, anywhere, beneath, in_users_code, near, perhaps, symptom, unless
 
 _RANK_FLAG = "{flag:--local[_-]rank}"
 _LAUNCHER = "{program:deepspeed|torchrun|accelerate}"
-_LAUNCHER_FLAG = "{flags:--(?:master_port|num_gpus|num_nodes|include|hostfile|nproc_per_node)}"
+_LAUNCHER_FLAGS = "--(?:master_port|num_gpus|num_nodes|include|hostfile|nproc_per_node)"
+_LAUNCHER_FLAG = "{flag:" + _LAUNCHER_FLAGS + "}"
+_LAUNCHER_FLAG_WITH_VALUE = "{words:" + _LAUNCHER_FLAGS + r"(?:[= ][^\s-]\S*)?}"
 _BOUND_PORT = perhaps(
     near(
         "failed to bind to {:\\S*}:{port:number}",
@@ -18,7 +20,7 @@ _BOUND_PORT = perhaps(
 SYMPTOMS = [
     symptom(
         "launch.port-in-use",
-        "The port[ {port}] on which the ranks meet is in use.",
+        "The master port[ {port}] is already in use.",
         "has failed to listen on any local network address...{:(?i:address already in use)|errno: 98|EADDRINUSE}",
         "EADDRINUSE",
         "RuntimeError: Address already in use",
@@ -27,7 +29,7 @@ SYMPTOMS = [
     ),
     symptom(
         "launch.port-in-use",
-        "The port {port} on which the ranks meet is in use.",
+        "The master port {port} is already in use.",
         "failed to bind to {:\\S*}:{port:number} (errno: 98",
         weight=Weight.LAST_RESORT,
         explains=["log.cannot-listen"],
@@ -50,14 +52,14 @@ SYMPTOMS = [
     ),
     symptom(
         "launch.flag-after-script",
-        "The launcher's flag {flags} stands after the script, which does not accept it.",
-        "unrecognized arguments: ..." + _LAUNCHER_FLAG,
+        "The launcher's flag [{words}][{flag}] comes after the script's name, and the script rejects it.",
+        "unrecognized arguments: ..." + _LAUNCHER_FLAG_WITH_VALUE,
         "not used by the HfArgumentParser: ..." + _LAUNCHER_FLAG,
         weight=Weight.GENERAL,
     ),
     symptom(
         "launch.bad-arguments",
-        "{launcher} refuses its own arguments: {error}",
+        "{launcher} rejects its arguments: {error}",
         "{:^\\s*}{launcher:deepspeed|torchrun|accelerate}{:(?: <command>.*launch)?}: error: {error:.*}",
         weight=Weight.GENERAL,
     ),
@@ -71,7 +73,7 @@ SYMPTOMS = [
     ),
     symptom(
         "launch.command-not-found",
-        "The shell does not find {program}.",
+        "The shell cannot find {program}.",
         _LAUNCHER + ": {:command |}not found",
         "command not found: " + _LAUNCHER,
         "{:sh: |line \\d+: }{program:python3?}: command not found",
@@ -82,7 +84,7 @@ SYMPTOMS = [
     ),
     symptom(
         "job.script-line-ends",
-        "The launch script has Windows line ends.",
+        "The launch script has Windows line endings.",
         "$'\\r': command not found",
         "^M: bad interpreter",
         "{:sh}\\r': No such file",
@@ -91,7 +93,7 @@ SYMPTOMS = [
     ),
     symptom(
         "launch.accelerate-config",
-        "accelerate cannot use its YAML[, {file}].",
+        "accelerate cannot use its YAML config[ {file}].",
         "The config file at {file} had unknown keys",
         "The passed configuration file '{file:quoted}' does not exist",
         "When using 'deepspeed_config_file', the following accelerate config variables",
@@ -113,20 +115,20 @@ SYMPTOMS = [
     ),
     symptom(
         "launch.include-visible-devices",
-        "The launcher is asked for GPU {slot}[ of {visible}], which is not among the slots that it counted on {host}.",
+        "The launcher was asked for GPU {slot}, but found no such slot on {host}.[ The visible GPUs are {visible}.]",
         "No slot '{slot}' specified on host '{host}'",
         when=[perhaps(anywhere("Detected {:\\w*}VISIBLE_DEVICES={visible:[\\d,]+}"))],
     ),
     symptom(
         "launch.include-visible-devices",
-        "The launcher's ways to choose devices contradict each other.",
+        "The launcher's options for choosing devices contradict each other.",
         "Cannot specify num_nodes/gpus with include/exclude",
         "include_str and exclude_str are mutually exclusive",
         "' not found in hostfile",
     ),
     symptom(
         "launch.too-many-ranks",
-        "More ranks were started on a node than it has visible GPUs.",
+        "A node has more ranks than visible GPUs.",
         "invalid device ordinal",
         "device >= 0 && device < num_gpus",
         "Invalid device id{:$}",
@@ -134,7 +136,7 @@ SYMPTOMS = [
     ),
     symptom(
         "launch.include-visible-devices",
-        "The deepspeed launcher takes only numbers in CUDA_VISIBLE_DEVICES, and it has a UUID.",
+        "The deepspeed launcher accepts only numbers in CUDA_VISIBLE_DEVICES, but the variable has a UUID.",
         "invalid literal for int() with base 10: '{:GPU|MIG}-",
         when=[unless(beneath(r"_get_nvml_gpu_id", last=2))],
     ),
@@ -147,7 +149,7 @@ SYMPTOMS = [
     ),
     symptom(
         "launch.fewer-nodes",
-        "Several nodes were asked for, and the launcher found no hostfile that names them.",
+        "The job asks for several nodes, but the launcher found no hostfile that lists them.",
         "Num nodes is >1 but no extra nodes available",
     ),
     symptom(
@@ -159,7 +161,7 @@ SYMPTOMS = [
     ),
     symptom(
         "launch.ssh-failed",
-        "The launcher cannot log in[ to {host}] with ssh and no password.",
+        "The launcher cannot log in[ to {host}] with passwordless ssh.",
         "host={host} was not reachable via ssh",
         "{:(?<!\\S)(?:\\S+@)?}{host:[\\w.-]+}: Permission denied ({:publickey|password|gssapi|keyboard}",
         "Permission denied (publickey",
@@ -182,20 +184,20 @@ SYMPTOMS = [
     ),
     symptom(
         "launch.node-env-differs",
-        "{host} lacks {path}, which the launcher takes to be the same on every node.",
+        "{host} does not have {path}. The launcher needs the same path on every node.",
         "bash: {:line \\d+: |}{:cd: |}{path}: {:No such file|command not found}",
         "can't open file '{path:quoted}': [Errno 2]",
         when=[anywhere("pdsh@{}: {host:[\\w.-]+}: ssh exited with exit code")],
     ),
     symptom(
         "launch.node-env-differs",
-        "{host} lacks a program that the launcher takes to be the same on every node.",
+        "{host} does not have a program that the launcher needs on every node.",
         "{host:(?<!\\S)[\\w.-]+}: ssh exited with exit code 127",
         weight=Weight.GENERAL,
     ),
     symptom(
         "launch.node-env-differs",
-        "On {host}, the interpreter that the launcher started has no {module}.",
+        "On {host}, {module} is not installed for the Python that the launcher started.",
         "No module named {:'?}{module:deepspeed|torch}{:(?![\\w.])}",
         when=[anywhere("pdsh@{}: {host:[\\w.-]+}: ssh exited with exit code"), unless(beneath("setup"))],
     ),
@@ -218,7 +220,7 @@ SYMPTOMS = [
     ),
     symptom(
         "launch.master-unreachable",
-        "Not every rank reached the master[: {joined} did].",
+        "Not every rank reached the master[: only {joined} connected].",
         "waiting for clients. {joined:\\d+/\\d+} clients joined",
         "Timed out initializing process group in store based barrier",
         "RendezvousTimeoutError",

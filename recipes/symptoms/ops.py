@@ -39,12 +39,12 @@ SYMPTOMS = [
     ),
     symptom(
         "ops.stale-lock",
-        "The output stops where torch takes its lock in {root}. If the job hangs there, the usual cause is a stale lock that a killed build left.",
+        "The log ends where torch takes its lock in {root}. If the job hangs there, the usual cause is a stale lock from a killed build.",
         "Using {root} as PyTorch extensions root",
         when=[
             unless(later(*_BUILT, "No modifications detected", "FAILED: ")),
             unless(near(*_BUILDING, before=3, after=None)),
-            # However many ranks wait for it, a build that has not ended holds the lock by right.
+            # The lock is not stale while a build is running, however many ranks wait for it.
             either(unless(anywhere(*_BUILDING)), near(*_BUILT, before=None, after=0)),
             unless(later("{:(?i:loss)}{:['\"]?}{: ?[:=] ?}{:\\d+\\.\\d}...epoch", "exits successfully")),
         ],
@@ -78,13 +78,13 @@ SYMPTOMS = [
     ),
     symptom(
         "ops.cache-noexec",
-        "No library may be loaded from {folder}.",
+        "The file system of {folder} does not allow loading libraries.",
         _CACHED + ": failed to map segment",
         variable="TORCH_EXTENSIONS_DIR",
     ),
     symptom(
         "ops.built-for-other-torch",
-        "The prebuilt ops were built for another torch[: {what} {built}, where this is {now}].",
+        "The prebuilt ops were built for another torch[: they need {what} {built}, but {now} is installed].",
         "Install {what:torch|CUDA|HIP} version={built:version}, Runtime {:\\w+} version={now:version}",
         "version mismatch! DeepSpeed ops were compiled",
         source="prebuilt",
@@ -109,14 +109,14 @@ SYMPTOMS = [
     ),
     symptom(
         "ops.library-damaged",
-        "The prebuilt {op} is damaged or gone.",
+        "The prebuilt {op} is damaged or missing.",
         *(f"{_PREBUILT}: {damage}" for damage in _DAMAGE),
         r"No module named 'deepspeed.ops.{:[\w.]*?}{op:[a-z_]+}_op'",
         source="prebuilt",
     ),
     symptom(
         "ops.library-damaged",
-        "An op's library is damaged: it does not hold the op.",
+        "An op's library is damaged: it does not contain the op.",
         "dynamic module does not define module export function",
         when=[_LOADS_AN_OP],
     ),
@@ -128,7 +128,7 @@ SYMPTOMS = [
     ),
     symptom(
         "ops.libaio-missing",
-        "async_io cannot be built, because libaio's development files are missing.",
+        "async_io cannot be built, because libaio's development files (libaio.h and libaio.so) are missing.",
         "Unable to JIT load the async_io op due to it not",
         "Unable to pre-compile async_io",
         "fatal error: libaio.h",
@@ -140,19 +140,19 @@ SYMPTOMS = [
     ),
     symptom(
         "ops.libaio-missing",
-        "The linker finds no libaio.so for async_io.",
+        "The linker cannot find libaio.so for async_io.",
         "cannot find -laio",
         when=[near("FAILED: ...async_io", before=3, after=0)],
     ),
     symptom(
         "ops.sparse-attn-unsupported",
-        "sparse_attn was asked for, and needs torch 1.x and triton 1.0.0.",
+        "The job asks for sparse_attn, which needs torch 1.x and triton 1.0.0.",
         "Unable to pre-compile sparse_attn",
         "Unable to JIT load the sparse_attn op due to it not",
     ),
     symptom(
         "ops.incompatible",
-        "DeepSpeed refuses to build {op} there.",
+        "DeepSpeed reports that {op} is not compatible with the job's machine.",
         "Unable to JIT load the {op} op due to it not",
         "Unable to pre-compile {op:\\w+}{:$}",
         weight=Weight.GENERAL,
@@ -165,35 +165,35 @@ SYMPTOMS = [
     ),
     symptom(
         "ops.library-missing",
-        "An op needs {library}, which DeepSpeed does not bring.",
+        "An op needs {library}, which is not included in DeepSpeed.",
         r"fatal error: {library:nccl\.h|oneapi/\S+?|cutlass/\S+?}: No such file",
         "No module named '{library:dskernels}'",
         "Didn't find {library:CCL_ROOT}",
     ),
     symptom(
         "ops.library-missing",
-        "An op needs {library}, which DeepSpeed does not bring.",
+        "An op needs {library}, which is not included in DeepSpeed.",
         "CUTLASS",
         when=[beneath(r"op_builder/evoformer_attn\.py", last=1)],
         library="CUTLASS",
     ),
     symptom(
         "ops.library-missing",
-        "An op includes the header {header}, which the compiler does not find.",
+        "An op includes the header {header}, which the compiler cannot find.",
         r"fatal error: {:'?}{header:(?!torch/|ATen/|c10/|pybind11/)[\w./+-]+\.h(?:pp)?}{:: No such file|' file not found|: Permission denied}",
         when=[_BUILD_FAILED],
         weight=Weight.GENERAL,
     ),
     symptom(
         "ops.library-missing",
-        "An op links with -l{library}, which the linker does not find.",
+        "An op links with -l{library}, which the linker cannot find.",
         r"cannot find -l{library:(?!c10|torch)[\w+.-]+}",
         when=[near("FAILED: ", before=4, after=0)],
         weight=Weight.GENERAL,
     ),
     symptom(
         "ops.library-missing",
-        "An op needs {library}, which the loader does not find.",
+        "An op needs {library}, which the loader cannot find.",
         r"{library:(?<![\w/.])lib[\w.+-]+}: cannot open shared object file",
         when=[_LOADS_AN_OP],
         weight=Weight.GENERAL,
@@ -201,7 +201,7 @@ SYMPTOMS = [
     ),
     symptom(
         "ops.illegal-instruction",
-        "A rank died with SIGILL: code that it ran, most likely a CPU op, was built for another processor.",
+        "A rank crashed with SIGILL: it ran code that was built for another CPU, most likely a CPU op.",
         "exits with return code = -4{:\\b}",
         "exitcode{: *}: -4{:\\b}",
         "Illegal instruction",
@@ -228,7 +228,7 @@ SYMPTOMS = [
     ),
     symptom(
         "ops.build-failed-elsewhere",
-        "{op} did not build, and the log lacks the compiler's error: the rank that compiled has it.",
+        "{op} did not build, and the compiler's error is not in this log. Look in the log of the rank that compiled the op.",
         _CACHED + ": cannot open shared object file",
         "Error building extension '{op:quoted}'",
         "No module named '{op:cpu_adam|fused_adam|cpu_adagrad|fused_lamb|async_io|transformer_inference}'",
@@ -236,7 +236,7 @@ SYMPTOMS = [
     ),
     symptom(
         "ops.build-failed-elsewhere",
-        "A CPU optimizer's op did not build or load, and the log lacks the error that says why.",
+        "A CPU optimizer's op did not build or load, and the reason is not in this log.",
         "object has no attribute 'ds_opt_{:adam|adagrad|lion}'",
         weight=Weight.LAST_RESORT,
     ),

@@ -9,9 +9,7 @@ _ON_WINDOWS = either(
     beneath(r"^[A-Za-z]:/"),
     anywhere("\\Users\\", "\\site-packages", "LNK1181", "\\AppData\\", "\\setup.py", "Visual Studio", "win_amd64"),
 )
-_HEADERS_OF_OTHERS = (
-    "cu|nv|nccl|libaio|oneapi|omp|Python|torch/|ATen/|c10/|thrust/|crt/|mma|library_|device_|driver_|vector_|cooperative_"
-)
+_HEADERS_OF_OTHERS = "cu|nv|nccl|libaio|oneapi|omp|Python|torch/|ATen/|c10/|thrust/|crt/|mma|library_|device_|driver_|vector_|cooperative_"
 _REMOVED_FROM_TORCH = "log|logger|_get_socket_with_port|inf|string_classes|container_abcs"
 
 SYMPTOMS = [
@@ -23,13 +21,13 @@ SYMPTOMS = [
     ),
     symptom(
         "install.torch-not-visible",
-        "pip was asked to build ops, but the build cannot import torch: build isolation hides it, or it is not installed.",
+        "pip was asked to build ops, but the build cannot import torch: build isolation hides torch, or torch is not installed.",
         "Unable to pre-compile ops without torch",
         "Unable to pre-compile {op:\\w+}, please first install torch",
     ),
     symptom(
         "install.torch-not-visible",
-        "DeepSpeed's setup.py cannot import torch: build isolation hides it, or it is not installed.",
+        "DeepSpeed's setup.py cannot import torch: build isolation hides torch, or torch is not installed.",
         "No module named 'torch'",
         when=[beneath(r"pip-build-env|/build_meta\.py|/setup\.py")],
     ),
@@ -44,11 +42,12 @@ SYMPTOMS = [
     ),
     symptom(
         "deps.package-missing",
-        "The module {package} is not installed[, and {by} imports it].",
+        "The module {package} is not installed[, and {required_by} imports it].",
         "No module named '{package:[a-zA-Z]\\w*}'",
         when=[
             beneath(
-                r"(?:-packages/(?P<by>deepspeed|torch)/|/deepspeed_\w+/)\S* in (<module>|\w+: (from|import) )", last=1
+                r"(?:-packages/(?P<required_by>deepspeed|torch)/|/deepspeed_\w+/)\S* in (<module>|\w+: (from|import) )",
+                last=1,
             )
         ],
         weight=Weight.GENERAL,
@@ -66,7 +65,7 @@ SYMPTOMS = [
     ),
     symptom(
         "python.broken",
-        "The interpreter lacks part of itself[: its module {module}].",
+        "The Python installation is incomplete[: its module {module} is missing].",
         "No module named '{module:encodings|_ctypes|_ssl|_lzma|_bz2|_sqlite3}'",
         "error while loading shared libraries: libpython",
         "python{:[\\d.]*}: bad interpreter",
@@ -102,7 +101,7 @@ SYMPTOMS = [
     ),
     symptom(
         "torch.too-old",
-        "This DeepSpeed uses {name}, which is newer than the installed torch.",
+        "This DeepSpeed uses {name}, which needs a newer torch.",
         "module 'torch{:[\\w.]*}' has no attribute '{name:quoted}'",
         "cannot import name '{name:(?!(?:" + _REMOVED_FROM_TORCH + ")')\\w+}' from 'torch{:['.]}",
         "No module named '{name:torch\\.(?!_six)[\\w.]+}'",
@@ -111,12 +110,12 @@ SYMPTOMS = [
     ),
     symptom(
         "torch.too-old",
-        "The job uses {name}, which is newer than the installed torch.",
+        "The job uses {name}, which needs a newer torch.",
         "module 'torch.{:compiler|library|amp}' has no attribute '{name:is_compiling|custom_op|register_fake|custom_fwd}'",
     ),
     symptom(
         "torch.too-old",
-        "This DeepSpeed declares an op in a way that the installed torch does not know yet.",
+        "This DeepSpeed declares an op in a way that the installed torch does not support yet.",
         "infer_schema(func)...has unsupported type",
         when=[_IN_DEEPSPEED],
     ),
@@ -136,7 +135,7 @@ SYMPTOMS = [
     ),
     symptom(
         "torch.cuda-libs-shadowed",
-        "The loader found another copy of a CUDA library before torch's own, and it lacks {symbol}.",
+        "The loader found another copy of a CUDA library before torch's own copy, and that copy does not have {symbol}.",
         r"undefined symbol: {symbol:(?:__nvJitLink|cublas|cudnn|nccl|cusparse|cupti|cuda[A-Z]|nvrtc|_ZN\d+cudnn)\w*}",
         r"symbol {symbol}{:,?} version lib{:cublas|cudnn|nvJitLink|cudart}...not defined in file",
         variable="LD_LIBRARY_PATH",
@@ -193,7 +192,7 @@ SYMPTOMS = [
     ),
     symptom(
         "deps.setuptools-mismatch",
-        "The job needs {module}, from a setuptools that is missing or too new.",
+        "The job needs {module} from setuptools, but setuptools is missing or too new.",
         "No module named '{module:pkg_resources}'",
         too_new="yes",
     ),
@@ -205,12 +204,12 @@ SYMPTOMS = [
     ),
     symptom(
         "deps.triton-no-driver",
-        "triton finds no GPU while DeepSpeed is imported, and raises.",
+        "triton fails when DeepSpeed is imported, because it finds no GPU.",
         "0 active drivers",
     ),
     symptom(
         "deps.triton-no-driver",
-        "Because triton is installed, DeepSpeed asks for a GPU as it is imported, and none is visible.",
+        "triton is installed, so DeepSpeed looks for a GPU when it is imported. No GPU is visible.",
         "Found no NVIDIA driver",
         "No CUDA GPUs are available",
         when=[beneath(r" in is_triton_supported:")],
@@ -224,7 +223,7 @@ SYMPTOMS = [
     ),
     symptom(
         "deps.triton-mismatch",
-        "The installed triton is not the one that the job's packages were made for.",
+        "The job's packages need another version of triton.",
         "from 'triton{:['.]}",
         "module 'triton{:[\\w.]*}' has no attribute",
         "No module named 'triton.",
@@ -261,7 +260,7 @@ SYMPTOMS = [
     ),
     symptom(
         "deps.hf-version-skew",
-        "The training framework needs {requirement}[, and found {found}].",
+        "The training framework needs {requirement}[, but version {found} is installed].",
         "{requirement:(?<!\\S)[\\w-]+[<>=!~]\\S*} is required for a normal functioning of this module, but found {:[\\w-]+}=={found:version}",
         "{requirement:(?<!\\S)[\\w-]+[<>=!~]\\S*} is required for a normal functioning",
         "requires '{requirement:accelerate>=[\\d.]+}'",
@@ -281,7 +280,7 @@ SYMPTOMS = [
     ),
     symptom(
         "deps.hf-version-skew",
-        "transformers and accelerate are of releases that do not go together.",
+        "The installed versions of transformers and accelerate do not work together.",
         "got an unexpected keyword argument '{:dispatch_batches|use_seedable_sampler|keep_torch_compile}'",
         "cannot import name '{}' from 'accelerate{:['.]}",
         when=[_NOT_THE_USERS],
@@ -290,12 +289,12 @@ SYMPTOMS = [
     ),
     symptom(
         "deps.no-sync-conflict",
-        "The training loop calls no_sync, which DeepSpeed refuses from 0.16 under ZeRO 2 and 3.",
+        "The training loop calls no_sync, which DeepSpeed 0.16 and later reject with ZeRO-2 and ZeRO-3.",
         "no_sync context manager is incompatible",
     ),
     symptom(
         "deps.install-damaged",
-        "The installation of torch lacks {file}.",
+        "The installation of torch is missing {file}.",
         r"fatal error: {file:(?:torch|ATen|c10|pybind11)/\S+?}: No such file",
         r"{file:lib(?:torch_global_deps|torch_cpu|torch_python)\.so}: cannot open shared object",
         package="torch",
@@ -303,7 +302,7 @@ SYMPTOMS = [
     ),
     symptom(
         "deps.install-damaged",
-        "The installation of DeepSpeed lacks its source files.",
+        "The installation of DeepSpeed is missing its source files.",
         "deepspeed/ops/csrc/{}', needed by ...missing and no known rule",
         "No such file or directory: '{:[^']*}deepspeed/ops/csrc/",
         r"deepspeed/ops/csrc/{:\S+\.(?:cpp|cu)}: No such file",
@@ -311,14 +310,14 @@ SYMPTOMS = [
     ),
     symptom(
         "deps.install-damaged",
-        "The installation of DeepSpeed lacks its file {file}.",
+        "The installation of DeepSpeed is missing its file {file}.",
         r"deepspeed/ops/csrc/{:\S+} fatal error: {:'?}{file:(?!" + _HEADERS_OF_OTHERS + r")[\w./]+\.h}",
         when=[unless(near("#include <", before=0, after=2))],
         package="deepspeed",
     ),
     symptom(
         "deps.install-damaged",
-        "The installation of torch lacks its library {file}.",
+        "The installation of torch is missing its library {file}.",
         r"cannot find -l{file:(?:c10|torch)(?!_cuda)\w*}",
         package="torch",
     ),

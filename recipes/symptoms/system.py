@@ -8,7 +8,7 @@ _STOPPED_FROM_OUTSIDE = anywhere("DUE TO TIME LIMIT", "DUE TO PREEMPTION", "forc
 SYMPTOMS = [
     symptom(
         "system.host-oom",
-        "The job ran out of the host's memory, and the kernel killed a rank.",
+        "The job ran out of host memory (RAM), and the kernel killed a rank.",
         "{:oom[_-]}kill event",
         "OOM Killed",
         "OOMKilled",
@@ -22,7 +22,7 @@ SYMPTOMS = [
     ),
     symptom(
         "system.host-oom",
-        "The host has no more memory to give the job.",
+        "The job could not allocate more host memory (RAM).",
         "DefaultCPUAllocator: {:can't allocate memory|not enough memory}",
         "[Errno 12] Cannot allocate memory",
         "{:^\\s*}MemoryError",
@@ -59,7 +59,7 @@ SYMPTOMS = [
     ),
     symptom(
         "system.shm-too-small",
-        "/dev/shm is too small for what the ranks or their data loaders pass through it.",
+        "/dev/shm is too small for the data that the ranks or their data loaders share.",
         "insufficient shared memory",
         "out of shared memory",
         "while creating shared memory segment",
@@ -89,7 +89,7 @@ SYMPTOMS = [
     ),
     symptom(
         "system.disk-full",
-        "There is no space or quota left[ for {folder}].",
+        "The disk or its quota is full[, so {folder} cannot be written].",
         *(message + "{:(?:: '(?P<folder>[^']*)')?}" for message in _FULL),
         weight=Weight.GENERAL,
         when=[perhaps(beneath(r" in \w*(?P<checkpoints>save)"))],
@@ -126,7 +126,7 @@ SYMPTOMS = [
     ),
     symptom(
         "model.incomplete-download",
-        "A weight file is only a Git LFS pointer, or is otherwise not what its name says.",
+        "A weight file is only a Git LFS pointer, or is not in the expected format.",
         "deserializing header: {:HeaderTooLarge|header too large}",
         "invalid load key, 'v'",
         "cloned a repository without having git-lfs",
@@ -168,13 +168,13 @@ SYMPTOMS = [
     ),
     symptom(
         "model.checkpoint-world-size",
-        "The ZeRO checkpoint was saved by {saved} ranks[, and is resumed on {now}].",
+        "The ZeRO checkpoint was saved by {saved} ranks[, but is loaded by {now} ranks].",
         "used a DP world size of {saved:number} but the current world size is {now:number}",
         "used a DP world size of {saved:number}",
     ),
     symptom(
         "model.weights-only-load",
-        "From 2.6 torch loads weights only, and the checkpoint holds other objects[, such as {name}].",
+        "torch 2.6 and later load only weights by default, but the checkpoint has other objects[, such as {name}].",
         "Weights only load failed",
         "Unsupported global: GLOBAL {name}",
         when=[perhaps(near("Unsupported global: GLOBAL {name}", before=0))],

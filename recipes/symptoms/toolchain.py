@@ -51,7 +51,7 @@ SYMPTOMS = [
     ),
     symptom(
         "toolchain.gcc-too-new",
-        "The host compiler is too new for this nvcc[, which takes gcc up to {newest}].",
+        "The host compiler is too new for this nvcc[, which accepts gcc up to {newest}].",
         "gcc versions later than {newest:number}",
         "unsupported {:GNU|clang} version!",
         'identifier "_Float{:32|64|128}" is undefined',
@@ -65,14 +65,14 @@ SYMPTOMS = [
     ),
     symptom(
         "toolchain.linker-missing",
-        "The compiler cannot run `{program}`, which comes with binutils.",
+        "The compiler cannot run `{program}`. The assembler and the linker come with binutils.",
         "{:cannot execute|cannot find|trying to exec} '{:(?:[^']*[/-])?}{program:as|ld}': execvp",
         "collect2: fatal error: cannot find '{program:ld}'",
         r"{:(?<![\w.])}{program:as|ld}: error while loading shared libraries",
     ),
     symptom(
         "toolchain.openmp-missing",
-        "The compiler has no OpenMP support, or not the one that torch loads.",
+        "The compiler has no OpenMP support, or uses another OpenMP library than torch.",
         "option '-fopenmp'",
         "libgomp.spec",
         "cannot find -l{:g?omp}",
@@ -106,7 +106,7 @@ SYMPTOMS = [
     ),
     symptom(
         "toolchain.libstdcxx-too-old",
-        "Python loads {library}, which lacks {needed}.",
+        "Python loads {library}, which does not provide {needed}.",
         r"{library:(?<![\w/.])/[^\s:]*}: version '{needed:(?:GLIBCXX|CXXABI)_[\d.]+}' not found",
     ),
     symptom(
@@ -127,7 +127,7 @@ SYMPTOMS = [
     ),
     symptom(
         "toolchain.compiler-killed",
-        "The compiler was killed, most likely for lack of memory.",
+        "The compiler was killed, most likely because memory ran out.",
         "{:^\\s*}Killed{:$}",
         when=[near("FAILED: ...{:\\.o\\b}", before=4, after=0)],
     ),

@@ -53,7 +53,12 @@ def failed_build(output, step="preprocess", message="exit status 1", **changes):
             "deepspeed>=0.16.4",
         ),
         ("MissingCUDAException: CUDA_HOME does not exist, unable to", {}, "cuda.toolkit-missing", "deepspeed>=0.19.5"),
-        ("FileNotFoundError: [Errno 2] No such file or directory: ':/usr/local/cuda/bin/nvcc'", {}, "cuda.home-wrong", "cuda-version=12.4"),
+        (
+            "FileNotFoundError: [Errno 2] No such file or directory: ':/usr/local/cuda/bin/nvcc'",
+            {},
+            "cuda.home-wrong",
+            "cuda-version=12.4",
+        ),
         ("ModuleNotFoundError: No module named 'distutils'", {}, "deps.setuptools-mismatch", "setuptools"),
         ("ModuleNotFoundError: No module named '_lzma'", {}, "python.broken", "venv"),
         ("ModuleNotFoundError: No module named '_cffi_backend'", {}, "deps.import-failed", "import deepspeed"),
@@ -67,7 +72,11 @@ def test_import_errors(message, versions, cause, fix):
 
 def test_the_error_behind_the_first_is_foretold():
     report = failed_import(
-        "AttributeError: 'FieldInfo' object has no attribute 'required'", deepspeed="0.9.2", pydantic="2.5", numpy="2.1", torch="1.13.1"
+        "AttributeError: 'FieldInfo' object has no attribute 'required'",
+        deepspeed="0.9.2",
+        pydantic="2.5",
+        numpy="2.1",
+        torch="1.13.1",
     )
     assert problems(report) == {"deps.pydantic-mismatch": "fail", "deps.numpy-2": "warn"}
 

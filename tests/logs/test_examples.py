@@ -5,10 +5,10 @@ import importlib
 import pkgutil
 import re
 
+import dsdoctor.recipes.symptoms
 import pytest
 from machines import builtin_registry
 
-import dsdoctor.recipes.symptoms
 from dsdoctor._util.redact import Redactor
 from dsdoctor.facts.details import Details
 from dsdoctor.findings import Status

@@ -165,7 +165,7 @@ def interleaved(*outputs):
 def test_a_message_of_several_lines_is_read_across_other_ranks():
     refusal = "ValidationError: 1 validation error for DeepSpeedZeroConfig\nstagee\n  Extra inputs are not permitted"
     report = dsdoctor.explain(text=interleaved(*(raised(refusal, rank=rank) for rank in range(100))))
-    assert [each.summary for each in report.findings] == ["This DeepSpeed does not know the config's key stagee."]
+    assert [each.summary for each in report.findings] == ["The config has an unknown key: stagee."]
 
 
 PYDANTIC = "ValidationError: 9 validation errors for DeepSpeedZeroConfig"

@@ -1,4 +1,4 @@
-"""`dsdoctor.explain`, which the command of that name is a thin layer over."""
+"""`dsdoctor.explain`, which does the work of the `explain` command."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ def explain(*logs: str | os.PathLike[str], text: str | None = None) -> Explanati
     if text is not None:
         diagnosis.read_text("text", text)
     if not diagnosis.lines:
-        raise UsageError(f"{diagnosis.binary[0]} is not a log: it holds binary data")
+        raise UsageError(f"{diagnosis.binary[0]} is not a log: it contains binary data")
     if diagnosis.damaged and not any(diagnosis.lines.values()):
         raise UsageError(f"{diagnosis.damaged[0]} is cut short or damaged before its first line")
     findings = []
-    for each in diagnosis.findings():
-        findings += with_fixes(each, registry, situation_in(diagnosis.clues, each.values), redactor)
-    findings = sorted([*findings, *broken_plugins(registry, redactor)], key=lambda each: each.status.rank)
-    verdict = Verdict.of(each.status for each in findings)
+    for finding in diagnosis.findings():
+        findings += with_fixes(finding, registry, situation_in(diagnosis.clues, finding.values), redactor)
+    findings = sorted([*findings, *broken_plugins(registry, redactor)], key=lambda finding: finding.status.rank)
+    verdict = Verdict.of(finding.status for finding in findings)
     no_facts = Facts(Job(), Target("", "", ""))
     return Explanation(
         verdict, tuple(findings), (), no_facts, diagnosis.lines, diagnosis.clues, tuple(diagnosis.damaged)

@@ -22,19 +22,19 @@ class Page:
 
 
 def ids_with_a_page(registry: Registry) -> set[str]:
-    return {*registry.recipes, *(each.id for each in registry.symptoms)}
+    return {*registry.recipes, *(symptom.id for symptom in registry.symptoms)}
 
 
 def page_of(id: str, registry: Registry) -> Page:
-    recipe, symptoms = registry.recipes.get(id), [each for each in registry.symptoms if each.id == id]
+    recipe, symptoms = registry.recipes.get(id), [symptom for symptom in registry.symptoms if symptom.id == id]
     fixes: dict[str, Fix] = {}
-    for values in [each.values for each in symptoms] or [{}]:
+    for values in [symptom.values for symptom in symptoms] or [{}]:
         for fix in fixes_of(recipe, situation_in({}, values)) if recipe else ():
             fixes.setdefault(fix.title, fix)
     return Page(
         id,
         recipe.explanation if recipe else symptoms[0].summary({}) or _with_blanks(symptoms[0]),
-        tuple(dict.fromkeys(readable(template) for each in symptoms for template in each.templates)),
+        tuple(dict.fromkeys(readable(template) for symptom in symptoms for template in symptom.templates)),
         tuple(check.name for check in registry.checks if id in check.problems),
         tuple(fixes.values()),
     )
