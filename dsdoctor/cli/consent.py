@@ -19,10 +19,6 @@ def add_consent_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
 
 
-def show_output(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
-
-
 def progress_display() -> Callable[[str], None]:
     """Returns an `on_output` that shows the steps of the plan, and leaves the installer's output to the log."""
     from dsdoctor.render.plan_progress import plan_progress
