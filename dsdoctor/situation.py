@@ -40,6 +40,7 @@ class Situation:
     alternatives: Alternatives = field(default_factory=Alternatives)
     variables: Mapping[str, str] = field(default_factory=dict)
     arch: str = "x86_64"
+    glibc: str = ""
     places: tuple[Place, ...] = ()
     is_root: bool = False
     package_manager: str = ""
@@ -97,6 +98,7 @@ def situation_of(facts: Facts, data_dir: str) -> Situation:
         situation = replace(
             situation,
             arch=machine.arch,
+            glibc=machine.glibc,
             places=machine.places,
             is_root=machine.is_root,
             package_manager=machine.package_manager,

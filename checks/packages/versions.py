@@ -13,7 +13,7 @@ from dsdoctor.knowledge.deepspeed import incompatibilities
 from dsdoctor.knowledge.ranks import used_devices
 from dsdoctor.plugins import check
 
-from .._diagnosis.imports import CULPRITS, missing_package
+from .._diagnosis.imports import OPTIONAL_PACKAGES, missing_package
 
 
 @check(
@@ -36,7 +36,7 @@ def requirements(
             yield missing_package(facts, unmet.package, ["DeepSpeedCPUAdam imports it when it is created."])
         # ninja is judged as a program, and NVIDIA's libraries may come from the system: torch did import.
         elif unmet.installed or not unmet.package.startswith(("ninja", "nvidia-", "cuda-", "triton", "pytorch-triton")):
-            id = CULPRITS.get(unmet.of) or CULPRITS.get(unmet.package) or "deps.requirement-unmet"
+            id = OPTIONAL_PACKAGES.get(unmet.of) or OPTIONAL_PACKAGES.get(unmet.package) or "deps.requirement-unmet"
             details = Details(package=unmet.package, requirement=unmet.requirement, required_by=unmet.of)
             yield warn(id, unmet.sentence + ".", details=details)
 
@@ -66,10 +66,10 @@ def companion_imports(
                 f"{label} does not import with torch {torch.version}: {first_line(companion.failure.message, 160)}."
             )
             yield warn(
-                CULPRITS[name],
+                OPTIONAL_PACKAGES[name],
                 summary,
                 companion.failure.evidence,
-                follows=[CULPRITS[name]],
+                follows=[OPTIONAL_PACKAGES[name]],
                 details=Details(package=name),
             )
         elif driver and major(ptxas) > newest_cuda:

@@ -7,7 +7,6 @@ import argparse
 import dsdoctor
 from dsdoctor.cli.common import add_common_arguments, destination, refuse_unwritable, write_report
 from dsdoctor.cli.consent import add_consent_arguments, asker, progress_display
-from dsdoctor.commands.fix.steps import Outcome
 
 REQUEST_OPTIONS = ("torch", "deepspeed", "accelerator", "cuda", "arch")
 
@@ -38,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from dsdoctor.commands.fix.steps import Outcome
+
     refuse_unwritable(options.output)
     request = {name: getattr(options, name) for name in REQUEST_OPTIONS}
     shared = {"ops": options.ops and ",".join(options.ops), "python": options.python, "venv": options.venv, **request}

@@ -205,7 +205,10 @@ def _blocked_ops(ops: Iterable[OpState]) -> Iterator[Finding]:
 
 def _not_judged(check: Check, causes: list[Finding], selection: Selection) -> Finding:
     if not causes:
-        status, summary = Status.UNKNOWN, f"{check.name} was not judged: dsdoctor could not collect the facts that it needs."
+        status, summary = (
+            Status.UNKNOWN,
+            f"{check.name} was not judged: dsdoctor could not collect the facts that it needs.",
+        )
     else:
         # When --only or --skip hides the cause, the answer to what was asked is still not a pass.
         is_shown = any(selection.wants(each) and not selection.skips(each) for each in causes)

@@ -106,7 +106,7 @@ class Build:
     origin: BuildOrigin | None = None  # Set once the op is verified.
     lean: bool = False
     fell_back_at: str = ""  # The step at which the lean build failed.
-    seconds: float = 0  # Of all its steps together.
+    seconds: float = 0  # The wall time from its first step to its last.
     cpu: str = ""
     not_run_because: str = ""
 

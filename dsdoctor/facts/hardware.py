@@ -72,6 +72,7 @@ class Machine:
     host: str
     os: str = "linux"
     arch: str = "x86_64"
+    glibc: str = ""  # Its version. It is empty with another C library.
     is_root: bool = False
     cores: int = 1
     cpu_features: tuple[str, ...] = ()  # The features that a compiler may use.

@@ -92,14 +92,6 @@ def _left_out_from(torch: str, gpu: int) -> str | None:
     return "12.8" if 50 <= gpu < 75 and not has_volta_in_12_8 else toolkit_range(gpu)[1]
 
 
-def torch_build(torch: str, driver_cuda: str, gpus: Sequence[int]) -> tuple[str, str]:
-    """The answer of `choose_torch` as a release and a CUDA version, which are empty if nothing fits."""
-    from dsdoctor.knowledge.torch_choice import TorchNeeds, choose_torch  # That module imports this one.
-
-    build = choose_torch(TorchNeeds(uses_gpus=True, driver_cuda=driver_cuda, gpus=gpus), near=torch)
-    return (build.release.name, build.cuda) if build else ("", "")
-
-
 def nccl_can_avoid_shm(nccl: str, cuda: str, driver_cuda: str) -> bool:
     """Whether NCCL can pass data between a machine's ranks through cuMem host memory, instead of /dev/shm."""
     return between(nccl, "2.24") and between(cuda, "12.2") and between(driver_cuda, "12.6")

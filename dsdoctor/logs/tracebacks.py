@@ -47,8 +47,9 @@ class Frame(NamedTuple):
     @property
     def package(self) -> str:
         """Empty for the user's own code."""
-        found = _PACKAGE.search(self.path)
-        return found[1] if found else "Python" if _PYTHONS_OWN.search(self.path) else ""
+        if found := _PACKAGE.search(self.path):
+            return found[1]
+        return "Python" if _PYTHONS_OWN.search(self.path) else ""
 
 
 class Raised(NamedTuple):

@@ -23,6 +23,7 @@ def run(request: dict[str, Any]) -> None:
             "host": uname.nodename,
             "os": sys.platform,
             "arch": uname.machine,
+            "glibc": _glibc(),
             "is_root": os.geteuid() == 0,
             "cores": _cores(),
             "cpu_features": processors.features_of("native"),
@@ -109,6 +110,13 @@ def _cgroup_files(membership: str, root: str, controller: str, v1: list[str], v2
         for depth in range(1, len(parts) + 1):
             found.append(" ".join(procfs.read("/".join([base, *parts[1:depth], name])) for name in names).split())
     return [words for words in found if words]
+
+
+def _glibc() -> str:
+    try:
+        return (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2]
+    except (ValueError, OSError):
+        return ""
 
 
 def _cores() -> int:

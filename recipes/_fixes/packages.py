@@ -68,6 +68,7 @@ def build_for_gpus(situation: Situation, gpus: Iterable[int] | None = None, cuda
     installed, driver = situation.torch_cuda, situation.driver_cuda
     needs = TorchNeeds(
         python=situation.version("python"),
+        glibc=situation.glibc,
         uses_gpus=True,
         driver_cuda=driver,
         gpus=tuple(situation.gpus if gpus is None else gpus),

@@ -37,7 +37,7 @@ def _torch_for_this_vendor(situation: Situation) -> Proposal | None:
 
 
 def _torch_for_the_cpu(situation: Situation, because: str) -> Proposal | None:
-    build = choose_torch(TorchNeeds(python=situation.version("python")))
+    build = choose_torch(TorchNeeds(python=situation.version("python"), glibc=situation.glibc))
     if build is None:
         return None
     change = Packages((f"torch=={build.release.name}.*",), torch_build="cpu")

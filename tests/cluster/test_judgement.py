@@ -8,32 +8,17 @@ import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from machines import builtin_registry, report_on
-from nodes import observed_nodes
+from machines import report_on
+from nodes import observed_nodes, report_on_nodes
 
 import dsdoctor
 from dsdoctor._util.phrases import host_list
-from dsdoctor._util.redact import Redactor
-from dsdoctor.cluster.judgement import judge_cluster
-from dsdoctor.cluster.routes import Route, route_of
-from dsdoctor.cluster.survey import Survey
+from dsdoctor.cluster.routes import route_of
 from dsdoctor.commands.smoke.culprits import narrowed
-from dsdoctor.engine.selection import Selection
 from dsdoctor.facts.cluster import Transport
-from dsdoctor.facts.job import Job
-from dsdoctor.facts.target import Target
-from dsdoctor.job.plan import Plan
-from dsdoctor.probing.collect import Settings
 from dsdoctor.render import markdown, text
 
 SMALL_SHM = {"machine": {"shm": {"size": 1 << 20, "free": 1 << 20}}}
-
-
-def report_on_nodes(nodes, slots=1, by=Transport.SLURM):
-    plan = Plan(Job(is_described=True), Target("/env/bin/python", "--python", "/"), {}, Redactor({}))
-    route = Route(by, {node.host: slots for node in nodes}, {}, "", 29500)
-    survey = Survey(plan, route, Settings(1), address="gpu0001")
-    return judge_cluster(survey, nodes, builtin_registry(), Selection(), strict=False)
 
 
 def rendered(renderer, report):

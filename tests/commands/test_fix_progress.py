@@ -15,7 +15,7 @@ from machines import report_on
 from tiny_venv import UPGRADE, Target
 
 from dsdoctor._util import locations
-from dsdoctor.commands.fix.result import RepairReport
+from dsdoctor.commands.fix.result import FixReport
 from dsdoctor.commands.fix.session import Session
 from dsdoctor.commands.fix.steps import Prepared, Step
 
@@ -107,7 +107,7 @@ def run_step(target, work, agree=True, on_output=None):
     with Session(target.python, replace(target.runner, on_output=on_output), lambda steps: agree) as session:
         if session.ask([prepared.step]):
             session.take(prepared)
-    return RepairReport.of(report_on(), session)
+    return FixReport.of(report_on(), session)
 
 
 def test_on_output_gets_the_title_and_the_installers_lines(target):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from dsdoctor._util.redact import Redactor
 from dsdoctor._util.versions import between, numbers
 from dsdoctor.facts import Gpu, Nvidia
-from dsdoctor.knowledge.cuda import runs_on, torch_build
+from dsdoctor.knowledge.cuda import runs_on
 from dsdoctor.probes.alternatives import parse_modules
 from dsdoctor.probes.folders import parse_mounts
 from dsdoctor.probes.machine import cgroup_limit
@@ -94,13 +94,6 @@ def test_visible_devices(indices, anything):
 )
 def test_gpu_code(code, gpu, runs):
     assert runs_on([code], gpu) == runs
-
-
-def test_torch_build_suits_the_driver_and_the_gpu():
-    assert torch_build("2.14.1", "13.0", [70]) == ("2.14", "12.6")
-    assert torch_build("2.14.1", "12.2", [89]) == ("2.14", "12.6")
-    assert torch_build("2.14.1", "11.4", [80]) == ("2.7", "11.8")
-    assert torch_build("2.6.0", "11.8", [120]) == ("", "")
 
 
 def test_requirements():

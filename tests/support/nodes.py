@@ -9,6 +9,7 @@ from dsdoctor.cluster.judgement import judge_cluster
 from dsdoctor.cluster.routes import Route
 from dsdoctor.cluster.survey import Observed, Survey
 from dsdoctor.engine.selection import Selection
+from dsdoctor.facts.cluster import Transport
 from dsdoctor.facts.job import Job
 from dsdoctor.facts.target import Target
 from dsdoctor.job.plan import Plan
@@ -27,7 +28,8 @@ def observed_nodes(count, usual=None, **changes):
     return nodes
 
 
-def report_on_nodes(nodes, slots=1):
+def report_on_nodes(nodes, slots=1, by=Transport.SLURM):
     plan = Plan(Job(is_described=True), Target("/env/bin/python", "--python", "/"), {}, Redactor({}))
-    route = Route("slurm", dict.fromkeys((each.node["name"] for each in nodes), slots), {}, "", 29500)
-    return judge_cluster(Survey(plan, route, Settings(1), "gpu0001"), nodes, builtin_registry(), Selection(), False)
+    route = Route(by, {node.host: slots for node in nodes}, {}, "", 29500)
+    survey = Survey(plan, route, Settings(1), address="gpu0001")
+    return judge_cluster(survey, nodes, builtin_registry(), Selection(), strict=False)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dsdoctor.engine.advice import fixes_of
-from dsdoctor.findings import Fix
+from dsdoctor.findings import Fix, Safety
 from dsdoctor.logs.clues import situation_in
-from dsdoctor.plugins import Registry
+from dsdoctor.plugins import Recipe, Registry
 from dsdoctor.symptoms import Symptom, readable
 
 
@@ -25,11 +26,19 @@ def ids_with_a_page(registry: Registry) -> set[str]:
     return {*registry.recipes, *(symptom.id for symptom in registry.symptoms)}
 
 
+def _fixes(recipe: Recipe, values: Mapping[str, str]) -> tuple[Fix, ...]:
+    try:
+        return fixes_of(recipe, situation_in({}, values))
+    except (Exception, SystemExit) as error:
+        title = f"The advice cannot be shown, because {recipe.function.__module__} raised {type(error).__name__}"
+        return (Fix(title, (), Safety.MANUAL),)
+
+
 def page_of(id: str, registry: Registry) -> Page:
     recipe, symptoms = registry.recipes.get(id), [symptom for symptom in registry.symptoms if symptom.id == id]
     fixes: dict[str, Fix] = {}
     for values in [symptom.values for symptom in symptoms] or [{}]:
-        for fix in fixes_of(recipe, situation_in({}, values)) if recipe else ():
+        for fix in _fixes(recipe, values) if recipe else ():
             fixes.setdefault(fix.title, fix)
     return Page(
         id,

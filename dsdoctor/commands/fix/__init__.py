@@ -19,7 +19,7 @@ from dsdoctor.job.target import working_folder
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from dsdoctor.commands.fix.result import RepairReport
+    from dsdoctor.commands.fix.result import FixReport
     from dsdoctor.commands.fix.session import Agree
     from dsdoctor.report import Report
 
@@ -39,7 +39,7 @@ def fix(
     cwd: StrPath | None = None,
     on_output: Callable[[str], None] | None = None,
     **job: Unpack[JobOptions],
-) -> RepairReport:
+) -> FixReport:
     """Fix what blocks the job. It prints nothing, and by default only plans.
 
     `agree` is True, or a function that is given the steps of each plan and returns whether to apply them.
@@ -47,7 +47,7 @@ def fix(
     """
     refuse_other_systems("fix")
     from dsdoctor.changes.processes import Runner
-    from dsdoctor.commands.fix.result import RepairReport
+    from dsdoctor.commands.fix.result import FixReport
     from dsdoctor.commands.fix.session import Session
     from dsdoctor.findings import Status
     from dsdoctor.report import Verdict
@@ -62,16 +62,16 @@ def fix(
 
     with Session(target.python, runner, agree if callable(agree) else lambda _: bool(agree)) as session:
         if session.recover(works_now=lambda: not examine(session.env).cause):
-            report = session.cure(examine)
+            report = session.apply_fixes(examine)
             # The fixes made on this node must also work on the other nodes.
             if not report.cause and (report.facts.job.hostfile or job.get("slurm")):
-                report = session.cure(partial(examine, nodes=True))
-            return RepairReport.of(report, session)
+                report = session.apply_fixes(partial(examine, nodes=True))
+            return FixReport.of(report, session)
         report = examine(session.env)
         summary = "An earlier run was interrupted. Finish it with --yes, or undo it with --undo."
         if any(finding.status is Status.FAIL for finding in report.findings):
             summary = f"{report.headline} {summary}"
-        return RepairReport.of(replace(report, verdict=Verdict.BLOCKED), session, summary)
+        return FixReport.of(replace(report, verdict=Verdict.BLOCKED), session, summary)
 
 
 def undo(

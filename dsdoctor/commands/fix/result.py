@@ -18,7 +18,7 @@ from dsdoctor.report import Report, Table
 
 
 @dataclass(frozen=True)
-class RepairReport(Report):
+class FixReport(Report):
     steps: Sequence[Step] = ()
     env_file: str = ""  # The path of dsdoctor.env, if the verdict is true only with that file loaded.
     summary: str = ""
@@ -27,7 +27,7 @@ class RepairReport(Report):
     log: str = ""  # The path of the installers' output, if a step failed.
 
     @classmethod
-    def of(cls, report: Report, session: Session, summary: str = "") -> RepairReport:
+    def of(cls, report: Report, session: Session, summary: str = "") -> FixReport:
         runner = session.runner
         path = os.path.join(runner.cwd, env_file.NAME) if env_file.is_pending(runner.cwd, runner.env) else ""
         has_failed_step = any(step.outcome is Outcome.ROLLED_BACK for step in session.steps)

@@ -172,7 +172,7 @@ class Session(ExitStack):
             message += f". Full log: {self.log_path}"
         return UsageError(message)
 
-    def cure(self, examine: Examine, report: Report | None = None) -> Report:
+    def apply_fixes(self, examine: Examine, report: Report | None = None) -> Report:
         """Applies fixes until none is left, and returns the last report.
 
         A step that does not remove its finding is rolled back, and the next fix for that finding is tried.

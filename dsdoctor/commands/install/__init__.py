@@ -12,7 +12,7 @@ from dsdoctor.changes.processes import Runner
 from dsdoctor.commands.build_ops.options import parse_arch
 from dsdoctor.commands.check import validate_timeout
 from dsdoctor.commands.fix import refuse_other_systems
-from dsdoctor.commands.fix.result import RepairReport
+from dsdoctor.commands.fix.result import FixReport
 from dsdoctor.commands.fix.session import Agree, Session
 from dsdoctor.commands.install import emit
 from dsdoctor.commands.install.choice import Accelerator, Choice, Host, InstallRequest, choose
@@ -45,7 +45,7 @@ def install(
     env: Mapping[str, str] | None = None,
     cwd: StrPath | None = None,
     on_output: Callable[[str], None] | None = None,
-) -> RepairReport:
+) -> FixReport:
     """Install a stack that fits this machine, and test that it trains. This function prints nothing.
 
     By default it only makes the plan; `agree` works as it does for `fix`.

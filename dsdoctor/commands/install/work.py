@@ -21,7 +21,7 @@ from dsdoctor.changes.installed import Environment
 from dsdoctor.changes.journal import Journal
 from dsdoctor.changes.processes import Runner
 from dsdoctor.commands.check import check_here
-from dsdoctor.commands.fix.result import RepairReport
+from dsdoctor.commands.fix.result import FixReport
 from dsdoctor.commands.fix.session import Session, workplace_of
 from dsdoctor.commands.fix.steps import Outcome, Prepared, Step, Workplace, build_ops, prepare
 from dsdoctor.commands.install.choice import Accelerator, Choice
@@ -58,7 +58,7 @@ def fetch_python(version: str, session: Session) -> str | None:
     return os.path.join(prefix, "bin/python") if session.ask([step]) and session.take(prepared) else None
 
 
-def not_installed(facts: Facts, session: Session) -> RepairReport:
+def not_installed(facts: Facts, session: Session) -> FixReport:
     failed = next((step for step in reversed(session.steps) if step.reason), None)
     if failed:
         summary = f"Could not {failed.title[0].lower()}{failed.title[1:]}: {failed.reason}."
@@ -71,7 +71,7 @@ def not_installed(facts: Facts, session: Session) -> RepairReport:
     findings = list(with_causes_in_output([finding], Recogniser(registry)))
     if failed:
         findings = [advised for cause in findings for advised in with_fixes(cause, registry, situation, redactor)]
-    return RepairReport.of(Report(Verdict.BLOCKED, tuple(findings), (), facts).masked(redactor), session)
+    return FixReport.of(Report(Verdict.BLOCKED, tuple(findings), (), facts).masked(redactor), session)
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Installation:
             return has_gpus(self.facts)
         return between(self.choice.deepspeed, HAS_CPU_FALLBACK_FROM)
 
-    def run(self) -> RepairReport:
+    def run(self) -> FixReport:
         session = self.session
         title = f"Install torch {self.choice.torch} and DeepSpeed {self.choice.deepspeed}"
         why = "\n".join([*self.choice.reasons, "If this machine lacks that toolchain, it is downloaded, without root."])
@@ -115,7 +115,7 @@ class Installation:
             shown.append(announced)
         if shown and not (session.ask(shown) and all(map(session.take, plan))):
             return not_installed(self.facts, session)
-        report = session.cure(self._check)
+        report = session.apply_fixes(self._check)
         if announced:
             session.steps.remove(announced)  # The build comes after the fixes, if it happens at all.
         if building and not report.cause and self._lacks_ops(report):
@@ -130,15 +130,15 @@ class Installation:
     def _lacks_ops(self, report: Report) -> bool:
         return any(op.source is not OpSource.PREBUILT for op in report.ops if op.name in self.ops)
 
-    def _test_training(self, checked: Report) -> RepairReport:
+    def _test_training(self, checked: Report) -> FixReport:
         if checked.cause:
-            return RepairReport.of(checked, self.session, checked.headline)
+            return FixReport.of(checked, self.session, checked.headline)
         if self._can_train_here:
-            return RepairReport.of(self.session.cure(partial(self._smoke, checked)), self.session)
+            return FixReport.of(self.session.apply_fixes(partial(self._smoke, checked)), self.session)
         because = "this machine has no GPU"
         if not self.uses_gpus:
             because = f"DeepSpeed {self.choice.deepspeed} cannot train on the CPU"
-        return RepairReport.of(checked, self.session, f"{checked.headline} `smoke` did not run, because {because}.")
+        return FixReport.of(checked, self.session, f"{checked.headline} `smoke` did not run, because {because}.")
 
     def _environment(self, prefix: str) -> Environment:
         assert self.facts.python
