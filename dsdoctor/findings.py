@@ -105,6 +105,7 @@ def problem(
     values: Mapping[str, str] | None = None,
     at: Location | None = None,
     needs_environment: bool = False,
+    is_worth_fixing: bool = False,
 ) -> Finding:
     return Finding(
         id,
@@ -116,6 +117,7 @@ def problem(
         values=values or {},
         location=at,
         needs_environment=needs_environment,
+        is_worth_fixing=is_worth_fixing,
         details=details,
     )
 

@@ -269,22 +269,6 @@ def too_few_gpus(situation: Situation) -> Fixes:
     yield manual("Run the job on a node with more GPUs. To see the GPUs of a node", situation.vendor.monitor)
 
 
-@recipe("nccl.socket-interface")
-def socket_interface(situation: Situation) -> Fixes:
-    """NCCL or gloo uses a network interface that does not exist here, or that does not reach the other ranks.
-
-    NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME was copied from a machine whose interfaces have other names. If neither is
-    set, the library chose the wrong one of several interfaces.
-    """
-    details = situation.details
-    variable = details.variable or "NCCL_SOCKET_IFNAME"
-    if not details.address:
-        title = f"On a single node, unset {variable}, so that the interface is chosen automatically"
-        yield manual(title, *unset(variable)) if details.several_nodes else safe(title, *unset(variable))
-    title = f"With several nodes, set {variable} to the interface that reaches the others. To list the interfaces"
-    yield manual(title, "ip -brief address")
-
-
 @recipe("accelerator.numactl-missing")
 def numactl_missing(situation: Situation) -> Fixes:
     """On the CPU, DeepSpeed treats each NUMA node as a device, and runs numactl to count them.

@@ -1,10 +1,9 @@
-"""What goes wrong between ranks and between nodes."""
+"""What goes wrong between nodes."""
 
 from shlex import join, quote
 
 from dsdoctor import actions
-from dsdoctor.actions import SetVariable
-from dsdoctor.findings import Proposal, confirm, manual, safe
+from dsdoctor.findings import Proposal, confirm, manual
 from dsdoctor.knowledge.launchers import DEFAULT_PORT
 from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
@@ -16,45 +15,6 @@ from ._fixes.shared import LAUNCH_ON_EACH_NODE
 def _without_the_node(situation: Situation) -> Proposal:
     title = "Run without that node. This command writes a hostfile of the healthy nodes"
     return manual(title, again(situation, "--good-hosts", "good-hosts"))
-
-
-@recipe("nccl.timeout")
-def timeout(situation: Situation) -> Fixes:
-    """The ranks waited in a collective operation until it timed out.
-
-    One rank never reached the operation. It spent too long preparing data or saving, had fewer batches, or crashed.
-    """
-    title = "Prepare the data before the job. If one rank really needs that long, give the Trainer more seconds"
-    yield manual(title, "--ddp_timeout 7200")
-    yield manual("While the job hangs, find the slow rank by running this for each rank", "py-spy dump --pid PID")
-    yield manual("Test the network between the ranks", again(situation, command="smoke"))
-
-
-@recipe("nccl.p2p-broken")
-def p2p_broken(situation: Situation) -> Fixes:
-    """NCCL hangs or fails when it sends data directly from one GPU to another.
-
-    GeForce 40 cards, and machines with PCI ACS or an IOMMU, can report direct links that do not work.
-    """
-    if names := situation.details.variables:
-        title = "Send data through the host's memory, as accelerate requires"
-        yield safe(title, *(SetVariable(name, "1") for name in names))
-        return
-    title = "If the GPUs have no NVLink, send data through the host's memory"
-    yield manual(title, SetVariable("NCCL_P2P_DISABLE", "1"))
-    title = "Ask the administrator to turn PCI ACS off. Send them the output of"
-    yield manual(title, "nvidia-smi topo -m", "lspci -vv | grep ACSCtl")
-
-
-@recipe("nccl.duplicate-gpu")
-def duplicate_gpu(situation: Situation) -> Fixes:
-    """Two ranks use the same GPU, which NCCL rejects.
-
-    The script uses a fixed device, such as cuda:0, or there are more ranks than GPUs.
-    """
-    yield manual("Let each rank select its own GPU", 'torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))')
-    search = "grep -rnE 'CUDA_VISIBLE_DEVICES|cuda:0' --include='*.py' ."
-    yield manual("Remove any fixed device from the code. To find them", search)
 
 
 @recipe("launch.ssh-failed")

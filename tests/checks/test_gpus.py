@@ -88,6 +88,14 @@ def test_several_rtx_40_cards_under_the_trainer(project, driver, variables, is_r
     assert ("nccl.p2p-broken" in problems(project.judged(TRAINER, facts=facts))) == is_refused
 
 
+def test_fix_sets_what_accelerate_requires_of_rtx_40_cards(project):
+    facts = gpus("NVIDIA GeForce RTX 4090", [8, 9])
+    facts["nvidia"]["driver"] = "535.104.05"
+    assert "nccl.p2p-broken" in problems(project.judged(TRAINER, facts=facts))
+    assert "nccl.p2p-broken" not in problems(project.fixed(TRAINER, facts))
+    assert "export NCCL_P2P_DISABLE=1" in (project.folder / "dsdoctor.env").read_text()
+
+
 @pytest.mark.parametrize(("capability", "warns"), [([9, 0], False), ([12, 0], True)])
 def test_blackwell_has_an_assembler_of_its_own(capability, warns):
     triton = {"triton": {"ptxas": "12.9", "blackwell_ptxas": "13.3"}}

@@ -52,7 +52,10 @@ def test_every_problem_has_a_recipe_and_a_check_or_symptom_that_declares_it():
     declared |= {"dsdoctor.plugin-broken", "install.not-done"}
     source = "".join(path.read_text() for path in Path(dsdoctor.checks.__file__).parent.rglob("*.py"))
     reported = set(re.findall(r'(?:fail|warn|unknown|problem)\(\s*(?:[\w.() <]+,\s*)?"([a-z]+\.[a-z0-9-]+)"', source))
-    assert declared == set(RECIPES) and len(reported) > 50 and reported <= declared
+    assert not declared - set(RECIPES), "add a @recipe for each of these ids in recipes/"
+    assert not set(RECIPES) - declared, "no check or symptom declares these ids"
+    assert not reported - declared, "list these ids in the @check(...) that reports them"
+    assert len(reported) > 50
 
 
 @pytest.mark.parametrize("id", RECIPES)

@@ -9,6 +9,8 @@ from machines import merged, report_on
 
 import dsdoctor
 from dsdoctor._util.records import to_json
+from dsdoctor.changes.processes import Runner
+from dsdoctor.commands.fix.session import Session
 from dsdoctor.facts.job import Job
 from dsdoctor.job.plan import make_plans
 from dsdoctor.probing.job_probes import ops_request
@@ -103,3 +105,12 @@ class Project:
                 {"job": plan.redactor.tree(to_json(plan.job)), "ops": ops, "packages": WITH_HUGGING_FACE}, facts or {}
             ),
         )
+
+    def fixed(self, command="", facts=None, variables=None):
+        """The report after `fix`, on a model-written machine. Only fixes that change variables can work there."""
+
+        def examine(env):
+            return self.judged(command, facts={**(facts or {}), "variables": dict(env)})
+
+        with Session(sys.executable, Runner(variables or {}, str(self.folder)), lambda steps: True) as session:
+            return session.apply_fixes(examine)
