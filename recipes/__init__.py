@@ -1,3 +1,3 @@
-"""For each problem id, what it means and how to mend it. Modules named with an underscore hold no recipe."""
+"""For each problem id, what it means and how to fix it. Modules named with an underscore hold no recipe."""
 
 HOLDS = "recipes"  # So a healthy check imports none of them.

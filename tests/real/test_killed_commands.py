@@ -71,7 +71,11 @@ def changes_in_a_run(shared_folder, shared, command, installer):
         done = Round(Lab("cpu", folder), shared, command, installer).run(0)
         assert done.returncode == 0, done.stdout + done.stderr
 
-    changes = (shared_folder(f"kills-{command}-{installer}", run_to_the_end) / "work/counter").read_text()
+    return changes_made_in(shared_folder(f"kills-{command}-{installer}", run_to_the_end) / "work")
+
+
+def changes_made_in(workdir):
+    changes = (workdir / "counter").read_text()
     return changes[: changes.rindex("j") + 1]  # What follows only checks, and differs from run to run.
 
 
@@ -88,8 +92,14 @@ def test_nothing_of_the_users_is_lost_and_nothing_that_worked_breaks(
 ):
     rng = random.Random(seed)
     round = Round(cpu, shared, command, installer)
-    user = round.user
     killed = round.run(choose_point(rng, changes_in_a_run(shared_folder, shared, command, installer)))
+    if killed.returncode == 0:  # With warm caches a run makes a few changes less, and may end before that point.
+        changes = changes_made_in(cpu.workdir)
+        shutil.rmtree(cpu.workdir)
+        cpu.workdir.mkdir()
+        round = Round(cpu, shared, command, installer)
+        killed = round.run(choose_point(rng, changes))
+    user = round.user
     assert killed.returncode == 137, killed.stdout + killed.stderr
     user.go_on_working(rng, ("pydantic", "deepspeed"), is_new_venv=command == "install")
     is_offline = rng.random() < 0.3
