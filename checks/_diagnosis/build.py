@@ -25,6 +25,7 @@ BUILD_PROBLEMS = (
     "toolchain.ninja-missing", "toolchain.openmp-missing", "toolchain.path-unsafe", "toolchain.python-headers-missing",
     "toolchain.system-headers-missing", "torch.cpu-only-build", "torch.too-new", "accelerator.no-gpu",
 )  # fmt: skip
+NEED_DEEPSPEED_KERNELS = ("cutlass_ops", "ragged_device_ops")
 # The summaries of these symptoms need no facts.
 TAKEN_AS_RECOGNISED = ("deps.install-damaged", "ops.libaio-missing", "ops.library-missing", "toolchain.compiler-killed")
 # These find the line to quote for an unknown error. The exact one is first, because a traceback also says "error".
@@ -148,12 +149,17 @@ def _refusal(facts: Facts, op: Op, failure: Failure) -> Finding:
             "libaio links with the op's own flags, but not in DeepSpeed's test, which uses CC, CFLAGS and LDFLAGS."
         )
         return fail("ops.incompatible", summary, failure.evidence)
-    reason = first_line(failure.output.replace("[WARNING]", "")) or first_line(failure.message.rpartition("issue. ")[2])
-    return fail(
-        "ops.incompatible",
-        f"DeepSpeed reports that {op.name} is not compatible with this machine: {reason}.",
-        failure.evidence,
-    )
+    if op.name == "gds":
+        summary = "gds needs libaio and the CUDA toolkit's libcufile.so, and DeepSpeed's test does not find them both."
+        return fail("ops.incompatible", summary, failure.evidence)
+    if op.name in NEED_DEEPSPEED_KERNELS and facts.packages and not facts.packages.version("deepspeed-kernels"):
+        summary = "An op needs dskernels, which is not included in DeepSpeed."
+        return fail("ops.library-missing", summary, failure.evidence, details=Details(library="dskernels"))
+    # DeepSpeed ends its message with the builder's last warning, or with "None".
+    last_warning = failure.message.rpartition("issue. ")[2].removesuffix("None")
+    reason = first_line(failure.output.replace("[WARNING]", "")) or first_line(last_warning) or "it gives no reason"
+    summary = f"DeepSpeed reports that {op.name} is not compatible with this machine: {reason}."
+    return fail("ops.incompatible", summary, failure.evidence)
 
 
 def _ninja(facts: Facts, failure: Failure) -> Finding:

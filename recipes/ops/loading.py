@@ -142,6 +142,10 @@ def incompatible(situation: Situation) -> Fixes:
     if "async_io" in situation.ops:
         title = "Let DeepSpeed's test use the default C compiler, with no extra flags"
         yield safe(title, *unset("CC", "CFLAGS", "LDFLAGS"))
+    if "gds" in situation.ops:
+        yield manual(
+            "Only GPUDirect Storage needs gds. To do without it, set this under aio in the config", '"use_gds": false'
+        )
     report = python(situation, "-m", "deepspeed.env_report")
     yield manual("Install what the op's builder asks for, or do not use this op. To see its warnings", report)
 

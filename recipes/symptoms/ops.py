@@ -168,7 +168,12 @@ SYMPTOMS = [
         "An op needs {library}, which is not included in DeepSpeed.",
         r"fatal error: {library:nccl\.h|oneapi/\S+?|cutlass/\S+?}: No such file",
         "No module named '{library:dskernels}'",
-        "Didn't find {library:CCL_ROOT}",
+    ),
+    symptom(
+        "ops.library-missing",
+        "The op deepspeed_ccl_comm needs oneCCL, and CCL_ROOT is not set.",
+        "Didn't find CCL_ROOT",
+        library="CCL_ROOT",
     ),
     symptom(
         "ops.library-missing",
