@@ -2,8 +2,8 @@
 
     python benchmarks/breadth.py [NUMBER...]
 
-Each pair is installed from nothing, which downloads up to 3 GB, and takes some minutes. It prints one row of a Markdown table
-for each, and exits 1 if any verdict was wrong.
+Each pair is installed from nothing, which downloads up to 3 GB, and takes some minutes. It prints one row of a
+Markdown table for each, and exits 1 if any verdict was wrong.
 """
 
 import shlex

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -89,6 +91,9 @@ def _report_internal_error(error: Exception) -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
+    # A command mostly imports modules, which makes many objects and little garbage. Collecting is a sixth of its time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     _open_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -6,8 +6,6 @@ import os
 from collections.abc import Sequence
 from shlex import join, quote
 
-from packaging.requirements import Requirement
-
 from dsdoctor import actions
 from dsdoctor.actions import Action, Command
 from dsdoctor.facts.software import LockTool
@@ -129,6 +127,8 @@ def _change_packages(change: actions.Packages, situation: Situation) -> list[str
 
 def _locked(change: actions.Packages, tool: LockTool, index: str) -> list[list[str]]:
     """In a project whose lock file decides the packages. Adding a package replaces the one that is there."""
+    from packaging.requirements import Requirement  # It is slow to import, and few environments are locked.
+
     names = [Requirement(requirement).name for requirement in change.install]
     of_pypi = ["--pypi"] if tool is LockTool.PIXI else []
     if not change.install:

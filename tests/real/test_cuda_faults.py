@@ -14,7 +14,7 @@ def test_nvcc_12_with_torch_13(cuda):
     cuda.assert_job_fails("fused_adam", saying="CUDAMismatchException")
     result = cuda.check(*FUSED_ADAM)
     result.assert_blocked_by("cuda.version-mismatch", "12.4", "13.0")
-    assert "trial build passes" in result.findings[0]["fixes"][0]["title"]
+    assert "passed a test build" in result.findings[0]["fixes"][0]["title"]
     cuda.assert_first_fix_works(result, *FUSED_ADAM)
 
 

@@ -10,7 +10,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from dsdoctor._util.defaults import DEFAULT_TIMEOUT
-from dsdoctor.commands.check import check, validate_timeout
 from dsdoctor.errors import UsageError
 from dsdoctor.job import env_file
 from dsdoctor.job.plan import JobOptions, StrPath, job_for, make_plans
@@ -47,6 +46,7 @@ def fix(
     """
     refuse_other_systems("fix")
     from dsdoctor.changes.processes import Runner
+    from dsdoctor.commands.check import check, validate_timeout
     from dsdoctor.commands.fix.result import FixReport
     from dsdoctor.commands.fix.session import Session
     from dsdoctor.findings import Status
