@@ -55,7 +55,7 @@ def test_a_gpu_that_takes_no_rank_blocks_and_the_advice_works(lab, state, saying
     lab.assert_command_fails(f"deepspeed --num_gpus 1 {SCRIPT}", saying)
     result = lab.check_job(f"deepspeed --include localhost:0,1 {SCRIPT}")
     result.assert_blocked_by(cause, "GPU 0")
-    trains(lab, result.findings[0]["fixes"][0]["commands"][0].replace("...", SCRIPT))
+    trains(lab, f"deepspeed {result.findings[0]['fixes'][0]['commands'][0]} {SCRIPT}")
 
 
 @thorough

@@ -184,4 +184,4 @@ def test_no_torch_at_all(cpu):
     result = cpu.check()
     result.assert_blocked_by("torch.missing", "torch and DeepSpeed")
     torch, deepspeed = result.findings[0]["fixes"][0]["commands"]
-    assert "install torch" in torch and deepspeed.endswith("install deepspeed")
+    assert "install 'torch==" in torch and deepspeed.endswith("install deepspeed")
