@@ -128,7 +128,7 @@ class Installation:
         return self._test_training(report)
 
     def _lacks_ops(self, report: Report) -> bool:
-        return any(op.source is not OpSource.PREBUILT for op in report.ops if op.name in self.ops)
+        return any(op.source is not OpSource.PREBUILT for op in report.facts.ops or () if op.name in self.ops)
 
     def _test_training(self, checked: Report) -> FixReport:
         if checked.cause:
@@ -240,7 +240,7 @@ class Installation:
     def _smoke(self, checked: Report, env: Mapping[str, str]) -> Report:
         """Trains with an optimizer whose op is prebuilt, or else with torch's own, so that nothing is compiled."""
         self.session.say("Training a tiny model...")
-        built = {op.name for op in checked.ops if op.source is OpSource.PREBUILT}
+        built = {op.name for op in checked.facts.ops or () if op.source is OpSource.PREBUILT}
         offload = {"offload_optimizer": {"device": "cpu", "pin_memory": False}} if "cpu_adam" in built else {}
         config = {
             "train_micro_batch_size_per_gpu": 1,
