@@ -5,7 +5,7 @@ from dsdoctor.findings import manual, safe
 from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
-from ._fixes.commands import again, unset
+from .._fixes.commands import again, unset
 
 
 @recipe("nccl.socket-interface")

@@ -15,11 +15,11 @@ from dsdoctor.knowledge.places import container_program
 from dsdoctor.plugins import Fixes, recipe
 from dsdoctor.situation import Situation
 
-from ._fixes.commands import again, as_manual, as_root, unset
-from ._fixes.packages import pinned, torch_for_gpus, upgrade_deepspeed
-from ._fixes.precompiling import precompile
-from ._fixes.shared import USE_THE_CPU, container_option
-from ._fixes.system_packages import system_packages
+from .._fixes.commands import again, as_manual, as_root, unset
+from .._fixes.packages import pinned, torch_for_gpus, upgrade_deepspeed
+from .._fixes.precompiling import precompile
+from .._fixes.shared import USE_THE_CPU, container_option
+from .._fixes.system_packages import system_packages
 
 
 def _give_gpus(situation: Situation, count: int = 1) -> Fixes:
