@@ -34,7 +34,7 @@ def kill_variables(folder, stop_at, number=signal.SIGKILL):
 def choose_point(rng, changes):
     """Each stage of the run is as likely as any other, however few changes it makes."""
     stages = [list(stage) for _, stage in itertools.groupby(range(len(changes)), changes.__getitem__)]
-    kind = rng.choice("ddiiij")
+    kind = rng.choice([kind for kind in "ddiiij" if kind in changes])  # Offline, uv changes nothing.
     return rng.choice(rng.choice([stage for stage in stages if changes[stage[0]] == kind])) + 1
 
 
