@@ -79,8 +79,8 @@ def launcher(cluster: Cluster, job: Job) -> Iterator[Finding]:
         yield fail("cluster.env-file-invalid", summary, details=Details(file=at.file), at=at)
     for node, hosts in _by(cluster.nodes, lambda each: tuple(each.lacks_variables)):
         summary = f"The launcher does not forward {listing(node.lacks_variables, 6)} to {host_list(hosts)}."
-        finding = warn("cluster.variables-not-forwarded", summary, details=Details(settings=node.lacks_variables))
-        yield _on(hosts, replace(finding, is_worth_fixing=True))
+        details = Details(settings=node.lacks_variables)
+        yield _on(hosts, warn("cluster.variables-not-forwarded", summary, details=details, is_worth_fixing=True))
     if job.launch:
         return  # Its own checks have the rest.
     if cluster.by is Transport.SSH and len(cluster.nodes) > 1 and not cluster.has_pdsh:

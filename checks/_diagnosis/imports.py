@@ -6,7 +6,7 @@ import sys
 
 from dsdoctor._util.phrases import first_line, listing
 from dsdoctor._util.versions import major
-from dsdoctor.facts import Facts, Failure, Interruption
+from dsdoctor.facts import Facts, Failure, Interruption, MissingFiles
 from dsdoctor.facts.details import Details
 from dsdoctor.facts.outcomes import Step
 from dsdoctor.findings import Finding, fail
@@ -34,9 +34,21 @@ OPTIONAL_PACKAGES = {
 
 
 def diagnose_import(facts: Facts, failure: Failure) -> Finding:
+    if known := known_python_error(facts, failure):
+        return known
+    if facts.missing_files:
+        return _incomplete(facts.missing_files, failure)
     summary = f"`{failure.step}` fails in {failure.origin or 'the interpreter'}: {first_line(failure.message)}."
     details = Details(package=failure.step.module)
-    return known_python_error(facts, failure) or fail("deps.import-failed", summary, failure.evidence, details=details)
+    return fail("deps.import-failed", summary, failure.evidence, details=details)
+
+
+def _incomplete(missing: MissingFiles, failure: Failure) -> Finding:
+    summary = (
+        f"`{failure.step}` fails because the installation of {missing.package} is missing {missing.count} of its"
+        f" files, such as {missing.example}."
+    )
+    return fail("deps.install-damaged", summary, failure.evidence, details=Details(package=missing.package))
 
 
 def diagnose_import_crash(facts: Facts, event: Interruption) -> Finding:

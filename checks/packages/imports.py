@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dsdoctor._util.versions import between
-from dsdoctor.facts import Facts, Failure, MissingFiles, Packages
+from dsdoctor.facts import Facts, Packages
 from dsdoctor.facts.details import Details
 from dsdoctor.findings import Finding, fail, ok, warn
 from dsdoctor.knowledge.deepspeed import OLDEST_SUPPORTED, incompatibilities
@@ -44,18 +44,8 @@ def imports(facts: Facts, packages: Packages) -> Iterator[Finding]:
             yield warn("deps.deepspeed-unsupported", summary)
     if facts.import_failure:
         cause = diagnose_import(facts, facts.import_failure)
-        if cause.id == "deps.import-failed" and facts.missing_files:
-            cause = _incomplete(facts.missing_files, facts.import_failure)
         yield cause
         yield from _conflicts_behind(facts, packages, cause)
-
-
-def _incomplete(missing: MissingFiles, failure: Failure) -> Finding:
-    summary = (
-        f"`{failure.step}` fails because the installation of {missing.package} is missing {missing.count} of its"
-        f" files, such as {missing.example}."
-    )
-    return fail("deps.install-damaged", summary, failure.evidence, details=Details(package=missing.package))
 
 
 def _conflicts_behind(facts: Facts, packages: Packages, cause: Finding) -> Iterator[Finding]:
